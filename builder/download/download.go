@@ -53,6 +53,14 @@ type File struct {
 // Fetch returns the file from the cache, downloading it first if need be. A
 // download that is cut, or whose process is killed, resumes where it stopped.
 func (c *Client) Fetch(ctx context.Context, f File) (tree.Content, error) {
+	return c.FetchWith(ctx, f, nil)
+}
+
+// Opener reads a file from an offset to its end, and does its own retrying.
+type Opener func(offset int64) (io.ReadCloser, error)
+
+// FetchWith is Fetch through open, if that is not nil. The URL then only names the file in errors.
+func (c *Client) FetchWith(ctx context.Context, f File, open Opener) (tree.Content, error) {
 	cached := func() (tree.Content, bool) {
 		content, ok := c.Cache.Get(f.SHA256)
 		return content, ok && (f.Size == 0 || content.Size == f.Size)
@@ -74,21 +82,21 @@ func (c *Client) Fetch(ctx context.Context, f File) (tree.Content, error) {
 			return content, err
 		}
 	}
-	content, resumed, err := c.fetch(ctx, f, c.Cache.Partial(key))
+	content, resumed, err := c.fetch(ctx, f, open, c.Cache.Partial(key))
 	if resumed && errors.Is(err, ErrChecksum) {
 		// The fault may lie in the part that an earlier run left.
-		content, _, err = c.fetch(ctx, f, c.Cache.Partial(key))
+		content, _, err = c.fetch(ctx, f, open, c.Cache.Partial(key))
 	}
 	return content, describe(f.URL, err)
 }
 
-func (c *Client) fetch(ctx context.Context, f File, partial string) (content tree.Content, resumed bool, err error) {
+func (c *Client) fetch(ctx context.Context, f File, open Opener, partial string) (content tree.Content, resumed bool, err error) {
 	file, err := os.OpenFile(partial, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o644)
 	if err != nil {
 		return content, false, err
 	}
 	defer file.Close()
-	t := transfer{url: f.URL, to: file, limit: maxSize, resume: true, restart: func() error { return file.Truncate(0) }}
+	t := transfer{url: f.URL, open: open, to: file, limit: maxSize, resume: true, restart: func() error { return file.Truncate(0) }}
 	if f.Size > 0 {
 		t.limit = f.Size
 	}

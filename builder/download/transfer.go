@@ -26,6 +26,7 @@ var errTooLarge = errors.New("larger than expected")
 // transfer is one download in progress.
 type transfer struct {
 	url         string
+	open        Opener
 	to          io.Writer
 	have, limit int64
 	// resume is only safe where a checksum will show that two halves do not fit.
@@ -43,6 +44,10 @@ func (e transient) Unwrap() error { return e.error }
 func (c *Client) run(ctx context.Context, t *transfer) error {
 	u, err := url.Parse(t.url)
 	switch {
+	case t.open != nil && c.Offline:
+		return c.Refusal()
+	case t.open != nil:
+		return t.copyOpened(ctx)
 	case err != nil || u.Scheme != "file" && u.Scheme != "http" && u.Scheme != "https":
 		return errors.New("the URL must start with https://, http:// or file://")
 	case u.Scheme == "file":
@@ -84,6 +89,21 @@ func (t *transfer) copyFile(name string) error {
 		return err
 	}
 	return t.copy(f, func() {})
+}
+
+func (t *transfer) copyOpened(ctx context.Context) error {
+	r, err := t.open(t.have)
+	if err != nil && t.have > 0 && ctx.Err() == nil && !errors.Is(err, oci.ErrUnavailable) {
+		// What an earlier run left may be all of the file, or more.
+		if err = t.rewind(); err == nil {
+			r, err = t.open(0)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	return t.copy(r, func() {})
 }
 
 func (c *Client) try(ctx context.Context, t *transfer) error {

@@ -13,6 +13,18 @@ import (
 	"time"
 )
 
+// Remedies end the errors whose cure depends on the command.
+type Remedies struct{ NoLogin, WrongLogin, UnknownCA, NoTLS string }
+
+func flagRemedies(host string) Remedies {
+	return Remedies{
+		NoLogin:    "give --username and --password-file, or run `docker login " + host + "`",
+		WrongLogin: "check the password",
+		UnknownCA:  "give that CA's certificate with --ca",
+		NoTLS:      "if that is as it should be, add --plain-http",
+	}
+}
+
 // refusal is a registry's answer other than a success.
 type refusal struct {
 	code int
@@ -28,7 +40,7 @@ func status(err error) int {
 
 func (r *Repository) refused(resp *http.Response) error {
 	defer drain(resp)
-	host, code := r.ref.Host, resp.StatusCode
+	host, code, remedy := r.ref.Host, resp.StatusCode, r.access.Remedies
 	var body struct{ Errors []struct{ Message string } }
 	answer := fmt.Sprintf("%d %s", code, http.StatusText(code))
 	if json.NewDecoder(io.LimitReader(resp.Body, 64<<10)).Decode(&body) == nil && len(body.Errors) > 0 {
@@ -36,15 +48,15 @@ func (r *Repository) refused(resp *http.Response) error {
 	}
 	switch {
 	case code == http.StatusUnauthorized && r.access.Login == Login{}:
-		return refusal{code, fmt.Sprintf("%s asks for a login; give --username and --password-file, or run `docker login %[1]s`", host)}
+		return refusal{code, fmt.Sprintf("%s asks for a login; %s", host, remedy.NoLogin)}
 	case code == http.StatusUnauthorized:
-		return refusal{code, fmt.Sprintf("%s refuses the login %q; check the password, and that this user may use %s", host, r.access.Login.Username, r.ref.Repository)}
+		return refusal{code, fmt.Sprintf("%s refuses the login %q; %s, and see that this user may use %s", host, r.access.Login.Username, remedy.WrongLogin, r.ref.Repository)}
 	case code == http.StatusForbidden:
 		return refusal{code, fmt.Sprintf("%s denies access to %s (%s); check the name, and the login's rights", host, r.ref.Repository, answer)}
 	case code == http.StatusMethodNotAllowed && resp.Request.Method != http.MethodGet:
 		return refusal{code, fmt.Sprintf("%s is read-only (%s); push to another registry", host, answer)}
 	case code/100 == 3:
-		return refusal{code, fmt.Sprintf("%s redirects a %s (%s); use the registry's own address, and --plain-http only if it has no TLS", host, resp.Request.Method, answer)}
+		return refusal{code, fmt.Sprintf("%s redirects a %s (%s); use the registry's own address, and TLS if it has that", host, resp.Request.Method, answer)}
 	case code >= 500 && code != http.StatusNotImplemented, code == http.StatusTooManyRequests, code == http.StatusRequestTimeout:
 		return passing{refusal{code, "it answers " + answer}, RetryAfter(resp.Header)}
 	}
@@ -66,7 +78,7 @@ func RetryAfter(h http.Header) time.Duration {
 func (r *Repository) explain(err error) error {
 	host := r.ref.Host
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
-		return fmt.Errorf("the certificate of %s is signed by an unknown CA; give that CA's certificate with --ca", host)
+		return fmt.Errorf("the certificate of %s is signed by an unknown CA; %s", host, r.access.Remedies.UnknownCA)
 	}
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
 		return fmt.Errorf("the certificate of %s is out of date, or this machine's clock is wrong: %s", host, invalid.Detail)
@@ -75,7 +87,7 @@ func (r *Repository) explain(err error) error {
 		return fmt.Errorf("the certificate of %s is not valid: %w", host, failed.Err)
 	}
 	if errors.Is(err, http.ErrSchemeMismatch) {
-		return fmt.Errorf("%s does not speak TLS; if that is as it should be, add --plain-http", host)
+		return fmt.Errorf("%s does not speak TLS; %s", host, r.access.Remedies.NoTLS)
 	}
 	return err
 }

@@ -20,6 +20,8 @@ type Login struct {
 	Username, Password string
 	// IdentityToken is an OAuth refresh token, which some registries give in place of a password.
 	IdentityToken string
+	// RegistryToken is sent to the registry as it is.
+	RegistryToken string
 }
 
 func (l Login) basic() string {
@@ -80,7 +82,9 @@ func (r *Repository) logIn(ctx context.Context, resp *http.Response) (string, er
 	r.mu.Unlock()
 
 	authorization := r.access.Login.basic()
-	if c != nil {
+	if stored := r.access.Login.RegistryToken; stored != "" {
+		authorization = "Bearer " + stored
+	} else if c != nil {
 		token, err := r.token(ctx, scheme, c, scopes)
 		if err != nil {
 			return "", err
@@ -119,6 +123,9 @@ func (r *Repository) token(ctx context.Context, scheme string, c challenge, scop
 	server, err := url.Parse(realm)
 	if err != nil || server.Scheme != "https" && server.Scheme != scheme {
 		return "", fmt.Errorf("%s wants the login sent to %.200q, which is no https URL; correct the registry's token realm", r.ref.Host, realm)
+	}
+	if err := r.checkInward((&url.URL{Host: r.ref.Host}).Hostname(), server); err != nil {
+		return "", err
 	}
 
 	req, login := request{method: http.MethodGet}, r.access.Login

@@ -7,7 +7,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -28,12 +27,18 @@ type Access struct {
 	Login Login
 	// PlainHTTP goes without TLS. A registry on loopback that has none needs no such leave.
 	PlainHTTP bool
+	// TLSOptional goes without TLS if the registry answers only so.
+	TLSOptional bool
+	// Foreign refuses a redirect or a token server at another host's private address.
+	Foreign bool
 	// AnyCertificate does not check who answers.
 	AnyCertificate bool
 	// Proxy is as in http.Transport.
 	Proxy func(*http.Request) (*url.URL, error)
 	// Retry is DefaultRetry if it is zero.
 	Retry Retry
+	// Remedies are those of a command with --username, --ca and --plain-http if they are zero.
+	Remedies Remedies
 }
 
 // Repository is a repository in a registry, as a Source and a Sink. It retries
@@ -48,6 +53,10 @@ type Repository struct {
 	authorization string
 	challenge     challenge
 	scopes        scopes
+	// answered is set by the registry's first answer, which settles the scheme.
+	answered bool
+
+	referring sync.Mutex
 }
 
 // NewRepository opens the repository that ref is in. It sends nothing yet.
@@ -62,11 +71,12 @@ func NewRepository(ref Reference, a Access) (*Repository, error) {
 		}
 	}
 	a.Retry = cmp.Or(a.Retry, DefaultRetry)
+	a.Remedies = cmp.Or(a.Remedies, flagRemedies(ref.Host))
 	r := &Repository{ref: ref, access: a, scheme: "https", scopes: scopes{}}
 	if a.PlainHTTP {
 		r.scheme = "http"
 	}
-	r.client = &http.Client{CheckRedirect: checkRedirect, Transport: &http.Transport{
+	r.client = &http.Client{CheckRedirect: r.checkRedirect, Transport: &http.Transport{
 		Proxy: a.Proxy, TLSClientConfig: config, DisableCompression: true,
 		MaxIdleConnsPerHost: 4 * defaultParallel, IdleConnTimeout: 30 * time.Second,
 	}}
@@ -111,15 +121,24 @@ func (r *Repository) document(ctx context.Context, path, what string) (doc Docum
 	return doc, next, err
 }
 
-// PutManifest implements Sink.
+// PutManifest implements Sink. One with a subject becomes one of that subject's referrers.
 func (r *Repository) PutManifest(ctx context.Context, ref string, doc Document) error {
-	return r.retry(ctx, func() error {
-		_, err := r.exchange(ctx, request{
+	got, err := r.put(ctx, ref, doc)
+	if err != nil || got.listed {
+		return err
+	}
+	return r.refer(ctx, doc)
+}
+
+func (r *Repository) put(ctx context.Context, ref string, doc Document) (got receipt, err error) {
+	err = r.retry(ctx, func() (err error) {
+		got, err = r.exchange(ctx, request{
 			method: http.MethodPut, target: "manifests/" + url.PathEscape(ref), header: http.Header{"Content-Type": {doc.MediaType}},
 			size: int64(len(doc.Data)), body: func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(doc.Data)), nil },
 		})
 		return err
 	})
+	return got, err
 }
 
 // Has implements Sink.
@@ -132,70 +151,4 @@ func (r *Repository) Has(ctx context.Context, d v1.Descriptor) (bool, error) {
 		return false, nil
 	}
 	return err == nil, err
-}
-
-// Blob implements Source.
-func (r *Repository) Blob(ctx context.Context, d v1.Descriptor) (io.ReadCloser, error) {
-	b := &download{ctx: ctx, repository: r, blob: d}
-	err := r.retry(ctx, b.connect)
-	if status(err) == http.StatusNotFound {
-		return nil, fmt.Errorf("the blob %s was %w in %s; push the image again", d.Digest, ErrNotFound, r.ref.Name())
-	} else if err != nil {
-		return nil, err
-	}
-	return b, nil
-}
-
-// download reads a blob, over as many connections as it takes.
-type download struct {
-	ctx        context.Context
-	repository *Repository
-	blob       v1.Descriptor
-	at         int64
-	body       io.ReadCloser
-}
-
-func (b *download) connect() error {
-	req := request{method: http.MethodGet, target: "blobs/" + b.blob.Digest.String()}
-	if b.at > 0 {
-		req.header = http.Header{"Range": {fmt.Sprintf("bytes=%d-", b.at)}}
-	}
-	resp, err := b.repository.send(b.ctx, req)
-	if err != nil {
-		return err
-	}
-	if resp.StatusCode != http.StatusPartialContent {
-		if _, err := io.CopyN(io.Discard, resp.Body, b.at); err != nil {
-			return errors.Join(err, resp.Body.Close())
-		}
-	}
-	b.body = resp.Body
-	return nil
-}
-
-func (b *download) Read(p []byte) (n int, err error) {
-	err = b.repository.retry(b.ctx, func() (err error) {
-		if b.body == nil {
-			if err := b.connect(); err != nil {
-				return err
-			}
-		}
-		n, err = b.body.Read(p)
-		b.at += int64(n)
-		if _, broke := errors.AsType[passing](err); broke {
-			_ = b.Close()
-		}
-		if n > 0 {
-			return nil
-		}
-		return err
-	})
-	return n, err
-}
-
-func (b *download) Close() (err error) {
-	if b.body != nil {
-		err, b.body = b.body.Close(), nil
-	}
-	return err
 }

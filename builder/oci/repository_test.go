@@ -200,7 +200,7 @@ func TestUploadResumesOrStartsOver(t *testing.T) {
 func TestTokens(t *testing.T) {
 	set, doc := image(t)
 	for login, want := range map[Login]string{
-		{Username: "u", Password: "p"}: "", {IdentityToken: "refresh"}: "",
+		{Username: "u", Password: "p"}: "", {IdentityToken: "refresh"}: "", {RegistryToken: "repository:os/kiln:pull,push"}: "",
 		{Username: "u", Password: "x"}: `refuses the login "u"`, {}: "asks for a login",
 	} {
 		store := memoryRegistry()

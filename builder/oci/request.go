@@ -4,16 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"maps"
 	"net/http"
-	"net/netip"
 	"net/url"
-	"path"
 	"strings"
-	"sync/atomic"
-	"time"
 )
 
 // request can be sent more than once.
@@ -32,6 +26,8 @@ type receipt struct {
 	location *url.URL
 	// held is the Range of an upload that has arrived.
 	held string
+	// listed says that the registry lists a manifest among its subject's referrers.
+	listed bool
 }
 
 // exchange is send for an answer whose body does not matter.
@@ -46,7 +42,7 @@ func (r *Repository) exchange(ctx context.Context, req request) (receipt, error)
 	if asked := resp.Request.URL; location != nil && asked.Scheme == "https" && strings.EqualFold(location.Host, asked.Host) {
 		location.Scheme = "https"
 	}
-	return receipt{location, resp.Header.Get("Range")}, nil
+	return receipt{location, resp.Header.Get("Range"), resp.Header.Get("OCI-Subject") != ""}, nil
 }
 
 // drain lets the connection be used again.
@@ -72,8 +68,11 @@ func (r *Repository) send(ctx context.Context, req request) (*http.Response, err
 			authorization = ""
 		}
 		resp, err := r.roundTrip(ctx, sent, authorization)
+		r.mu.Lock()
+		r.answered = r.answered || err == nil
+		r.mu.Unlock()
 		switch {
-		case errors.Is(err, http.ErrSchemeMismatch) && sent.target != req.target && isLoopback(origin):
+		case sent.target != req.target && r.lacksTLS(ctx, origin, err):
 			r.mu.Lock()
 			r.scheme = "http"
 			r.mu.Unlock()
@@ -93,146 +92,25 @@ func (r *Repository) send(ctx context.Context, req request) (*http.Response, err
 	}
 }
 
-func sameOrigin(a, b string) bool {
-	origin := func(text string) string {
-		u, err := url.Parse(text)
-		if err != nil {
-			return text
-		}
-		return u.Scheme + "://" + strings.TrimSuffix(strings.ToLower(u.Host), map[string]string{"http": ":80", "https": ":443"}[u.Scheme])
+// lacksTLS says whether a request that failed may be sent again without TLS.
+func (r *Repository) lacksTLS(ctx context.Context, origin string, failure error) bool {
+	if !mayPass(failure) || !strings.HasPrefix(origin, "https:") {
+		return false
 	}
-	return origin(a) == origin(b)
-}
-
-func isLoopback(target string) bool {
-	u, err := url.Parse(target)
+	if errors.Is(failure, http.ErrSchemeMismatch) && isLoopback(origin) {
+		return true
+	}
+	r.mu.Lock()
+	settled := r.answered && r.scheme == "https"
+	r.mu.Unlock()
+	if !r.access.TLSOptional || settled {
+		return false
+	}
+	// A registry that is merely down must not get the login in the clear when it is back.
+	resp, err := r.roundTrip(ctx, request{method: http.MethodGet, target: "http://" + r.ref.Host + "/v2/"}, "")
 	if err != nil {
 		return false
 	}
-	address, _ := netip.ParseAddr(u.Hostname())
-	return u.Hostname() == "localhost" || address.IsLoopback()
-}
-
-// checkRedirect is stricter than net/http, which passes a login on to other ports and to subdomains.
-func checkRedirect(req *http.Request, via []*http.Request) error {
-	if len(via) >= 10 {
-		return errors.New("too many redirects")
-	}
-	// net/http follows 301 to 303 with a GET, whose success would pass for the write's.
-	if req.Method != via[0].Method {
-		return http.ErrUseLastResponse
-	}
-	// A blob is checked against its digest, but only TLS vouches for what a tag names.
-	if via[0].URL.Scheme == "https" && req.URL.Scheme != "https" && path.Base(path.Dir(via[0].URL.Path)) != "blobs" {
-		return http.ErrUseLastResponse
-	}
-	if !sameOrigin(req.URL.String(), via[0].URL.String()) {
-		req.Header.Del("Authorization")
-	}
-	return nil
-}
-
-// roundTrip marks the network's failures as passing, and not those of the body's source.
-func (r *Repository) roundTrip(ctx context.Context, req request, authorization string) (*http.Response, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	w := &watch{ctx: ctx, cancel: cancel, stall: r.access.Retry.Stall}
-	w.timer = time.AfterFunc(w.stall, func() { cancel(fmt.Errorf("it was silent for %s", w.stall)) })
-	out, err := http.NewRequestWithContext(ctx, req.method, req.target, nil)
-	var failure atomic.Pointer[error]
-	if err == nil && req.size > 0 {
-		// With it, net/http follows 307 and 308.
-		out.GetBody = func() (io.ReadCloser, error) {
-			w.timer.Stop()
-			defer w.timer.Reset(w.stall)
-			body, err := req.body()
-			if err != nil {
-				failure.Store(&err)
-				return nil, err
-			}
-			return &requestBody{body, w, &failure}, nil
-		}
-		out.ContentLength = req.size
-		out.Body, err = out.GetBody()
-	}
-	if err != nil {
-		w.end()
-		return nil, err
-	}
-	maps.Copy(out.Header, req.header)
-	out.Header.Set("User-Agent", "kiln")
-	if authorization != "" {
-		out.Header.Set("Authorization", authorization)
-	}
-	resp, err := r.client.Do(out)
-	if err != nil {
-		defer w.end()
-		if cause := failure.Load(); cause != nil {
-			return nil, *cause
-		}
-		return nil, w.broke(err)
-	}
-	w.timer.Stop()
-	resp.Body = responseBody{resp.Body, w}
-	return resp, nil
-}
-
-// watch ends a request on which nothing moves. Time spent by the other end of the copy does not count.
-type watch struct {
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	stall  time.Duration
-	timer  *time.Timer
-}
-
-func (w *watch) end() {
-	w.timer.Stop()
-	w.cancel(nil)
-}
-
-func (w *watch) broke(err error) error {
-	if cause := context.Cause(w.ctx); cause != nil {
-		err = cause
-	} else if failed, ok := errors.AsType[*url.Error](err); ok {
-		err = failed.Err // The URL may hold a storage service's signature.
-	}
-	if errors.Is(err, io.EOF) {
-		err = errors.New("it closed the connection")
-	}
-	return passing{error: err}
-}
-
-type requestBody struct {
-	io.ReadCloser
-	*watch
-	failure *atomic.Pointer[error]
-}
-
-func (b *requestBody) Read(p []byte) (int, error) {
-	b.timer.Stop()
-	defer b.timer.Reset(b.stall)
-	n, err := b.ReadCloser.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		b.failure.Store(&err)
-	}
-	return n, err
-}
-
-type responseBody struct {
-	io.ReadCloser
-	*watch
-}
-
-func (b responseBody) Read(p []byte) (int, error) {
-	b.timer.Reset(b.stall)
-	defer b.timer.Stop()
-	n, err := b.ReadCloser.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = b.broke(err)
-	}
-	return n, err
-}
-
-func (b responseBody) Close() error {
-	defer b.end()
-	return b.ReadCloser.Close()
+	defer drain(resp)
+	return resp.Request.URL.Scheme == "http" && (resp.StatusCode == http.StatusOK || resp.StatusCode == http.StatusUnauthorized)
 }

@@ -93,3 +93,57 @@ func TestReferrersComeInPages(t *testing.T) {
 		}
 	}
 }
+
+func referrer(t *testing.T, subject Document, artifactType string) (*Set, Document) {
+	set := &Set{}
+	data, err := json.Marshal(v1.Manifest{
+		MediaType: v1.MediaTypeImageManifest, ArtifactType: artifactType, Config: set.AddBlob("of/config", []byte("{}")),
+		Subject: new(subject.Descriptor()), Annotations: map[string]string{"of": artifactType},
+	})
+	must(t, err)
+	return set, Document{v1.MediaTypeImageManifest, data}
+}
+
+func TestAReferrerIsListedUnderATagUnlessTheRegistryListsIt(t *testing.T) {
+	_, subject := image(t)
+	for header, want := range map[string]string{"": "of/sbom map[of:of/sbom];of/config map[of:];", subject.Digest().String(): ""} {
+		store := memoryRegistry()
+		r := serve(t, Access{}, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("OCI-Subject", header)
+			store.ServeHTTP(w, r)
+		})
+		for _, artifactType := range []string{"of/sbom", "", "of/sbom"} {
+			set, doc := referrer(t, subject, artifactType)
+			must(t, new(Transfer).Copy(t.Context(), set, r, doc, "latest"))
+		}
+		index, err := r.Manifest(t.Context(), "sha256-"+subject.Digest().Encoded())
+		if want == "" {
+			wantError(t, err, "not found")
+			continue
+		}
+		must(t, err)
+		listed, _, err := index.Children()
+		must(t, err)
+		got := ""
+		for _, d := range listed {
+			_, err := Get(t.Context(), r, d.Digest.String())
+			must(t, err)
+			got += fmt.Sprintf("%s %v;", d.ArtifactType, d.Annotations)
+		}
+		if got != want {
+			t.Errorf("the tag lists %s", got)
+		}
+	}
+}
+
+func TestAReferrersTagThatIsNoIndexIsLeftAlone(t *testing.T) {
+	r := serve(t, Access{}, memoryRegistry().ServeHTTP)
+	set, subject := image(t)
+	tag := ReferrersTag(subject.Digest())
+	must(t, new(Transfer).Copy(t.Context(), set, r, subject, tag))
+	set, doc := referrer(t, subject, "of/sbom")
+	wantError(t, new(Transfer).Copy(t.Context(), set, r, doc), "delete that tag")
+	if got, err := r.Manifest(t.Context(), tag); err != nil || got.Digest() != subject.Digest() {
+		t.Errorf("the tag has %s: %v", got.Digest(), err)
+	}
+}

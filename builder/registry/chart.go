@@ -13,11 +13,11 @@ import (
 
 // Chart returns the archive of the Helm chart that a reference stands for now, if it is within limit.
 func (c *Client) Chart(ctx context.Context, ref string, limit int64) (tree.Content, error) {
-	located, err := c.locate(ref)
+	src, version, err := c.locate(ref)
 	if err != nil {
 		return tree.Content{}, err
 	}
-	manifest, err := c.download(ctx, located)
+	manifest, err := src.download(ctx, version)
 	if err != nil {
 		return tree.Content{}, fmt.Errorf("looking up %s: %w", ref, err)
 	}
@@ -31,5 +31,5 @@ func (c *Client) Chart(ctx context.Context, ref string, limit int64) (tree.Conte
 	if i < 0 || doc.Layers[i].Size <= 0 || doc.Layers[i].Size > limit {
 		return tree.Content{}, manifests.Inputf("%s is not a Helm chart of at most %d MiB; check that it does not name a container image", ref, limit>>20)
 	}
-	return c.blob(ctx, located.Context(), doc.Layers[i])
+	return src.blob(ctx, doc.Layers[i].Digest.String(), doc.Layers[i].Size)
 }

@@ -6,20 +6,19 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/kiln/kiln/builder/cache"
+	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 )
 
 // Limits on one image.
 const (
-	maxDocument = 4 << 20
-	maxLayers   = 256
-	maxBytes    = 8 << 30
+	maxLayers = 256
+	maxBytes  = 8 << 30
 )
 
 // Pulled is an image, with the blobs of one architecture.
@@ -43,19 +42,19 @@ type document struct {
 
 // Pull fetches the image that ref had when it was locked to digest.
 func (c *Client) Pull(ctx context.Context, ref string, digest cache.Digest, arch string) (Pulled, error) {
-	located, err := c.locate(ref)
+	src, _, err := c.locate(ref)
 	if err != nil {
 		return Pulled{}, err
 	}
 	p := Pulled{Blobs: map[cache.Digest]tree.Content{}}
-	if err := c.pull(ctx, &p, located.Context(), digest, arch); err != nil {
+	if err := src.pull(ctx, &p, digest, arch); err != nil {
 		return Pulled{}, fmt.Errorf("pulling %s: %w", ref, err)
 	}
 	return p, nil
 }
 
-func (c *Client) pull(ctx context.Context, p *Pulled, repository name.Repository, digest cache.Digest, arch string) error {
-	content, err := c.document(ctx, repository, digest)
+func (s *source) pull(ctx context.Context, p *Pulled, digest cache.Digest, arch string) error {
+	content, err := s.document(ctx, digest)
 	if err != nil {
 		return err
 	}
@@ -76,7 +75,7 @@ func (c *Client) pull(ctx context.Context, p *Pulled, repository name.Repository
 		if err != nil {
 			return err
 		}
-		return c.pull(ctx, p, repository, child, arch)
+		return s.pull(ctx, p, child, arch)
 	}
 	var config v1.Descriptor
 	if !doc.MediaType.IsImage() || json.Unmarshal(doc.Config, &config) != nil || len(doc.Layers) > maxLayers {
@@ -91,7 +90,7 @@ func (c *Client) pull(ctx context.Context, p *Pulled, repository name.Repository
 	}
 	var blobs []tree.Content
 	for _, d := range parts {
-		blob, err := c.blob(ctx, repository, d)
+		blob, err := s.blob(ctx, d.Digest.String(), d.Size)
 		if err != nil {
 			return err
 		}
@@ -107,8 +106,8 @@ func (c *Client) pull(ctx context.Context, p *Pulled, repository name.Repository
 }
 
 func decode(content tree.Content) (doc document, err error) {
-	if content.Size > maxDocument {
-		return doc, fmt.Errorf("a manifest or configuration may have at most %d MiB", maxDocument>>20)
+	if content.Size > oci.MaxDocument {
+		return doc, fmt.Errorf("a manifest or configuration may have at most %d MiB", oci.MaxDocument>>20)
 	}
 	data, err := content.ReadAll()
 	if err != nil {

@@ -5,14 +5,17 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -213,5 +216,45 @@ func TestNamesAreTheKubelets(t *testing.T) {
 		if got, err := Names(ref); !slices.Equal(got, want) || (err != nil) != (want == nil) {
 			t.Errorf("%s: got %q, %v", ref, got, err)
 		}
+	}
+}
+
+func TestALayerResumesWhereAnEarlierRunStopped(t *testing.T) {
+	f := start(t)
+	img := image("amd64", []string{"file"})
+	ref, layer := f.push(t, "app:1", img), must(img.Layers())[0]
+	data, sum := must(io.ReadAll(must(layer.Compressed()))), must(layer.Digest())
+	for left, want := range map[string]string{
+		string(data[:20]): "bytes=20-;", "other bytes": "bytes=11-;;", string(data): fmt.Sprintf("bytes=%d-;;", len(data)),
+	} {
+		asked := make(chan string, 10)
+		serve := func(w http.ResponseWriter, r *http.Request) bool {
+			ours := strings.HasSuffix(r.URL.Path, sum.Hex)
+			if ours {
+				asked <- r.Header.Get("Range")
+				http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(data))
+			}
+			return ours
+		}
+		f.meddle.Store(&serve)
+		f.client.Download.Cache = must(cache.Open(t.TempDir()))
+		must(0, os.WriteFile(f.client.Download.Cache.Partial("download "+sum.Hex), []byte(left), 0o644))
+		must(f.client.Pull(t.Context(), ref, must(f.client.Resolve(t.Context(), ref)), "amd64"))
+		got := ""
+		for len(asked) > 0 {
+			got += <-asked + ";"
+		}
+		if got != want {
+			t.Errorf("after %d bytes it asked for %q, want %q", len(left), got, want)
+		}
+	}
+}
+
+// kiln lock and kiln build have none of the flags that kiln push would name.
+func TestARemedyNamesNoFlag(t *testing.T) {
+	f := start(t)
+	f.client.Keychain = nil
+	if _, err := f.client.Resolve(t.Context(), f.host+"/app:1"); err == nil || strings.Contains(err.Error(), "--") || !strings.Contains(err.Error(), "docker login "+f.host) {
+		t.Errorf("got %v", err)
 	}
 }

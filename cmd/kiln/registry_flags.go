@@ -19,6 +19,7 @@ import (
 	"github.com/kiln/kiln/builder"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/cosign"
+	"github.com/kiln/kiln/builder/registry"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -67,19 +68,15 @@ func (f registryFlags) open(cmd *cobra.Command, ref oci.Reference) (*oci.Reposit
 }
 
 func storedLogin(ctx context.Context, host string) (oci.Login, error) {
-	registry, err := name.NewRegistry(host)
+	target, err := name.NewRegistry(host)
 	if err != nil {
 		return oci.Login{}, manifests.Inputf("%w", err)
 	}
-	var stored *authn.AuthConfig
-	found, err := authn.Resolve(ctx, authn.DefaultKeychain, registry)
-	if err == nil {
-		stored, err = authn.Authorization(ctx, found)
-	}
+	login, err := registry.StoredLogin(ctx, authn.DefaultKeychain, target)
 	if err != nil {
-		return oci.Login{}, fmt.Errorf("reading the stored login for %s: %w; mend it, or give --username and --password-file", host, err)
+		return login, fmt.Errorf("%w; mend it, or give --username and --password-file", err)
 	}
-	return oci.Login{Username: stored.Username, Password: stored.Password, IdentityToken: stored.IdentityToken}, nil
+	return login, nil
 }
 
 // readSmall reads the key, certificate or password that a flag names.

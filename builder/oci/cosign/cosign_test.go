@@ -98,7 +98,7 @@ func TestBothListsOfReferrersCount(t *testing.T) {
 		Subject: new(doc.Descriptor()), Config: set.AddBlob(v1.MediaTypeEmptyJSON, []byte("{}")),
 		Layers: []v1.Descriptor{set.AddBlob(bundleType, sigstoreBundle(key, signPredicate, doc.Digest().Encoded()))},
 	}))}
-	err := errors.Join(transfer.Copy(t.Context(), set, dst, index("stale"), referrersTag(doc.Digest())), transfer.Copy(t.Context(), set, dst, signature))
+	err := errors.Join(transfer.Copy(t.Context(), set, dst, signature), transfer.Copy(t.Context(), set, dst, index("stale"), oci.ReferrersTag(doc.Digest())))
 	if err := errors.Join(err, key.Public.Verify(t.Context(), dst, doc)); err != nil {
 		t.Error(err)
 	}

@@ -36,9 +36,7 @@ type claim struct {
 }
 
 // Tag is where the signatures of a manifest are kept.
-func Tag(d digest.Digest) string { return referrersTag(d) + ".sig" }
-
-func referrersTag(d digest.Digest) string { return d.Algorithm().String() + "-" + d.Encoded() }
+func Tag(d digest.Digest) string { return oci.ReferrersTag(d) + ".sig" }
 
 // Sign adds to set a signature of d, under Tag(d). It states the repository's
 // name, which no verifier holds it to.

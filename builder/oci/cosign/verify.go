@@ -81,7 +81,7 @@ func (v *verdict) claims(ctx context.Context, src oci.Source, d digest.Digest) e
 
 // tagged reads the list that clients keep where a registry keeps none.
 func (v *verdict) tagged(ctx context.Context, src oci.Source, d digest.Digest) error {
-	index, err := src.Manifest(ctx, referrersTag(d))
+	index, err := src.Manifest(ctx, oci.ReferrersTag(d))
 	if errors.Is(err, oci.ErrNotFound) {
 		return nil
 	} else if err != nil {
