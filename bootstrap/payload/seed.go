@@ -3,9 +3,13 @@ package payload
 import (
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/kiln/kiln/builder/layout/vfat"
+	"github.com/kiln/kiln/manifests"
 )
 
 // Meta is a seed's meta-data.
@@ -62,10 +66,7 @@ func noCloudDisk(userData []byte, meta Meta) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return floppy("CIDATA", []floppyFile{
-		{name: "meta-data", short: "META-D~1", data: metaData},
-		{name: "user-data", short: "USER-D~1", data: userData},
-	})
+	return seedDisk("CIDATA", map[string][]byte{"/meta-data": metaData, "/user-data": userData})
 }
 
 // configDrive is OpenStack's seed disk.
@@ -81,10 +82,13 @@ func configDrive(userData []byte, meta Meta) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("encoding meta_data.json: %w", err)
 	}
-	return floppy("CONFIG-2", []floppyFile{{name: "openstack", short: "OPENST~1", children: []floppyFile{
-		{name: "latest", short: "LATEST", children: []floppyFile{
-			{name: "meta_data.json", short: "META_D~1JSO", data: metaData},
-			{name: "user_data", short: "USER_D~1", data: userData},
-		}},
-	}}})
+	return seedDisk("CONFIG-2", map[string][]byte{"/openstack/latest/meta_data.json": metaData, "/openstack/latest/user_data": userData})
+}
+
+func seedDisk(label string, files map[string][]byte) ([]byte, error) {
+	disk, err := vfat.Floppy(label, files)
+	if errors.Is(err, vfat.ErrFull) {
+		return nil, manifests.Inputf("the user-data is too large for a seed disk of 1 MiB; give the machine fewer SSH keys")
+	}
+	return disk, err
 }

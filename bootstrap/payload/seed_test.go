@@ -24,8 +24,8 @@ func tool(t *testing.T, name string, args ...string) string {
 	return string(out)
 }
 
-// room is what is left for user-data beside one sector of meta-data.
-const room = totalSectors*sector - dataStart - sector
+// room is what is left for user-data beside the file system's 14 sectors and one of meta-data.
+const room = 1<<20 - 15*512
 
 func TestSeedIsReadByTheReferenceTools(t *testing.T) {
 	for _, size := range []int{0, 1, 511, 512, 513, 1024, 1025, 70_000, room} {

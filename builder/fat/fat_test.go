@@ -2,6 +2,8 @@ package fat_test
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -84,5 +86,36 @@ func TestRefusals(t *testing.T) {
 	}
 	if _, err := fat.Build(fat.Volume{Size: fat.MinSize, Files: map[string][]byte{"/a": make([]byte, fat.MinSize)}}); !errors.Is(err, fat.ErrFull) {
 		t.Errorf("a file as large as the volume: %v", err)
+	}
+}
+
+func TestVolumesKeepTheirBytes(t *testing.T) {
+	for size, want := range map[int64]string{33: "6c4bc9b9279efac7", 260: "13fb8a831f0a7612"} {
+		im, err := fat.Build(fat.Volume{Size: size * layout.MiB, Start: layout.MiB, Label: "TEST", Serial: 7, Time: fixture.Time, Files: map[string][]byte{
+			"/EFI/BOOT/BOOTX64.EFI": fixture.Noise(9000), "/EFI/Linux/kiln_1_00ff+3.efi": []byte("a"), "/empty": nil,
+		}})
+		fixture.Must(t, err)
+		start := make([]byte, 2*layout.MiB)
+		_, err = im.ReadAt(start, 0)
+		if got := fmt.Sprintf("%.8x", sha256.Sum256(start)); err != nil || got != want {
+			t.Errorf("%d MiB: got %s, want %s (%v)", size, got, want, err)
+		}
+	}
+}
+
+func TestAChainThatLoopsOrEndsEarlyIsSurvived(t *testing.T) {
+	const table, file = 32 * 512, 3 // The root has cluster 2.
+	for next, whole := range map[uint32]bool{file: true, 0: false} {
+		im, err := fat.Build(fat.Volume{Size: fat.MinSize, Files: map[string][]byte{"/a": fixture.Noise(2000)}})
+		fixture.Must(t, err)
+		start := make([]byte, layout.MiB)
+		_, err = im.ReadAt(start, 0)
+		fixture.Must(t, err)
+		binary.LittleEndian.PutUint32(start[table+4*file:], next)
+		files, err := fat.ReadDir(bytes.NewReader(start), "/")
+		fixture.Must(t, err)
+		if data, err := files[0].ReadAll(); (err == nil) != whole || cap(data) > 2048 {
+			t.Errorf("with %d next, it read %d bytes: %v", next, cap(data), err)
+		}
 	}
 }

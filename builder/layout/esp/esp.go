@@ -1,5 +1,5 @@
-// Package esp changes the files in one folder of a FAT32 volume so that power
-// may fail at any moment. The kernel's driver promises no order of its writes;
+// Package esp reads the files in one folder of a FAT32 volume, and changes them so that
+// power may fail at any moment. The kernel's driver promises no order of its writes;
 // here each change takes effect by the write of a single sector.
 package esp
 
@@ -11,6 +11,8 @@ import (
 	"io"
 	"slices"
 	"strings"
+
+	"github.com/kiln/kiln/builder/layout/vfat"
 )
 
 const (
@@ -18,8 +20,8 @@ const (
 	firstCluster = 2
 	badCluster   = 0x0ffffff7
 	endOfChain   = 0x0fffffff
-	// maxTable is far more than the table of an ESP of any usual size.
-	maxTable = 32 << 20
+	// maxTable holds the table of a volume of 32 GiB, which is far more than any usual ESP.
+	maxTable = 33 << 20
 )
 
 var le = binary.LittleEndian
@@ -68,20 +70,46 @@ func Open(dev Device, path string) (*Folder, error) {
 			return nil, err
 		}
 		e, ok := f.find(name)
-		if !ok || !e.folder {
+		if !ok || !e.Folder {
 			return nil, fmt.Errorf("the ESP has no folder %s", path)
 		}
-		f.directory, err = f.list(e.cluster)
+		f.directory, err = f.list(e.Cluster)
 	}
 	return f, err
 }
 
-// Names lists the files.
-func (f *Folder) Names() (names []string) {
-	for _, e := range f.entries() {
-		if !e.folder {
-			names = append(names, e.name)
+// File is a file in an open folder.
+type File struct {
+	Name    string
+	Size    int64
+	cluster uint32
+	in      *Folder
+}
+
+// ReadAll returns the file's content. Check Size first.
+func (f File) ReadAll() ([]byte, error) {
+	chain, need := f.in.chain(f.cluster), (f.Size+f.in.size-1)/f.in.size
+	if int64(len(chain)) < need {
+		return nil, fmt.Errorf("%q on the ESP is cut short: %w", f.Name, io.ErrUnexpectedEOF)
+	}
+	data, err := f.in.read(chain[:need])
+	return data[:f.Size], err
+}
+
+// Files lists the files, but not the folders.
+func (f *Folder) Files() (files []File) {
+	for _, e := range vfat.Entries(f.raw) {
+		if !e.Folder {
+			files = append(files, File{e.Name, e.Size, e.Cluster, f})
 		}
+	}
+	return files
+}
+
+// Names lists the files' names.
+func (f *Folder) Names() (names []string) {
+	for _, file := range f.Files() {
+		names = append(names, file.Name)
 	}
 	return names
 }
@@ -92,11 +120,7 @@ func (f *Folder) Read(name string) ([]byte, error) {
 	if !ok {
 		return nil, fmt.Errorf("the ESP has no file %s", name)
 	}
-	data, err := f.read(f.chain(e.cluster))
-	if err == nil && int64(len(data)) < e.size {
-		return nil, fmt.Errorf("%s on the ESP is cut short", name)
-	}
-	return data[:min(e.size, int64(len(data)))], err
+	return File{name, e.Size, e.Cluster, f}.ReadAll()
 }
 
 // Room is how many bytes would be free without the files that are named.
@@ -140,7 +164,7 @@ func (f *Folder) Add(name string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	return f.insert(name, newEntry(first, len(data)))
+	return f.insert(name, vfat.FileEntry(first, len(data)))
 }
 
 // Rename gives a file a name that no other has. If firmware has left the old name
@@ -150,10 +174,10 @@ func (f *Folder) Rename(from, to string) error {
 	if !ok {
 		return fmt.Errorf("the ESP has no file %s", from)
 	}
-	short := slices.Clone(f.raw[e.end-entrySize : e.end])
-	if long := LongName(to, string(short[:11])); len(long)+entrySize == e.end-e.start && e.start/sector == (e.end-1)/sector {
-		copy(f.raw[e.start:], long)
-		return f.commit(e.start)
+	short := slices.Clone(f.raw[e.End-entrySize : e.End])
+	if long := vfat.LongName(to, string(short[:11])); len(long)+entrySize == e.End-e.Start && e.Start/sector == (e.End-1)/sector {
+		copy(f.raw[e.Start:], long)
+		return f.commit(e.Start)
 	}
 	if err := f.insert(to, short); err != nil {
 		return err

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"slices"
+
+	"github.com/kiln/kiln/builder/layout/vfat"
 )
 
 func (f *Folder) next(cluster uint32) uint32 { return le.Uint32(f.table[4*cluster:]) & endOfChain }
@@ -57,12 +59,12 @@ func (f *Folder) used(without []string) ([]bool, error) {
 		for _, c := range d.chain {
 			used[c] = true
 		}
-		for _, e := range d.entries() {
+		for _, e := range vfat.Entries(d.raw) {
 			switch {
-			case e.folder && e.name != "..":
-				folders = append(folders, e.cluster)
-			case !e.folder && (d.chain[0] != f.directory.chain[0] || !slices.Contains(without, e.name)):
-				for _, c := range f.chain(e.cluster) {
+			case e.Folder && e.Name != "..":
+				folders = append(folders, e.Cluster)
+			case !e.Folder && (d.chain[0] != f.directory.chain[0] || !slices.Contains(without, e.Name)):
+				for _, c := range f.chain(e.Cluster) {
 					used[c] = true
 				}
 			}

@@ -1,23 +1,15 @@
-package fat
+package vfat
 
 import (
 	"fmt"
+	"math/bits"
 	"path"
+	"slices"
 	"strings"
-	"time"
 	"unicode/utf16"
-
-	"github.com/kiln/kiln/builder/layout/esp"
 )
 
-const (
-	entrySize = 32
-
-	attrLabel    = 0x08
-	attrLongName = 0x0f
-	attrFolder   = 0x10
-	attrArchive  = 0x20
-)
+const lastLongEntry = 0x40
 
 // longNameOffsets are where a long-name entry keeps its 13 characters.
 var longNameOffsets = [...]int{1, 3, 5, 7, 9, 14, 16, 18, 20, 22, 24, 28, 30}
@@ -25,44 +17,6 @@ var longNameOffsets = [...]int{1, 3, 5, 7, 9, 14, 16, 18, 20, 22, 24, 28, 30}
 func validName(name string) bool {
 	return name != "" && len(utf16.Encode([]rune(name))) <= 255 && strings.TrimRight(name, ". ") == name &&
 		!strings.ContainsFunc(name, func(r rune) bool { return r < ' ' || strings.ContainsRune(`"*:<>?\|`, r) })
-}
-
-// directory returns the entries of a folder.
-func (b *builder) directory(n *node, parent uint32) []byte {
-	var out []byte
-	if n.name == "" {
-		out = b.entry(b.Label, attrLabel, 0, 0)
-	} else {
-		out = append(b.entry(".", attrFolder, n.cluster, 0), b.entry("..", attrFolder, parent, 0)...)
-	}
-	taken := map[string]bool{}
-	for _, c := range n.children {
-		short, exact := shortName(c.name, taken)
-		taken[short] = true
-		if !exact {
-			out = append(out, esp.LongName(c.name, short)...)
-		}
-		attr := byte(attrArchive)
-		if c.children != nil {
-			attr = attrFolder
-		}
-		out = append(out, b.entry(short, attr, c.cluster, len(c.data))...)
-	}
-	return out
-}
-
-func (b *builder) entry(short string, attr byte, cluster uint32, size int) []byte {
-	t := b.Time.UTC()
-	if t.Year() < 1980 || t.Year() > 2107 {
-		t = time.Date(1980, 1, 1, 0, 0, 0, 0, time.UTC)
-	}
-	date := uint16((t.Year()-1980)<<9 | int(t.Month())<<5 | t.Day())
-	clock := uint16(t.Hour()<<11 | t.Minute()<<5 | t.Second()/2)
-	e := append(fmt.Appendf(nil, "%-11.11s", short), attr, 0, 0)
-	for _, field := range []uint16{clock, date, date, uint16(cluster >> 16), clock, date, uint16(cluster)} {
-		e = le.AppendUint16(e, field)
-	}
-	return le.AppendUint32(e, uint32(size))
 }
 
 // shortName returns a free 8.3 name in its padded form, and whether it spells
@@ -91,4 +45,30 @@ func shortName(name string, taken map[string]bool) (short string, exact bool) {
 			return short, false
 		}
 	}
+}
+
+func checksum(short string) (sum byte) {
+	for _, c := range []byte(short) {
+		sum = bits.RotateLeft8(sum, -1) + c
+	}
+	return sum
+}
+
+// LongName returns the entries that precede a short one to give it a long name.
+func LongName(name, short string) []byte {
+	units := utf16.Encode([]rune(name))
+	for pad := uint16(0); len(units)%len(longNameOffsets) != 0; pad = 0xffff {
+		units = append(units, pad)
+	}
+	var out []byte
+	for part := range slices.Chunk(units, len(longNameOffsets)) {
+		e := make([]byte, EntrySize)
+		e[0], e[11], e[13] = byte(len(out)/EntrySize+1), attrLongName, checksum(short)
+		for i, unit := range part {
+			le.PutUint16(e[longNameOffsets[i]:], unit)
+		}
+		out = append(e, out...)
+	}
+	out[0] |= lastLongEntry
+	return out
 }
