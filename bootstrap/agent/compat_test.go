@@ -8,9 +8,11 @@ import (
 	"github.com/kiln/kiln/test/compat"
 )
 
+const fixtures = "../../test/compat/testdata"
+
 // After an upgrade a node reads what its earlier image left, and the ticket that it was launched with.
 func TestEarlierMemoryOpensWhole(t *testing.T) {
-	paths, _ := filepath.Glob("../../test/compat/testdata/*/node.json")
+	paths, _ := filepath.Glob(fixtures + "/*/node.json")
 	if len(paths) == 0 {
 		t.Fatal("there are no fixtures")
 	}

@@ -131,12 +131,12 @@ func checkStore(r release) {
 }
 
 // restore does what kiln restore does, and returns the new state folder.
-func (r release) restore(withSnapshot bool) string {
+func (r release) restore(name, header string, withSnapshot bool) string {
 	key := must(backup.ParseKey(r.read("backup.identity")))
-	contents, checksum, err := backup.Verify(bytes.NewReader(r.read("cluster.backup")), key)
+	contents, checksum, err := backup.Verify(bytes.NewReader(r.read(name+".backup")), key)
 	r.check(err)
-	expect(r, "backup.json", contents.Header)
-	_, stream, err := backup.Open(bytes.NewReader(r.read("cluster.backup")), key)
+	expect(r, header, contents.Header)
+	_, stream, err := backup.Open(bytes.NewReader(r.read(name+".backup")), key)
 	r.check(err)
 	seed, snapshot := rendezvous.Seed{Backup: checksum}, (*protocol.Restore)(nil)
 	if withSnapshot {
@@ -152,14 +152,14 @@ func (r release) restore(withSnapshot bool) string {
 func TestBackup(t *testing.T) { eachRelease(t, checkBackup) }
 
 func checkBackup(r release) {
-	r.serve(r.restore(false), manifests.Manifest{}, later).replay("revived.jsonl", r.survey)
+	r.serve(r.restore("cluster", "backup.json", false), manifests.Manifest{}, later).replay("revived.jsonl", r.survey)
 }
 
 func TestRestoreUnderWay(t *testing.T) { eachRelease(t, checkSeed) }
 
 // checkSeed takes a fresh control plane to the snapshot, from the backup and from what the release's own kiln restore left.
 func checkSeed(r release) {
-	dirs := []string{r.restore(true)}
+	dirs := []string{r.restore("cluster", "backup.json", true)}
 	if r.recording {
 		r.pack("restoring.tar.zst", dirs[0])
 	} else {

@@ -67,8 +67,11 @@ func promised(answer any) any {
 			promised(item)
 		}
 	case map[string]any:
-		for _, key := range []string{"revision", "certificate", "message", "advice", "reason", "steps", "notes", "progress", "removal"} {
+		for _, key := range []string{"revision", "certificate", "message", "advice", "reason", "steps", "notes", "progress", "removal", "doing", "detail"} {
 			delete(answer, key)
+		}
+		if _, sentence := answer["upgrade"].(string); sentence {
+			delete(answer, "upgrade")
 		}
 		if answer["until"] != nil {
 			delete(answer, "path") // A link to the status page.
@@ -107,7 +110,7 @@ func (s site) certificate(caller string) *tls.Certificate {
 	case operator:
 		return must(s.imported("operator.export").Operator(then))
 	}
-	return must(load[map[string]pki.Pair](s.release, "machines.json")[caller].TLS())
+	return must(load[map[string]pki.Pair](s.release, s.machines)[caller].TLS())
 }
 
 func (r release) imported(name string) *state.State {

@@ -1,6 +1,7 @@
 package compat
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"crypto/tls"
@@ -123,15 +124,20 @@ func recordCluster(r release) {
 	must(admin.Expire(ctx, protocol.ExpireRequest{Role: "gpu"}))
 	r.check(st.SetRenderKey(must(admin.Rotate(ctx, protocol.RotateRequest{OverlapSeconds: 3600}))))
 
-	identity, taken := must(age.GenerateX25519Identity()), make(chan error)
-	r.write("backup.identity", fmt.Appendf(nil, "# Made for this fixture. It is no secret.\n%s\n", identity))
-	go func() {
-		_, err := backup.Take(ctx, admin, st, backup.Lock{identity.Recipient()}, r.path("cluster.backup"), then)
-		taken <- err
-	}()
-	id := cp1.await(func(o protocol.Orders) bool { return o.Snapshot != "" }).Snapshot
-	r.check(cp1.SnapshotPut(ctx, protocol.Piece{ID: id, Size: int64(len(snapshot())), Data: snapshot()}))
-	r.check(<-taken)
+	r.write("backup.identity", fmt.Appendf(nil, "# Made for this fixture. It is no secret.\n%s\n", must(age.GenerateX25519Identity())))
+	s.backUp(cp1, "cluster.backup")
 	s.stop()
 	r.pack("state.tar.zst", st.Dir)
+}
+
+func (s site) backUp(plane machine, name string) {
+	identity := must(age.ParseIdentities(bytes.NewReader(s.read("backup.identity"))))[0].(*age.X25519Identity)
+	admin, taken := s.dial(s.certificate(owner)), make(chan error)
+	go func() {
+		_, err := backup.Take(s.Context(), admin, s.state, backup.Lock{identity.Recipient()}, s.path(name), then)
+		taken <- err
+	}()
+	id := plane.await(func(o protocol.Orders) bool { return o.Snapshot != "" }).Snapshot
+	s.check(plane.SnapshotPut(s.Context(), protocol.Piece{ID: id, Size: int64(len(snapshot())), Data: snapshot()}))
+	s.check(<-taken)
 }

@@ -16,8 +16,8 @@ import (
 )
 
 // manifest is the project's, as kiln serve reads it.
-func (r release) manifest() manifests.Manifest {
-	doc, err := manifests.OpenWithSecrets(r.path("project/cluster.yaml"), nil, func(string) string { return "" })
+func (r release) manifest(sets ...string) manifests.Manifest {
+	doc, err := manifests.OpenWithSecrets(r.path("project/cluster.yaml"), sets, func(string) string { return "" })
 	r.check(err)
 	m, unread, err := addon.Attach(doc.Manifest, r.path("project"))
 	if err != nil || len(unread) > 0 {

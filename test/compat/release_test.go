@@ -35,6 +35,13 @@ func eachRelease(t *testing.T, test func(release)) {
 	}
 }
 
+// skipIfUnreleased passes over the one folder that is older than rollouts, and than the first release.
+func (r release) skipIfUnreleased() {
+	if filepath.Base(r.dir) == "2026-12" {
+		r.Skip("it has no such fixture")
+	}
+}
+
 func TestRecord(t *testing.T) {
 	if *toRecord == "" {
 		t.Skip("only with -record")
@@ -44,8 +51,9 @@ func TestRecord(t *testing.T) {
 		t.Fatalf("%s must hold a project and nothing else; a release's fixtures are written once", r.dir)
 	}
 	for _, step := range []func(release){
-		recordChart, recordLocks, recordBundle, recordCluster,
+		recordChart, recordLocks, recordBundle, recordCluster, recordRollouts,
 		checkManifest, checkBundle, checkUserData, checkStore, checkBackup, checkSeed,
+		checkApplying, checkUpgrading, checkUpgradeBackup, checkExported,
 	} {
 		step(r)
 	}

@@ -27,6 +27,8 @@ type site struct {
 	state *state.State
 	url   string
 	stop  func()
+	// machines is the file that has the certificates of its nodes.
+	machines string
 }
 
 // serve takes an empty manifest for a folder that must have stored its own.
@@ -49,7 +51,7 @@ func (r release) serve(dir string, m manifests.Manifest, now func() time.Time) s
 			r.Error(err)
 		}
 		etcd.Close()
-	})}
+	}), "machines.json"}
 	r.Cleanup(s.stop)
 	return s
 }
