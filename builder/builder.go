@@ -122,6 +122,13 @@ func (s sources) mend(ctx context.Context, work func() error) error {
 	})
 }
 
+// withoutMirrors is the part of the image's section that decides its bytes.
+func (s sources) withoutMirrors() manifests.Image {
+	img := s.img
+	img.Debian.Mirror, img.Debian.SecurityMirror, img.Upstream = "", "", manifests.Upstream{}
+	return img
+}
+
 func (s sources) archive(arch string) *debian.Archive {
 	return &debian.Archive{
 		Download: s.download, Mirror: s.Mirror, Sources: s.img.Debian.Sources, Arch: arch, Now: s.Now,

@@ -131,13 +131,11 @@ func (p *Packed) fill(ctx context.Context, builds []sources, po PackOptions) (er
 
 // inputsOf stays the same when the lock gains another architecture.
 func (s sources) inputsOf(in inputs, arch string) (digest.Digest, error) {
-	img := s.img
-	img.Debian.Mirror, img.Debian.SecurityMirror, img.Upstream = "", "", manifests.Upstream{}
 	programs := map[string]lock.Digests{}
 	for name, c := range in.lock.Components {
 		programs[name+" "+c.Version] = c.Programs[arch]
 	}
-	text, err := json.Marshal([]any{img, in.lock.Kiln, in.lock.Packages[arch], programs, in.lock.Images, in.layers.Digest(), s.signing()})
+	text, err := json.Marshal([]any{s.withoutMirrors(), in.lock.Kiln, in.lock.Packages[arch], programs, in.lock.Images, in.layers.Digest(), s.signing()})
 	return digest.FromBytes(text), err
 }
 

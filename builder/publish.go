@@ -14,7 +14,6 @@ import (
 	"github.com/kiln/kiln/builder/internal/stage"
 	"github.com/kiln/kiln/builder/output"
 	"github.com/kiln/kiln/layers/tree"
-	"github.com/kiln/kiln/manifests"
 )
 
 const (
@@ -68,9 +67,7 @@ func (t Target) names() []string {
 
 // lastBuild returns a record of the files that were made from these inputs and are still untouched.
 func (s sources) lastBuild(in inputs, t Target) (record, error) {
-	img := s.img
-	img.Debian.Mirror, img.Debian.SecurityMirror, img.Upstream = "", "", manifests.Upstream{}
-	text, err := json.Marshal([]any{s.identity, s.Arch, t.Name, img, in.lock, in.layers.Digest(), s.signing()})
+	text, err := json.Marshal([]any{s.identity, s.Arch, t.Name, s.withoutMirrors(), in.lock, in.layers.Digest(), s.signing()})
 	if err != nil {
 		return record{}, err
 	}

@@ -71,16 +71,23 @@ func Expand(v any, f func(string) any) any {
 		return f(v)
 	case Verbatim:
 		return string(v)
+	}
+	return mapItems("", v, func(_ string, item any) any { return Expand(item, f) })
+}
+
+// mapItems copies a list or a mapping through f, in order. A list's items go by the list's name.
+func mapItems(name string, v any, f func(name string, item any) any) any {
+	switch v := v.(type) {
 	case []any:
 		out := make([]any, len(v))
 		for i, item := range v {
-			out[i] = Expand(item, f)
+			out[i] = f(name, item)
 		}
 		return out
 	case map[string]any:
 		out := make(map[string]any, len(v))
 		for _, key := range Keys(v) {
-			out[key] = Expand(v[key], f)
+			out[key] = f(key, v[key])
 		}
 		return out
 	}
@@ -193,18 +200,8 @@ func IsSecret(name string) bool { return secretName.MatchString(name) }
 func Withhold(name string, v any) any {
 	switch v := v.(type) {
 	case nil, bool:
-	case []any:
-		out := make([]any, len(v))
-		for i, item := range v {
-			out[i] = Withhold(name, item)
-		}
-		return out
-	case map[string]any:
-		out := make(map[string]any, len(v))
-		for key, item := range v {
-			out[key] = Withhold(key, item)
-		}
-		return out
+	case []any, map[string]any:
+		return mapItems(name, v, Withhold)
 	default:
 		if text, _ := v.(string); v != "" && IsSecret(name) || strings.Contains(text, "PRIVATE KEY-----") {
 			return Withheld
