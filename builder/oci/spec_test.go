@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,7 +13,10 @@ import (
 	"time"
 
 	"github.com/opencontainers/go-digest"
+	"github.com/opencontainers/image-spec/specs-go"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/kiln/kiln/test/registry"
 )
 
 // The distribution spec leaves logins open, and registries differ in how they ask for more rights.
@@ -97,6 +101,7 @@ func TestReferrersComeInPages(t *testing.T) {
 func referrer(t *testing.T, subject Document, artifactType string) (*Set, Document) {
 	set := &Set{}
 	data, err := json.Marshal(v1.Manifest{
+		Versioned: specs.Versioned{SchemaVersion: 2},
 		MediaType: v1.MediaTypeImageManifest, ArtifactType: artifactType, Config: set.AddBlob("of/config", []byte("{}")),
 		Subject: new(subject.Descriptor()), Annotations: map[string]string{"of": artifactType},
 	})
@@ -145,5 +150,21 @@ func TestAReferrersTagThatIsNoIndexIsLeftAlone(t *testing.T) {
 	wantError(t, new(Transfer).Copy(t.Context(), set, r, doc), "delete that tag")
 	if got, err := r.Manifest(t.Context(), tag); err != nil || got.Digest() != subject.Digest() {
 		t.Errorf("the tag has %s: %v", got.Digest(), err)
+	}
+}
+
+func TestDockerRegistryTakesTheListOfReferrers(t *testing.T) {
+	site := registry.Start(t)
+	ca, err := os.ReadFile(site.CAFile)
+	must(t, err)
+	r, err := NewRepository(Reference{Host: site.Host, Repository: "app"}, Access{CA: ca, Login: Login{Username: registry.Username, Password: registry.Password}})
+	must(t, err)
+	_, subject := image(t)
+	set, doc := referrer(t, subject, "of/sbom")
+	must(t, new(Transfer).Copy(t.Context(), set, r, doc))
+	index, err := r.Manifest(t.Context(), ReferrersTag(subject.Digest()))
+	must(t, err)
+	if listed, _, err := index.Children(); err != nil || len(listed) != 1 || listed[0].Digest != doc.Digest() || listed[0].ArtifactType != "of/sbom" {
+		t.Errorf("the tag has %s: %v", index.Data, err)
 	}
 }
