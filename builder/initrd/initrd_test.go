@@ -3,15 +3,14 @@ package initrd
 import (
 	"bytes"
 	"encoding/json"
-	"os/exec"
 	"reflect"
 	"strings"
 	"testing"
 
 	"github.com/kiln/kiln/builder/cache"
+	"github.com/kiln/kiln/builder/internal/fixture"
 	"github.com/kiln/kiln/builder/layout"
 	"github.com/kiln/kiln/layers/tree"
-	"github.com/kiln/kiln/test/need"
 )
 
 const dir = "/usr/lib/modules/6.12.0/"
@@ -49,29 +48,19 @@ func build(t *testing.T, root *tree.Tree) ([]byte, error) {
 	return content.ReadAll()
 }
 
-func pipe(t *testing.T, input []byte, tool string, args ...string) []byte {
-	cmd := exec.Command(need.Tool(t, tool), args...)
-	cmd.Stdin = bytes.NewReader(input)
-	out, err := cmd.Output()
-	if err != nil {
-		t.Fatalf("%s: %v", tool, err)
-	}
-	return out
-}
-
 func TestHoldsInitAndOnlyTheDriversThatBootNeeds(t *testing.T) {
 	packed, err := build(t, newRoot(t))
 	if again, _ := build(t, newRoot(t)); err != nil || !bytes.Equal(packed, again) {
 		t.Fatalf("two builds differ: %v", err)
 	}
-	archive := pipe(t, packed, "zstd", "-d")
+	archive := fixture.Pipe(t, packed, "zstd", "-d")
 	for name, want := range map[string]string{"init": "the program", "drivers/dm_verity.ko": "code of dm-verity", "drivers/sound.ko": ""} {
-		if got := pipe(t, archive, "cpio", "-i", "--to-stdout", name); string(got) != want {
+		if got := fixture.Pipe(t, archive, "cpio", "-i", "--to-stdout", name); string(got) != want {
 			t.Errorf("%s holds %q", name, got)
 		}
 	}
 	var got []layout.Driver
-	err = json.Unmarshal(pipe(t, archive, "cpio", "-i", "--to-stdout", layout.DriversPath[1:]), &got)
+	err = json.Unmarshal(fixture.Pipe(t, archive, "cpio", "-i", "--to-stdout", layout.DriversPath[1:]), &got)
 	want := []layout.Driver{
 		{Name: "dm_mod"}, {Name: "dm_bufio", After: []string{"dm_mod"}}, {Name: "dm_verity", After: []string{"dm_mod", "dm_bufio"}},
 		{Name: "crc_fast"}, {Name: "ext4", After: []string{"crc_fast"}}, {Name: "virtio_blk", Devices: []string{"virtio:d02v*"}},

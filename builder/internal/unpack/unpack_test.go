@@ -6,26 +6,19 @@ import (
 	"errors"
 	"hash/crc32"
 	"io"
-	"os/exec"
 	"strings"
 	"testing"
 
 	"github.com/xi2/xz"
 
-	"github.com/kiln/kiln/test/need"
+	"github.com/kiln/kiln/builder/internal/fixture"
 )
 
 const text = "some text\n"
 
 func compressed(t *testing.T, tool string, args ...string) []byte {
 	t.Helper()
-	cmd := exec.Command(need.Tool(t, tool), args...)
-	cmd.Stdin = strings.NewReader(text)
-	out, err := cmd.Output()
-	if err != nil {
-		t.Fatal(err)
-	}
-	return out
+	return fixture.Pipe(t, []byte(text), tool, args...)
 }
 
 func read(packed []byte) (string, error) {

@@ -6,14 +6,13 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
 
 	library "github.com/xi2/xz"
 
-	"github.com/kiln/kiln/test/need"
+	"github.com/kiln/kiln/builder/internal/fixture"
 )
 
 // mixed is machine code, noise that is stored as it is, and runs that overlap themselves.
@@ -32,13 +31,7 @@ func mixed(t testing.TB, size int) []byte {
 }
 
 func compress(t testing.TB, data []byte, flags string) []byte {
-	cmd := exec.Command(need.Tool(t, "xz"), strings.Fields(flags)...)
-	cmd.Stdin = bytes.NewReader(data)
-	out, err := cmd.Output()
-	if err != nil {
-		t.Fatalf("xz %s: %v", flags, err)
-	}
-	return out
+	return fixture.Pipe(t, data, "xz", strings.Fields(flags)...)
 }
 
 func expand(stream []byte) (data []byte, err error) {
