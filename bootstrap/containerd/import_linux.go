@@ -51,14 +51,28 @@ func Prepare(ctx context.Context, image layout.Contents, o protocol.Orders) erro
 	}
 	if len(missing) > 0 {
 		slog.Info("importing container images", "count", len(missing))
-		if err := importImages(ctx, layout.ImagesDir, missing); err != nil {
-			return err
-		}
-		if err := host.SyncFilesystem(root); err != nil {
+		if err := importBaked(ctx, missing); err != nil {
 			return err
 		}
 	}
 	return host.Remove(importing)
+}
+
+// importBaked imports images of the running OS image.
+func importBaked(ctx context.Context, images []layout.Image) error {
+	var made []string
+	var ahead sync.WaitGroup
+	ahead.Go(func() {
+		var err error
+		if made, err = unpackAhead(ctx, images); err != nil && ctx.Err() == nil {
+			slog.Warn("leaving the layers for containerd to unpack: " + err.Error())
+		}
+	})
+	err := storeImages(ctx, layout.ImagesDir, images)
+	if ahead.Wait(); err == nil {
+		err = unpackImages(ctx, layout.ImagesDir, images)
+	}
+	return errors.Join(err, release(context.WithoutCancel(ctx), made), host.SyncFilesystem(root))
 }
 
 // dropTornImport starts over after a first import that was cut short: after a
@@ -93,10 +107,9 @@ func missingImages(images []layout.Image, ctrList string) []layout.Image {
 	return slices.DeleteFunc(slices.Clone(images), func(i layout.Image) bool { return held[i.Ref] == i.Digest })
 }
 
-// importImages keeps large layers out of ctr's archive, where each byte would be
-// hashed twice and copied many times on its way to the store. dm-verity has
-// checked them, and unpacking does so again.
-func importImages(ctx context.Context, dir string, images []layout.Image) error {
+// storeImages keeps large layers out of ctr's archive, where each byte would be
+// hashed twice and copied many times on its way to the store. dm-verity has checked them.
+func storeImages(ctx context.Context, dir string, images []layout.Image) error {
 	// The manifests go first, since containerd collects a layer that nothing names.
 	large, err := importUpTo(ctx, dir, images, largeLayer, "--no-unpack", "--label", unfinished)
 	if err != nil {
@@ -107,8 +120,13 @@ func importImages(ctx context.Context, dir string, images []layout.Image) error 
 			return fmt.Errorf("storing the layer %s: %w", layer.Digest, err)
 		}
 	}
+	return nil
+}
+
+// unpackImages finishes and pins images that have been stored.
+func unpackImages(ctx context.Context, dir string, images []layout.Image) error {
 	// Only a first import can start over after a power cut.
-	_, err = importUpTo(ctx, dir, images, 0, "--label", pinned, "--sync-fs="+strconv.FormatBool(!host.Exists(importing)))
+	_, err := importUpTo(ctx, dir, images, 0, "--label", pinned, "--sync-fs="+strconv.FormatBool(!host.Exists(importing)))
 	return err
 }
 

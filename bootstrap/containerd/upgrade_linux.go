@@ -15,7 +15,10 @@ import (
 func ImportFrom(ctx context.Context, dir string, image layout.Contents, o protocol.Orders) error {
 	missing, err := lacking(ctx, Needed(image, o.Machine).Images)
 	if err == nil && len(missing) > 0 {
-		err = importImages(ctx, filepath.Join(dir, layout.ImagesDir), missing)
+		images := filepath.Join(dir, layout.ImagesDir)
+		if err = storeImages(ctx, images, missing); err == nil {
+			err = unpackImages(ctx, images, missing)
+		}
 	}
 	if err == nil {
 		err = addNames(ctx, image, o)

@@ -40,7 +40,7 @@ func ExportImages(w io.Writer, dir string, images []Image) error {
 	return err
 }
 
-// Layer is a blob that an archive was written without.
+// Layer is a blob of a container image that holds files.
 type Layer struct {
 	Digest string
 	Size   int64
@@ -67,7 +67,7 @@ type exporter struct {
 }
 
 func (e *exporter) export(images []Image) error {
-	all, err := e.read("index.json")
+	all, err := readDocument(e.fsys, "index.json")
 	if err != nil {
 		return err
 	}
@@ -95,8 +95,8 @@ func (e *exporter) export(images []Image) error {
 	return e.tar.Close()
 }
 
-func (e *exporter) read(name string) (doc document, err error) {
-	data, err := fs.ReadFile(e.fsys, name)
+func readDocument(fsys fs.FS, name string) (doc document, err error) {
+	data, err := fs.ReadFile(fsys, name)
 	if err != nil {
 		return doc, err
 	}
@@ -109,7 +109,7 @@ func (e *exporter) document(d descriptor) error {
 	if err != nil {
 		return err
 	}
-	doc, err := e.read(name)
+	doc, err := readDocument(e.fsys, name)
 	if err != nil {
 		return err
 	}

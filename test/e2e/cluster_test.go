@@ -55,6 +55,7 @@ func TestContainerCluster(t *testing.T) {
 	part("kiln check passes and cleans up", checkPasses)
 	looking.Wait()
 	part("images are baked and pinned", imagesAreBaked)
+	part("layers are as containerd would unpack them", layersAreUnpackedRight)
 	part("no unit failed", noUnitFailed)
 	part("a worker is added", workerIsAdded)
 	part("kiln check names a broken DNS", checkNamesBrokenDNS)

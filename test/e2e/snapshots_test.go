@@ -1,0 +1,44 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/test/harness"
+)
+
+// describeImage prints all that an image's files are, as they are unpacked in a namespace.
+const describeImage = `mkdir -p /run/look
+ctr -n "$1" images mount "$2" /run/look >/dev/null
+tar -C /run/look --sort=name --numeric-owner --full-time --xattrs --xattrs-include='security.*' --pax-option=delete=atime,delete=ctime -cf /var/look.tar $(ls /run/look)
+tar --numeric-owner --full-time --xattrs --xattrs-include='security.*' -tvvf /var/look.tar
+sha256sum /var/look.tar
+ctr -n "$1" images unmount --rm /run/look >/dev/null
+rm /var/look.tar`
+
+// layersAreUnpackedRight has containerd unpack, and so check, the layers that kiln-boot unpacked in its place.
+func layersAreUnpackedRight(t *testing.T, p *harness.Project) {
+	const node = "control-plane-1"
+	if log := p.Exec(node, "journalctl", "--unit", "kiln-boot"); strings.Contains(log, "for containerd to unpack") {
+		t.Errorf("kiln-boot gave up unpacking:\n%s", log)
+	}
+	kept := p.Exec(node, "sh", "-ec", `for s in $(ctr -n k8s.io snapshots list | grep Committed | cut -d ' ' -f 1); do ctr -n k8s.io snapshots label "$s"; done`)
+	if strings.Contains(kept, "gc.root") {
+		t.Errorf("a snapshot would outlive its images:\n%s", kept)
+	}
+	baked, err := layout.ParseContents([]byte(p.Exec(node, "cat", layout.ContentsPath)))
+	harness.Must(t, err)
+	for name, holds := range map[string]string{layout.Proxy: "link to", layout.CoreDNS: "security.capability", layout.Etcd: "etcdutl"} {
+		image, _ := baked.Image(name)
+		p.Exec(node, "sh", "-ec", `ctr -n k8s.io images export --local - "$1" | ctr -n again images import --local -`, "sh", image.Ref)
+		got := p.Exec(node, "sh", "-ec", describeImage, "sh", "k8s.io", image.Ref)
+		want := p.Exec(node, "sh", "-ec", describeImage, "sh", "again", image.Ref)
+		if got != want || !strings.Contains(got, holds) {
+			t.Errorf("%s should hold %q. kiln-boot unpacked\n%s\nand containerd\n%s", name, holds, got, want)
+		}
+		p.Exec(node, "ctr", "-n", "again", "images", "remove", image.Ref)
+	}
+}
