@@ -11,13 +11,16 @@ import (
 )
 
 // describeImage prints all that an image's files are, as they are unpacked in a namespace.
+// A link has the time at which it was made.
 const describeImage = `mkdir -p /run/look
 ctr -n "$1" images mount "$2" /run/look >/dev/null
-tar -C /run/look --sort=name --numeric-owner --full-time --xattrs --xattrs-include='security.*' --pax-option=delete=atime,delete=ctime -cf /var/look.tar $(ls /run/look)
-tar --numeric-owner --full-time --xattrs --xattrs-include='security.*' -tvvf /var/look.tar
-sha256sum /var/look.tar
-ctr -n "$1" images unmount --rm /run/look >/dev/null
-rm /var/look.tar`
+(
+	cd /run/look
+	tar --sort=name --mtime=@0 --xattrs -c * | tar --numeric-owner --xattrs --xattrs-include='security.*' -tvv
+	find * ! -type l -printf '%T@ %p\n' | sort
+	find * -type f -exec cksum {} + | sort
+)
+ctr -n "$1" images unmount --rm /run/look >/dev/null`
 
 // layersAreUnpackedRight has containerd unpack, and so check, the layers that kiln-boot unpacked in its place.
 func layersAreUnpackedRight(t *testing.T, p *harness.Project) {
