@@ -16,6 +16,7 @@ import (
 
 // One disk's life: too small, first boot, enlarged, and at last damaged.
 func TestState(t *testing.T) {
+	boots.Enter(t)
 	p := harness.New(t, plain+"rendezvous: {urls: ['https://198.18.0.1:7443']}\n")
 	disk := build(t, p, "raw")
 	p.Run("render", "--role", "worker", "--seed", "seed.img")
@@ -59,6 +60,7 @@ func TestState(t *testing.T) {
 }
 
 func TestQcow2Boots(t *testing.T) {
+	boots.Enter(t)
 	disk := build(t, harness.New(t, plain), "qcow2")
 	m := start(t, qemu.Config{Drives: []qemu.Drive{{Path: disk, Format: "qcow2"}}})
 	m.expect(`on /dev/vda \(20.0 GiB`)
@@ -66,6 +68,7 @@ func TestQcow2Boots(t *testing.T) {
 }
 
 func TestArm64BootsToKilnBoot(t *testing.T) {
+	boots.Enter(t)
 	disk := build(t, harness.New(t, plain), "qcow2", "--arch", "arm64")
 	m := start(t, qemu.Config{Arch: "arm64", Drives: []qemu.Drive{{Path: disk, Format: "qcow2"}}})
 	m.expect(booted)
@@ -73,6 +76,7 @@ func TestArm64BootsToKilnBoot(t *testing.T) {
 }
 
 func TestFlippedByteFailsTheRead(t *testing.T) {
+	boots.Enter(t)
 	// Noise is stored uncompressed, so that only dm-verity can notice the change.
 	noise := make([]byte, 4<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
@@ -100,6 +104,7 @@ func TestFlippedByteFailsTheRead(t *testing.T) {
 }
 
 func TestSecureBoot(t *testing.T) {
+	boots.Enter(t)
 	p := harness.New(t, plain)
 	p.Run("secureboot", "keys", "keys")
 	firmware := t.TempDir()

@@ -29,6 +29,7 @@ func wantUntouched(t *testing.T, path string) {
 }
 
 func TestInstallerFromCD(t *testing.T) {
+	boots.Enter(t)
 	iso, used, blank := build(t, harness.New(t, plain), "iso"), usedDisk(t), blankDisk(t, 20*gib)
 	m := start(t, qemu.Config{
 		KernelArgs: []string{"kiln.install.disk=USED"},
@@ -55,6 +56,7 @@ func TestInstallerFromCD(t *testing.T) {
 }
 
 func TestInstallerFromUSBStick(t *testing.T) {
+	boots.Enter(t)
 	iso := build(t, harness.New(t, plain+"image: {kernel: {flavor: metal}}\n"), "iso")
 	target, other := usedDisk(t), usedDisk(t)
 	drives := []qemu.Drive{{Path: iso, Bus: qemu.USB}, {Path: other, Bus: qemu.SATA}, {Path: target, Bus: qemu.SATA, Serial: "TARGET"}}

@@ -22,6 +22,12 @@ import (
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
+// A lone machine has one processor, so two run at a time, once the cluster has had both.
+var (
+	boots    = harness.Lane{Name: "boots"}
+	upgrades = harness.Lane{Name: "upgrades"}
+)
+
 const (
 	plain = "apiVersion: kiln/v1\nname: vm\n"
 	gib   = 1 << 30

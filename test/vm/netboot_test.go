@@ -102,6 +102,7 @@ func word(t *testing.T, key, file string) string {
 }
 
 func TestInstallFromARegistry(t *testing.T) {
+	boots.Enter(t)
 	if _, err := os.Stat(ipxe); err != nil {
 		need.Missing(t, "ipxe is not installed")
 	}

@@ -49,8 +49,8 @@ nodes:
 `
 
 func TestUserDataSetsUpTheNetwork(t *testing.T) {
+	upgrades.Enter(t)
 	const password = `a "b" $(c) %d@e:f`
-	t.Setenv("PROXY_PASSWORD", password)
 	_, script, _ := strings.Cut(wired, "&report |")
 	script, _, _ = strings.Cut(script, "ignition:")
 	manifest := strings.Replace(wired, "REPORT", base64.StdEncoding.EncodeToString([]byte(script)), 1)
@@ -58,6 +58,7 @@ func TestUserDataSetsUpTheNetwork(t *testing.T) {
 	for _, delivery := range []string{"fw_cfg", "config-drive"} {
 		t.Run(delivery, func(t *testing.T) {
 			p := harness.New(t, manifest)
+			p.Env = []string{"PROXY_PASSWORD=" + password}
 			disk, payload := build(t, p, "raw"), p.Path("payload")
 			harness.Must(t, os.Truncate(disk, 10*gib))
 			c := qemu.Config{MAC: net.HardwareAddr{0x52, 0x54, 0, 0, 0, 1}, Drives: []qemu.Drive{{Path: disk}}}

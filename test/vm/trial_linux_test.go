@@ -23,6 +23,7 @@ import (
 
 // TestTrial has no cluster and no agent. Between boots, the test does the agent's part on the VM's disk.
 func TestTrial(t *testing.T) {
+	upgrades.Enter(t)
 	need.Root(t)
 	const second = "image.files=[{path: /etc/demo, content: two}]"
 	p, r := harness.New(t, plain), registry.Start(t)

@@ -64,6 +64,7 @@ type fleet struct {
 
 // TestUpgrade's subtests share a VM, and each can run alone.
 func TestUpgrade(t *testing.T) {
+	upgrades.Enter(t)
 	f := newFleet(t)
 	// The VM belongs to the whole test, and its console reports to the subtest.
 	run := func(name string, test func(*testing.T, *harness.Project)) {
