@@ -37,6 +37,7 @@ func Build(ctx context.Context, img manifests.Image, o Options, t Target) (resul
 	if err != nil {
 		return Result{}, err
 	}
+	s.unpackEarly = true
 	s.Progress.Note("waiting for another build into " + t.Dir)
 	out, err := stage.Open(ctx, t.Dir)
 	s.Progress.Note("")

@@ -63,6 +63,8 @@ type sources struct {
 	goTool   func() (*gobuild.Tool, error)
 	// identity stands for the code of this Kiln, in the keys of what that code made.
 	identity cache.Digest
+	// unpackEarly is set when an image is to follow the pins.
+	unpackEarly bool
 }
 
 func newSources(ctx context.Context, img manifests.Image, o Options) (sources, error) {

@@ -8,10 +8,12 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+	"sync"
 
 	"github.com/kiln/kiln/builder/cache"
 	"github.com/kiln/kiln/builder/component"
 	"github.com/kiln/kiln/builder/debian"
+	"github.com/kiln/kiln/builder/gobuild"
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/rootfs"
 	"github.com/kiln/kiln/layers"
@@ -122,8 +124,8 @@ func (s sources) pin(ctx context.Context, was lock.File, arch string, updatePack
 	if err != nil {
 		return inputs{}, err
 	}
-	in := inputs{layers: set, official: component.UpstreamImages(wants), components: map[string]component.Obtained{}}
-	in.lock = lock.File{Version: lock.Version, Kiln: s.Self.Version, Components: map[string]lock.Component{}, Packages: map[string][]debian.Package{}}
+	in := inputs{layers: set, official: component.UpstreamImages(wants)}
+	in.lock = lock.File{Version: lock.Version, Kiln: s.Self.Version, Packages: map[string][]debian.Package{}}
 
 	addonImages, err := images.pinAddons(ctx, was, &in.lock)
 	if err != nil {
@@ -155,13 +157,31 @@ func (s sources) pin(ctx context.Context, was lock.File, arch string, updatePack
 			return inputs{}, refuse(gap)
 		}
 	}
-	for _, w := range wants {
-		if in.components[w.Name], in.lock.Components[w.Name], err = supply.Obtain(ctx, w, was.Components[w.Name], arch); err != nil {
-			return inputs{}, err
-		}
+	if s.unpackEarly {
+		defer s.unpackWhileGoRuns(ctx, &supply, in.lock.Packages[arch])()
+	}
+	if in.components, in.lock.Components, err = supply.ObtainAll(ctx, wants, was.Components, arch); err != nil {
+		return inputs{}, err
 	}
 	in.lock.Images, err = images.kept()
 	return in, err
+}
+
+// unpackWhileGoRuns fills the cache with the packages once the supply turns to the go command, which
+// begins by waiting for modules. What fails or is unfinished at stop is done again, and reported, in its turn.
+func (s sources) unpackWhileGoRuns(ctx context.Context, supply *component.Supply, pins []debian.Package) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	archive := s.archive(s.Arch)
+	archive.Progress = func(string) {}
+	var running sync.WaitGroup
+	supply.Go = sync.OnceValues(func() (*gobuild.Tool, error) {
+		running.Go(func() { _, _ = archive.Unpack(ctx, pins) })
+		return s.goTool()
+	})
+	return func() {
+		cancel()
+		running.Wait()
+	}
 }
 
 func (s sources) pinPackages(ctx context.Context, was []debian.Package, requests []debian.Request, arch string, update bool) ([]debian.Package, error) {

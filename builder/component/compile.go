@@ -33,6 +33,7 @@ func (s Supply) job(work func(gobuild.Job) error) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
+	defer s.Note("")
 	err = work(gobuild.Job{Dir: dir, Note: s.Note})
 	if err != nil && s.Download.Offline {
 		err = fmt.Errorf("%w\n--offline keeps the go command to its module cache", err)
@@ -80,6 +81,11 @@ func (s Supply) compile(ctx context.Context, w Want, pins gobuild.Pins, arch str
 		if err != nil {
 			return nil, err
 		}
+		leave, err := s.lane.enter(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer leave()
 		phase := fmt.Sprintf("Compiling %s %s for %s", w.Name, w.Version, arch)
 		if w.Name == Kubernetes {
 			phase += " (once; about ten minutes on two cores)"

@@ -29,6 +29,8 @@ type Supply struct {
 	Mirror string
 	// Phase announces slow work, and Note says how far it has come.
 	Phase, Note func(string)
+
+	lane lane
 }
 
 // Obtain returns the component and its pin. What the given pin covers is

@@ -47,7 +47,7 @@ func (t *Tool) CompileIn(ctx context.Context, job Job, dir string, program Progr
 func (t *Tool) build(ctx context.Context, job Job, dir string, env []string, program Program, stamps []string) (string, error) {
 	path := filepath.Join(job.Dir, "bin", program.Name)
 	ldflags := strings.Join(slices.Concat([]string{"-s -w"}, stamps), " -X ")
-	_, err := t.run(ctx, dir, append(env, "GOTMPDIR="+job.Dir), job.Note,
+	_, err := t.run(ctx, dir, slices.Concat(env, t.compiling, []string{"GOTMPDIR=" + job.Dir}), job.Note,
 		"build", "-v", "-trimpath", "-buildvcs=false", "-tags="+program.Tags, "-ldflags="+ldflags, "-o", path, program.Package)
 	return path, err
 }

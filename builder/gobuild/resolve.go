@@ -54,7 +54,7 @@ func (t *Tool) resolve(ctx context.Context, job Job, r Recipe, toolchain string)
 	used := map[string]bool{}
 	for tags, packages := range r.packagesByTags() {
 		for _, arch := range []string{"amd64", "arm64"} {
-			out, err := t.run(ctx, job.Dir, t.target(p.Toolchain, arch), job.Note,
+			out, err := t.run(ctx, job.Dir, append(t.target(p.Toolchain, arch), t.listing...), job.Note,
 				slices.Concat([]string{"list", "-mod=mod", "-buildvcs=false", "-deps", "-tags=" + tags, "-f", format}, packages)...)
 			if err != nil {
 				return Pins{}, err

@@ -9,9 +9,11 @@ import (
 	"fmt"
 	goversion "go/version"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -27,6 +29,8 @@ type Host struct {
 	Spare string
 	// Offline keeps the go command to its module cache.
 	Offline bool
+	// Files is the root of the file system, which tells how much memory the compiler may trade for time. It may be nil.
+	Files fs.FS
 }
 
 // Tool is a go command, cut off from every setting that could change its output.
@@ -34,6 +38,8 @@ type Tool struct {
 	path    string
 	version string
 	env     []string
+	// compiling and listing are further settings for those two kinds of work.
+	compiling, listing []string
 }
 
 // ErrNoGo means that the machine has no go command.
@@ -91,6 +97,11 @@ func Find(ctx context.Context, h Host) (*Tool, error) {
 	}
 	t.env = append(t.env, "GOENV=off", "GOWORK=off", "GO111MODULE=on", flags, "CGO_ENABLED=0",
 		"GOAMD64=v1", "GOARM64=v8.0", "GOFIPS140=off")
+	t.compiling = h.lazyCollection(runtime.GOMAXPROCS(0))
+	if h.getenv("GOMAXPROCS") == "" {
+		// The go command has only as many downloads under way as it has processors.
+		t.listing = []string{fmt.Sprint("GOMAXPROCS=", max(runtime.GOMAXPROCS(0), 8))}
+	}
 	return t, nil
 }
 

@@ -50,5 +50,8 @@ func (g *globals) builderOptions(ctx context.Context, m manifests.Manifest, f so
 }
 
 func goHost(cacheDir string) gobuild.Host {
-	return gobuild.Host{Environ: os.Environ(), Roots: []string{"/usr/local/go", "/usr/lib/go", "/usr/lib/golang"}, Spare: filepath.Join(cacheDir, "go")}
+	return gobuild.Host{
+		Environ: os.Environ(), Files: os.DirFS("/"),
+		Roots: []string{"/usr/local/go", "/usr/lib/go", "/usr/lib/golang"}, Spare: filepath.Join(cacheDir, "go"),
+	}
 }
