@@ -9,7 +9,17 @@ export GOLANGCI_LINT_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/golangci-li
 TAGS := e2e,airgap,images,page,vm,faults,settings,lifecycle,bench,install
 DEMO := .demo/cluster.yaml
 
+.PHONY: certificates demo-setup demo-build demo-modules demo-stdlib test-fresh
 .PHONY: bench build dist test-install demo demo-down setup lint test test-unit test-images test-page test-airgap test-settings test-vm test-faults test-faults-all test-lifecycle
+
+# The compiler is faster when it collects garbage late. Kiln's own packages and links fit in this limit.
+ifeq ($(GOGC)$(GOMEMLIMIT),)
+build demo-stdlib: export GOGC := off
+build demo-stdlib: export GOMEMLIMIT := 768MiB
+endif
+
+certificates:
+	@.ci/setup certificates
 
 build:
 	go build -o bin/kiln ./cmd/kiln
@@ -18,12 +28,24 @@ build:
 dist:
 	.ci/dist
 
-# Setup comes first: Go needs its CA certificates, and sudo should ask before the long wait.
-demo:
-	.ci/setup demo
-	@$(MAKE) --no-print-directory build
+demo: certificates
+	@$(MAKE) --no-print-directory -j3 demo-setup demo-build
 	@test -f $(DEMO) || bin/kiln init $(dir $(DEMO))
 	bin/kiln -f $(DEMO) lab up
+
+# It is the first job, and so has the terminal: sudo asks before the long wait.
+demo-setup:
+	.ci/setup demo
+
+demo-build: demo-modules demo-stdlib
+	@$(MAKE) --no-print-directory build
+
+# Go downloads as many modules at once as it has processors, and compiles nothing until it has all.
+demo-modules:
+	@GOMAXPROCS=16 go list -deps ./cmd/... >/dev/null 2>&1 || true
+
+demo-stdlib:
+	@go build net/http
 
 demo-down: build
 	bin/kiln -f $(DEMO) lab down
@@ -31,19 +53,20 @@ demo-down: build
 setup:
 	.ci/setup test
 
-lint:
+lint: certificates
 	.ci/setup lint
 	go vet -tags $(TAGS) ./...
 	GOOS=darwin go vet ./cmd/kiln
 	golangci-lint run --build-tags $(TAGS) ./...
 
 # ROWS selects tests of test/bench by name. The figures collect in out/bench.md and out/bench.json.
+# THEN names targets that DemoFresh also makes, in the same new Debian.
 ROWS := .
 RUNS := 3
 
 bench: build
 	.ci/setup bench
-	go test -tags bench -count=1 -timeout 0 -v ./test/bench -run '$(ROWS)' $(if $(findstring Demo,$(ROWS)),,-skip Demo) -runs $(RUNS)
+	go test -tags bench -count=1 -timeout 0 -v ./test/bench -run '$(ROWS)' $(if $(findstring Demo,$(ROWS)),,-skip Demo) -runs $(RUNS) -then '$(THEN)'
 	@cat out/bench.md
 
 test-unit: setup
@@ -57,6 +80,7 @@ test-images: build setup
 	go test -tags images -count=1 -timeout 60m -v ./test/e2e
 
 test-airgap: build setup
+	.ci/setup airgap
 	go test -tags airgap -count=1 -timeout 60m -v ./test/airgap
 
 test-page: build
@@ -85,3 +109,10 @@ test-lifecycle: build setup
 
 test-install: build setup
 	go test -tags install -count=1 -timeout 90m -v ./test/e2e
+
+# Makes TARGETS in a new Debian with empty caches, or with BORROW=1 with this machine's.
+TARGETS := demo test
+
+test-fresh:
+	.ci/setup fresh
+	.ci/fresh $(if $(BORROW),--borrow) $(TARGETS)

@@ -3,9 +3,11 @@
 package bench
 
 import (
+	"errors"
+	"flag"
 	"os"
 	"os/exec"
-	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/kiln/kiln/builder/gobuild"
@@ -14,39 +16,46 @@ import (
 	"github.com/kiln/kiln/test/need"
 )
 
-// TestDemo is make demo in a clone of the last commit with every cache empty, downloads included.
-// It takes half an hour a run, so make bench leaves it out unless ROWS names it.
-func TestDemo(t *testing.T) {
+var then = flag.String("then", "", "make `targets` that follow make demo in its Debian, and must pass")
+
+// TestDemoFresh is make demo in a new Debian with every cache empty, downloads included.
+// It and the next take a quarter of an hour a run, so make bench leaves them out unless ROWS names them.
+func TestDemoFresh(t *testing.T) {
 	need.Root(t)
+	var later error
+	got := interleave(t, side{"kiln", func(t *testing.T) sample {
+		cmd := exec.Command(harness.Source(t, ".ci", "fresh"), append([]string{"demo"}, strings.Fields(*then)...)...)
+		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+		times := harness.Source(t, "out", "fresh", "times")
+		harness.Must(t, os.RemoveAll(times))
+		var loaded, took, user, system float64
+		scan(t, "/proc/loadavg", "%f", &loaded)
+		later = errors.Join(later, cmd.Run())
+		scan(t, times, "demo %f %f %f passed", &took, &user, &system)
+		return sample{wall: took, cpu: user + system, load: loaded}
+	}})
+	report(t, row{What: "`make demo` on a fresh machine", Metric: wall, Kiln: got[0], Must: 600, Aim: 360})
+	harness.Must(t, later)
+}
+
+// TestDemoWhole is what TestDemoFresh stands beside. It only downloads and compiles.
+func TestDemoWhole(t *testing.T) {
 	p := harness.New(t, defaultManifest)
 	p.Run("lock")
 	locked, err := lock.Read(p.Path(lock.Name))
 	harness.Must(t, err)
-	got := interleave(t, side{"kiln", demo}, side{"each component whole", func(t *testing.T) sample { return compileWhole(t, locked) }})
-	report(t, row{What: "`make demo` on a fresh machine", Metric: wall, Kiln: got[0], Beside: got[1], Must: 600, Aim: 360})
+	got := interleave(t, side{"each component whole", func(t *testing.T) sample { return compileWhole(t, locked) }})
+	report(t, row{What: "Compiling each component whole, with empty caches", Metric: wall, Kiln: got[0]})
 }
 
 // freshMachine returns an environment whose caches are empty.
 func freshMachine(t *testing.T) []string {
 	dir := t.TempDir()
-	env := append(os.Environ(), "GOCACHE="+dir+"/go", "GOMODCACHE="+dir+"/modules", "KILN_CACHE="+dir+"/kiln")
 	t.Cleanup(func() {
 		// Go makes its modules' folders read-only.
 		harness.Must(t, exec.Command("chmod", "-R", "u+w", dir).Run())
 	})
-	return env
-}
-
-func demo(t *testing.T) sample {
-	env, clone := freshMachine(t), filepath.Join(t.TempDir(), "kiln")
-	timed(t, exec.CommandContext(t.Context(), need.Tool(t, "git"), "clone", "--quiet", harness.Source(t), clone))
-	run := func(target string) sample {
-		cmd := exec.Command("make", "-C", clone, target)
-		cmd.Env = env
-		return timed(t, cmd)
-	}
-	t.Cleanup(func() { run("demo-down") })
-	return run("demo")
+	return append(os.Environ(), "GOCACHE="+dir+"/go", "GOMODCACHE="+dir+"/modules")
 }
 
 // compileWhole builds the projects' own main packages: Kubernetes as seven programs, and CoreDNS with every plugin.
