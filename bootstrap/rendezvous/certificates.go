@@ -1,6 +1,7 @@
 package rendezvous
 
 import (
+	"crypto/ecdsa"
 	"slices"
 	"time"
 
@@ -53,9 +54,9 @@ func (c *call) signKubelet(csr string, may formation.Entitlement) (string, error
 	if !may.Kubelet {
 		return "", protocol.Errorf(protocol.CodeRefused, "%s is no Node of the cluster", may.Name)
 	}
-	public, _, err := pki.ParseCSR(csr)
+	public, _, err := parseCSR(csr)
 	if err != nil {
-		return "", protocol.Errorf(protocol.CodeInvalid, "reading the certificate request: %v", err)
+		return "", err
 	}
 	c.record("kubelet-certificate", may.Name, "for %s", may.Life)
 	return c.ledger.vault.kubernetes.Sign(public, pki.Kubelet(may.Name, may.Life), c.Now())
@@ -67,4 +68,11 @@ func tidyCertificates(all []protocol.Certificate) []protocol.Certificate {
 		all[i].Name = line(all[i].Name, maxPhase)
 	}
 	return all
+}
+
+func parseCSR(text string) (key *ecdsa.PublicKey, fingerprint string, err error) {
+	if key, fingerprint, err = pki.ParseCSR(text); err != nil {
+		err = protocol.Errorf(protocol.CodeInvalid, "reading the certificate request: %v", err)
+	}
+	return key, fingerprint, err
 }

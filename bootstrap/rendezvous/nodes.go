@@ -22,9 +22,9 @@ func (c *call) enrol(e protocol.Enrolment) (protocol.Identity, error) {
 	if !c.limits.allow(c.Now(), "role/"+claim.Role, perRole) {
 		return id, errBusy
 	}
-	public, key, err := pki.ParseCSR(e.CSR)
+	public, key, err := parseCSR(e.CSR)
 	if err != nil {
-		return id, protocol.Errorf(protocol.CodeInvalid, "reading the certificate request: %v", err)
+		return id, err
 	}
 	a := formation.Application{Claim: claim, Key: key, Source: c.source, Enrolment: protocol.Enrolment{
 		Name: line(e.Name, maxWord), Hostname: line(e.Hostname, maxWord), Address: e.Address.WithZone(""), Kubernetes: line(e.Kubernetes, maxWord),
@@ -152,9 +152,9 @@ func (c *call) signMember(csr string, may formation.Entitlement) (string, error)
 	if !may.Etcd {
 		return "", protocol.Errorf(protocol.CodeRefused, "%s is not among the members of the cluster's own etcd, or not all of them have enrolled", may.Name)
 	}
-	public, _, err := pki.ParseCSR(csr)
+	public, _, err := parseCSR(csr)
 	if err != nil {
-		return "", protocol.Errorf(protocol.CodeInvalid, "reading the certificate request: %v", err)
+		return "", err
 	}
 	// It lasts as long as its CA, for an older image, which renews nothing. kiln-boot shortens it.
 	hosts := []string{may.Name, may.Address.String(), "localhost", "127.0.0.1", "::1"}

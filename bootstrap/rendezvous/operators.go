@@ -49,9 +49,9 @@ func (c *call) access(r protocol.AccessRequest) (protocol.Access, error) {
 	if r.Seconds < 1 || r.Seconds > int64(maxAccess/time.Second) {
 		return a, protocol.Errorf(protocol.CodeInvalid, "a kubeconfig must last between 1s and %dh", int(maxAccess.Hours()))
 	}
-	public, _, err := pki.ParseCSR(r.CSR)
+	public, _, err := parseCSR(r.CSR)
 	if err != nil {
-		return a, protocol.Errorf(protocol.CodeInvalid, "reading the certificate request: %v", err)
+		return a, err
 	}
 	if err := c.do(func(s *formation.State, _ time.Time) (err error) {
 		a.Cluster = s.ClusterName()

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kiln/kiln/bootstrap/change"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
 )
@@ -72,9 +71,7 @@ func (s *State) tickChange() {
 	}
 	next, shared, _ := s.nextTurns(l)
 	for _, n := range next {
-		s.cluster.Chore++
-		s.saveCluster()
-		n.Changing = &turn{Number: s.cluster.Chore, Shared: shared}
+		n.Changing = &turn{Number: s.nextNumber(), Shared: shared}
 		s.save(n)
 	}
 	if len(next) == 0 {
@@ -217,35 +214,8 @@ func (s *State) nextBatch(l lag) (next []*node) {
 }
 
 func (s *State) batchSize(asked int) int {
-	return cmp.Or(asked, min(max((len(s.byKey)-len(s.core))/10, 1), largestBatch))
+	return batchOf(asked, len(s.byKey)-len(s.core), largestBatch)
 }
 
-// changeStatus also counts the Nodes whose labels and taints are on their way.
-func (s *State) changeStatus() (status protocol.ChangeStatus) {
-	if s.change.Frozen {
-		return protocol.ChangeStatus{Progress: []string{"the manifest is a backup's, so settings and add-ons stay as they are until the next kiln apply"}}
-	}
-	l := s.lag()
-	status.Behind, status.Stopped = len(l.core)+len(l.others)+min(len(l.shared), 1), s.change.Stopped
-	for _, n := range l.changing {
-		parts, doing := n.Changing.Shared, n.Changing.doing
-		if parts == nil {
-			parts, status.Behind = s.behind(&s.plan, n), status.Behind+1
-		}
-		if n.silent {
-			doing = "went silent in its turn (bring it back, or run kiln node remove " + n.Name + ")"
-		}
-		status.Progress = append(status.Progress, n.Name+": "+cmp.Or(doing, change.Describe(parts), "finishing"))
-	}
-	if _, _, waiting := s.nextTurns(l); waiting != "" && status.Behind > 0 {
-		status.Progress = append(status.Progress, waiting)
-	}
-	if count := s.countRemarking(); count > 0 {
-		status.Behind += count
-		status.Progress = append(status.Progress, fmt.Sprintf("Nodes that wait for their labels and taints: %d", count))
-	}
-	for _, n := range l.away {
-		status.Away = append(status.Away, n.Name)
-	}
-	return status
-}
+// batchOf is how many workers go at once in a rollout of either kind: a tenth, unless the operator has said.
+func batchOf(asked, workers, most int) int { return cmp.Or(asked, min(max(workers/10, 1), most)) }

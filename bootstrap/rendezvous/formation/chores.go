@@ -48,11 +48,9 @@ func (s *State) tend(n *node) {
 func (s *State) addChore(n *node) *chore {
 	n.Minted, n.Token, n.Renew = s.wanted(n), nil, time.Time{}
 	s.save(n)
-	s.cluster.Chore++
-	s.saveCluster()
 	machine, _ := s.plan.machine(n.Name, n.Role)
 	c := &chore{
-		Number:    s.cluster.Chore,
+		Number:    s.nextNumber(),
 		Admission: protocol.Admission{Name: n.Name, Role: n.Role, Address: n.Address, Labels: machine.Labels},
 		Attempt:   n.Minted,
 		Urgent:    n.capped(),

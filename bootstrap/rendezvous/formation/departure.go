@@ -80,9 +80,7 @@ func (s *State) sweepGhost(name string) {
 	if s.byName[name] != nil || !s.Formed() || s.cluster.Wiped {
 		return
 	}
-	s.cluster.Chore++
-	s.saveCluster()
-	c := &chore{Number: s.cluster.Chore, Admission: protocol.Admission{Name: name}, Revoked: true, Ghost: true}
+	c := &chore{Number: s.nextNumber(), Admission: protocol.Admission{Name: name}, Revoked: true, Ghost: true}
 	s.dropChore(name)
 	s.enqueue(c)
 	s.put(choreRecord+"/"+name, c)

@@ -84,6 +84,13 @@ func (s *State) put(name string, record any) {
 
 func (s *State) saveCluster() { s.put(clusterRecord, &s.cluster) }
 
+// nextNumber sets a chore, a step or a turn apart from all before it, so that a late report settles nothing newer.
+func (s *State) nextNumber() uint64 {
+	s.cluster.Chore++
+	s.saveCluster()
+	return s.cluster.Chore
+}
+
 func (s *State) save(n *node) {
 	s.put(nodeRecord+"/"+n.Name, n)
 	s.touch(n)

@@ -53,9 +53,7 @@ func (s *State) enterStep(n *node, step protocol.RemovalStep) {
 	if n.Leaving == nil {
 		n.Leaving, s.leaving[n.Name] = &removal{}, n
 	}
-	s.cluster.Chore++
-	s.saveCluster()
-	n.Leaving.Step, n.Leaving.Number, n.Leaving.waiting = step, s.cluster.Chore, ""
+	n.Leaving.Step, n.Leaving.Number, n.Leaving.waiting = step, s.nextNumber(), ""
 	s.save(n)
 	s.wakeCore()
 }

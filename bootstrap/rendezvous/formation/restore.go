@@ -79,7 +79,8 @@ func (s *State) loseControlPlane(snapshot protocol.Restore) []string {
 		s.put(choreRecord+"/"+name, c)
 	}
 	snapshot.Token = fmt.Sprint("kiln-restore-", s.cluster.Fence)
-	s.cluster = cluster{Fence: s.cluster.Fence, Chore: s.cluster.Chore, Restore: &snapshot}
+	// kube-proxy comes back with the snapshot, as far behind as it was.
+	s.cluster = cluster{Fence: s.cluster.Fence, Chore: s.cluster.Chore, Restore: &snapshot, Moving: s.cluster.Moving}
 	return snapshot.Lost
 }
 

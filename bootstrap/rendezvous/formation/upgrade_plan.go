@@ -84,7 +84,7 @@ func (s *State) beginRollout(now time.Time, request protocol.UpgradeRequest, pla
 			workers++
 		}
 	}
-	r.Batch = cmp.Or(r.Batch, min(max(workers/10, 1), protocol.MaxUpgradeBatch))
+	r.Batch = batchOf(r.Batch, workers, protocol.MaxUpgradeBatch)
 	for _, word := range r.Only {
 		if !slices.ContainsFunc(nodes, func(n *node) bool { return n.Name == word || n.Role == word }) {
 			return invalidf("no machine has the name or the role %q; kiln status lists them", word)
