@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -43,43 +42,20 @@ func showChange(cmd *cobra.Command, dryRun bool, plan protocol.ChangePlan) {
 	}
 }
 
-// follow rides out a restart of the rendezvous.
 func (o applyOptions) follow(cmd *cobra.Command, op operator) (last protocol.ChangeStatus, err error) {
-	ctx, cancel := context.WithTimeout(cmd.Context(), o.timeout)
-	defer cancel()
-	var shown []string
-	for after := ""; ctx.Err() == nil; {
+	var after string
+	f := follower{what: "rollout", timeout: o.timeout, every: 500 * time.Millisecond, show: func(line string) { fmt.Fprintln(cmd.ErrOrStderr(), line) }}
+	err = f.follow(cmd.Context(), func(ctx context.Context) ([]string, bool, error) {
 		status, err := op.Status(ctx, after)
-		lines := status.Change.Progress
-		switch {
-		case ctx.Err() != nil:
-			continue
-		case protocol.CodeOf(err) == protocol.CodeRetry:
-			lines = []string{err.Error() + "; trying again"}
-		case err != nil:
-			return last, err
-		case status.Change.Stopped != "":
-			return status.Change, errors.New("the rollout stopped at " + status.Change.Stopped + "\n" + mendAdvice)
-		case status.Change.Behind == 0, o.noWait:
-			return status.Change, nil
-		default:
-			last, after = status.Change, status.Revision
+		if err != nil {
+			return nil, false, err
 		}
-		for _, line := range lines {
-			if !slices.Contains(shown, line) {
-				fmt.Fprintln(cmd.ErrOrStderr(), line)
-			}
+		if last, after = status.Change, status.Revision; last.Stopped != "" {
+			return nil, true, errors.New("the rollout stopped at " + last.Stopped + "\n" + mendAdvice)
 		}
-		shown = lines
-		select {
-		case <-ctx.Done():
-		case <-time.After(500 * time.Millisecond):
-		}
-	}
-	if err := cmd.Context().Err(); err != nil {
-		return last, fmt.Errorf("the rollout goes on, and the same command follows it: %w", err)
-	}
-	return last, fmt.Errorf("not done after %s (%s). It goes on: run the command again to follow it", o.timeout, strings.Join(shown, "; "))
+		return last.Progress, last.Behind == 0 || o.noWait, nil
+	})
+	return last, err
 }
 
 const mendAdvice = "Mend the manifest, or put the old one back, and run kiln apply again."

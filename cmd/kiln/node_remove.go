@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"time"
@@ -93,35 +94,22 @@ func (o removeOptions) run(cmd *cobra.Command, op operator) error {
 	return err
 }
 
-// follow starts the removal, and rides out a restart of the rendezvous.
-func (o removeOptions) follow(cmd *cobra.Command, op operator) (protocol.RemovalPlan, error) {
-	shown := ""
-	for r, deadline := o.request, time.Now().Add(o.timeout); ; {
-		plan, err := op.Remove(cmd.Context(), r)
-		progress := plan.Progress
-		switch {
-		case protocol.CodeOf(err) == protocol.CodeRetry && cmd.Context().Err() == nil:
-			progress = err.Error()
-		case err != nil, plan.Done:
-			return plan, err
-		case progress == "":
-			return plan, fmt.Errorf("the removal of %s was cancelled", plan.Name)
-		default:
-			r.DryRun = true
+// follow starts the removal too.
+func (o removeOptions) follow(cmd *cobra.Command, op operator) (plan protocol.RemovalPlan, err error) {
+	err = follower{
+		what: "removal", advice: ", with --force to pass over disruption budgets, or with --cancel", timeout: o.timeout, every: 500 * time.Millisecond,
+		show: func(line string) { fmt.Fprintln(cmd.ErrOrStderr(), line) },
+	}.follow(cmd.Context(), func(context.Context) (_ []string, _ bool, err error) {
+		// The timeout must not cut short the request that starts it.
+		if plan, err = op.Remove(cmd.Context(), o.request); err != nil || plan.Done {
+			return nil, err == nil, err
 		}
-		if progress != shown {
-			fmt.Fprintln(cmd.ErrOrStderr(), progress)
-			shown = progress
+		if o.request.DryRun = true; plan.Progress == "" {
+			return nil, true, fmt.Errorf("the removal of %s was cancelled", plan.Name)
 		}
-		if time.Now().After(deadline) {
-			return plan, fmt.Errorf("not done after %s (%s). It goes on: run the command again to follow it, with --force to pass over disruption budgets, or with --cancel", o.timeout, shown)
-		}
-		select {
-		case <-cmd.Context().Done():
-			return plan, fmt.Errorf("the removal goes on, and the same command follows it: %w", cmd.Context().Err())
-		case <-time.After(500 * time.Millisecond):
-		}
-	}
+		return []string{plan.Progress}, false, nil
+	})
+	return plan, err
 }
 
 // showPlan counts a plan as the result of a dry run, and otherwise as progress.

@@ -1,9 +1,9 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,7 +14,7 @@ import (
 // offerEvery is how soon a member that has taken the lead gets an image file.
 const offerEvery = 15 * time.Second
 
-// upgradeFollower watches a rollout, and rides out a restart of the rendezvous.
+// upgradeFollower starts a rollout and watches it.
 type upgradeFollower struct {
 	cmd     *cobra.Command
 	op      operator
@@ -28,7 +28,7 @@ func (f upgradeFollower) start(request protocol.UpgradeRequest) (protocol.Upgrad
 		return protocol.UpgradePlan{}, err
 	}
 	plan, err := f.op.Upgrade(f.cmd.Context(), request)
-	if err == nil {
+	if err == nil && plan.Rollout.UnderWay() {
 		plan, err = f.follow(plan)
 	}
 	// One that has stopped may be resumed with the same file.
@@ -39,45 +39,30 @@ func (f upgradeFollower) start(request protocol.UpgradeRequest) (protocol.Upgrad
 }
 
 func (f upgradeFollower) follow(plan protocol.UpgradePlan) (protocol.UpgradePlan, error) {
-	ctx, began, offered := f.cmd.Context(), time.Now(), time.Now()
-	var shown []string
-	for plan.Rollout.UnderWay() {
-		if f.timeout > 0 && time.Since(began) > f.timeout {
-			return plan, fmt.Errorf("not done after %s (%s). It goes on: run the command again to follow it, with --force to pass over disruption budgets, or run kiln upgrade --cancel",
-				f.timeout, strings.Join(plan.Rollout.Doing, "; "))
-		}
-		select {
-		case <-ctx.Done():
-			return plan, fmt.Errorf("the upgrade goes on; the same command follows it, and kiln upgrade --cancel stops it: %w", ctx.Err())
-		case <-time.After(time.Second):
-		}
+	began, offered := time.Now(), time.Now()
+	err := follower{
+		what: "upgrade", advice: ", with --force to pass over disruption budgets, or run kiln upgrade --cancel", timeout: f.timeout, every: time.Second,
+		show: func(line string) {
+			fmt.Fprintf(f.cmd.ErrOrStderr(), "%7s  %d/%d  %s\n", age(time.Since(began)), plan.Rollout.Done, plan.Rollout.Machines, line)
+		},
+	}.follow(f.cmd.Context(), func(ctx context.Context) ([]string, bool, error) {
 		next, err := f.op.Upgrade(ctx, protocol.UpgradeRequest{DryRun: true})
 		if err == nil && next.Rollout.UnderWay() && time.Since(offered) > offerEvery {
 			err, offered = f.offer(), time.Now()
 		}
+		if err != nil {
+			return nil, false, err
+		}
+		if !next.Rollout.Began.Equal(plan.Rollout.Began) {
+			return nil, true, fmt.Errorf("the upgrade to %s has ended, and the rendezvous has gone on to something else; kiln status says what", plan.Rollout.Digest)
+		}
 		lines := next.Rollout.Doing
-		switch {
-		case ctx.Err() != nil:
-			continue
-		case protocol.CodeOf(err) == protocol.CodeRetry:
-			lines = []string{err.Error()}
-		case err != nil:
-			return plan, err
-		case !next.Rollout.Began.Equal(plan.Rollout.Began):
-			return plan, fmt.Errorf("the upgrade to %s has ended, and the rendezvous has gone on to something else; kiln status says what", plan.Rollout.Digest)
-		default:
-			if plan = next; plan.Rollout.State == protocol.RolloutStopping {
-				lines = append([]string{"stopping: " + plan.Rollout.Reason}, lines...)
-			}
+		if plan = next; plan.Rollout.State == protocol.RolloutStopping {
+			lines = append([]string{"stopping: " + plan.Rollout.Reason}, lines...)
 		}
-		for _, line := range lines {
-			if !slices.Contains(shown, line) {
-				fmt.Fprintf(f.cmd.ErrOrStderr(), "%7s  %d/%d  %s\n", age(time.Since(began)), plan.Rollout.Done, plan.Rollout.Machines, line)
-			}
-		}
-		shown = lines
-	}
-	return plan, nil
+		return lines, !plan.Rollout.UnderWay(), nil
+	})
+	return plan, err
 }
 
 // formatRollout is empty for a cluster that has had no upgrade.
