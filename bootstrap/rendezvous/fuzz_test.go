@@ -17,6 +17,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
+	"github.com/kiln/kiln/bootstrap/rendezvous/page"
 	"github.com/kiln/kiln/bootstrap/rendezvous/store"
 )
 
@@ -37,7 +38,12 @@ func FuzzRequests(f *testing.F) {
 	v := must(parseVault(records[vaultRecord]))
 	plane := site.machine("control-plane", "cp1").enrolment
 	_, key, _ := pki.ParseCSR(plane.CSR)
+	// Without a session, no request of the page's would get past the door.
+	session := must(s.door.Session(page.Login{Operator: "ann", Until: time.Now().Add(time.Hour)}))
+	image := protocol.Image{Digest: "sha256:0", Kubernetes: site.manifest.Image.Kubernetes, Etcd: "3.7.0", Builds: []protocol.ImageBuild{{Arch: "amd64"}}}
 	for _, seed := range []any{
+		pageCall{Session: session, Node: "cp1", Query: page.Query{Search: "cp", Page: 1}}, protocol.ChangeRequest{Manifest: site.manifest, Batch: 1},
+		protocol.UpgradeRequest{Image: &image, Only: []string{"cp1"}, PatienceSeconds: 60}, protocol.ImageOffer{Digests: []string{"sha256:0"}},
 		site.machine("worker", "localhost").enrolment, site.manifest, protocol.Commit{Fence: 1}, protocol.NodeRequest{Name: "cp1"},
 		protocol.Report{Phase: protocol.PhaseInit, Fence: 1, Attempt: 1, Log: "log", Time: time.Now(), Address: plane.Address},
 		protocol.SecretsRequest{EtcdCSR: plane.CSR}, protocol.AccessRequest{CSR: plane.CSR, Seconds: 60}, protocol.ExpireRequest{Role: "worker"},

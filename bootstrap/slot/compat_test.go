@@ -72,7 +72,7 @@ func TestEarlierDisksOpenWhole(t *testing.T) {
 }
 
 // standInImage has no real kernel image, which would make the fixture large.
-func standInImage(t *testing.T, name string) *testImage {
+func standInImage(t testing.TB, name string) *testImage {
 	root := bytes.Repeat([]byte(name), layout.BlockSize)
 	hash, tree, err := layout.HashRoot(t.Context(), section(root))
 	must(t, err)

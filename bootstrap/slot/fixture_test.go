@@ -59,7 +59,7 @@ type testImage struct {
 	fetched int64
 }
 
-func newImage(t *testing.T, root []byte, signer *secureboot.Signer) *testImage {
+func newImage(t testing.TB, root []byte, signer *secureboot.Signer) *testImage {
 	stub, err := os.ReadFile("/usr/lib/systemd/boot/efi/linuxx64.efi.stub")
 	if err != nil {
 		need.Missing(t, "systemd-boot-efi")
@@ -117,7 +117,7 @@ type drive struct {
 }
 
 // newDrive is a node's disk after its first boot, with a smaller ESP.
-func newDrive(t *testing.T, im *testImage) *drive {
+func newDrive(t testing.TB, im *testImage) *drive {
 	esp, err := fat.Build(fat.Volume{Size: 260 * layout.MiB, Label: "KILN-ESP", Files: map[string][]byte{layout.UKIPath(1, im.RootHash): im.files[artifact.Kernel]}})
 	must(t, err)
 	plan := layout.NewPlan(slotSize)
