@@ -2,6 +2,7 @@ package kmod
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"os"
 	"os/exec"
@@ -82,6 +83,42 @@ func writeFile(t *testing.T, root, name string, data []byte) {
 	_ = os.Symlink("usr/lib", root+"/lib") // Where older versions of kmod look.
 }
 
+// walkTrie gives an index's size, its header and every node, parents first, without the nodes' offsets.
+func walkTrie(index []byte) []byte {
+	out := fmt.Appendf(nil, "%d %x", len(index), index[:8])
+	word := binary.BigEndian.Uint32
+	var walk func(reference uint32)
+	walk = func(reference uint32) {
+		var text []byte
+		rest := index[reference&^(hasPrefix|hasChildren|hasValues):]
+		out = append(out, '(')
+		if reference&hasPrefix != 0 {
+			text, rest, _ = bytes.Cut(rest, []byte{0})
+			out = append(out, text...)
+		}
+		if reference&hasChildren != 0 {
+			first, last := rest[0], rest[1]
+			for rest = rest[2:]; first <= last; first, rest = first+1, rest[4:] {
+				if word(rest) != 0 {
+					out = append(out, ' ', first)
+					walk(word(rest))
+				}
+			}
+		}
+		if reference&hasValues != 0 {
+			values := word(rest)
+			for rest = rest[4:]; values > 0; values-- {
+				priority := word(rest)
+				text, rest, _ = bytes.Cut(rest[4:], []byte{0})
+				out = fmt.Appendf(out, " %d=%s", priority, text)
+			}
+		}
+		out = append(out, ')')
+	}
+	walk(word(index[8:]))
+	return out
+}
+
 func TestAgreesWithDepmodAndModprobe(t *testing.T) {
 	files := map[string][]byte{
 		"kernel/lib/core.ko":     assemble(t, "core_a core_ab", "printk"),
@@ -114,6 +151,9 @@ func TestAgreesWithDepmodAndModprobe(t *testing.T) {
 		if strings.HasSuffix(e.Path, ".symbols") { // depmod lists them in the order of a hash table.
 			got = bytes.Join(slices.SortedFunc(bytes.Lines(got), bytes.Compare), nil)
 			want = bytes.Join(slices.SortedFunc(bytes.Lines(want), bytes.Compare), nil)
+		}
+		if strings.HasSuffix(e.Path, ".bin") { // Where in the file a node lies depends on depmod's version.
+			got, want = walkTrie(got), walkTrie(want)
 		}
 		if compared++; !bytes.Equal(got, want) {
 			t.Errorf("%s:\ngot  %q\nwant %q", e.Path, got, want)
