@@ -22,6 +22,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/rendezvous/store"
 	"github.com/kiln/kiln/bootstrap/state"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/need"
 )
 
 const testLease = 2 * time.Minute
@@ -95,12 +96,6 @@ type member struct {
 	stop             func() error
 }
 
-func freeAddress() string {
-	l := must(net.Listen("tcp", "127.0.0.1:0"))
-	defer l.Close()
-	return l.Addr().String()
-}
-
 func parse(body string) manifests.Manifest {
 	return must(manifests.Parse("cluster.yaml", []byte("apiVersion: kiln/v1\nname: demo\n"+body), nil))
 }
@@ -111,7 +106,7 @@ func planSite(t testing.TB, body string, members int) *site {
 	first := must(state.Open(filepath.Join(t.TempDir(), "state"), s.manifest, time.Now()))
 	var peers []string
 	for i := range members {
-		m := &member{site: s, state: first, address: freeAddress(), monitor: freeAddress(), stop: func() error { return nil }}
+		m := &member{site: s, state: first, address: need.Address(), monitor: need.Address(), stop: func() error { return nil }}
 		if i > 0 {
 			var err error
 			m.state, _, err = state.Import(filepath.Join(t.TempDir(), "state"), "", must(first.ExportServer()))
@@ -119,7 +114,7 @@ func planSite(t testing.TB, body string, members int) *site {
 		}
 		m.store = store.Config{Dir: m.state.StoreDir(), ID: "test", PeerCA: must(first.Server()).PeerCA, Now: time.Now()}
 		if members > 1 {
-			m.store.Peer = "https://" + freeAddress()
+			m.store.Peer = "https://" + need.Address()
 			peers = append(peers, m.store.Peer)
 		}
 		s.members = append(s.members, m)

@@ -14,6 +14,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/page"
 	"github.com/kiln/kiln/bootstrap/state"
+	"github.com/kiln/kiln/test/need"
 )
 
 // tab does what the page's script does, through a relay.
@@ -23,7 +24,7 @@ type tab struct {
 }
 
 func (s *site) tab() tab {
-	relay := httptest.NewServer(page.Relay(s.client(nil, append([]string{"https://" + freeAddress()}, s.manifest.Rendezvous.URLs...)...)))
+	relay := httptest.NewServer(page.Relay(s.client(nil, append([]string{"https://" + need.Address()}, s.manifest.Rendezvous.URLs...)...)))
 	s.t.Cleanup(relay.Close)
 	return tab{s, relay.URL}
 }

@@ -6,7 +6,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/need"
 )
 
 func must[T any](v T, err error) T {
@@ -48,12 +48,6 @@ func lead(t *testing.T, e *Etcd, self string) Term {
 	term, err := e.Lead(t.Context(), self, func(string) {})
 	check(t, err)
 	return term
-}
-
-func freeAddress() string {
-	l := must(net.Listen("tcp", "127.0.0.1:0"))
-	defer l.Close()
-	return l.Addr().String()
 }
 
 func TestOneMemberKeepsRecordsAndOpensNoPort(t *testing.T) {
@@ -103,7 +97,7 @@ func TestAMemberWithNoQuorumStopsAndKeepsItsKind(t *testing.T) {
 	t.Parallel()
 	c := Config{Dir: t.TempDir(), ID: "test", PeerCA: must(pki.NewAuthority("peers", time.Now(), time.Hour)), Now: time.Now()}
 	for range 3 {
-		c.Peers = append(c.Peers, "https://"+freeAddress())
+		c.Peers = append(c.Peers, "https://"+need.Address())
 	}
 	c.Peer = c.Peers[0]
 	e := must(Open(c))
@@ -128,7 +122,7 @@ func existing(t *testing.T) Config {
 		check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 		return filepath.Join(dir, name)
 	}
-	config, address := embed.NewConfig(), url.URL{Scheme: "https", Host: freeAddress()}
+	config, address := embed.NewConfig(), url.URL{Scheme: "https", Host: need.Address()}
 	config.Dir, config.ZapLoggerBuilder = filepath.Join(dir, "data"), embed.NewZapLoggerBuilder(zap.NewNop())
 	config.ListenPeerUrls, config.ListenClientUrls, config.AdvertiseClientUrls = nil, []url.URL{address}, []url.URL{address}
 	config.ClientTLSInfo = transport.TLSInfo{
