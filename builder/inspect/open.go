@@ -47,7 +47,7 @@ func (e scratchError) Unwrap() error { return e.error }
 // order are unpacked into a nameless file in the folder scratch.
 func Open(ctx context.Context, path, scratch string) (*Image, error) {
 	if info, err := os.Stat(path); err != nil {
-		return nil, manifests.Inputf("%w", err)
+		return nil, manifests.Inputf("%w; name an image that kiln build wrote", err)
 	} else if !info.Mode().IsRegular() && info.Mode().Type() != os.ModeDevice {
 		return nil, manifests.Inputf("%s is not a file; name an image that kiln build wrote", path)
 	}

@@ -41,6 +41,7 @@ func finishHelp(root *cobra.Command, g *globals) {
 	}
 	eachCommand(root, func(cmd *cobra.Command) {
 		addExample(cmd)
+		explainArgs(cmd)
 		for name, values := range flagValues(cmd, g) {
 			// Cobra refuses a flag that the command lacks, or that a parent's call has covered.
 			_ = cmd.RegisterFlagCompletionFunc(name, func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {

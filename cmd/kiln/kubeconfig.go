@@ -24,7 +24,7 @@ func newKubeconfig(g *globals) *cobra.Command {
 
 Its key is made here and never sent. Kubernetes cannot revoke a certificate, so
 keep --life short and run this again when it ends.`,
-		Example: `  kiln kubeconfig > kubeconfig && kubectl --kubeconfig kubeconfig get nodes
+		Example: `  kiln kubeconfig > .kiln/kubeconfig && kubectl --kubeconfig .kiln/kubeconfig get nodes
   kiln kubeconfig --life 15m`,
 		Args: cobra.NoArgs,
 		RunE: g.asOperator(func(cmd *cobra.Command, o operator, _ []string) error {

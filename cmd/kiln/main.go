@@ -21,12 +21,14 @@ func run() int {
 	context.AfterFunc(ctx, stop)
 
 	root, started := newRoot()
-	err := root.ExecuteContext(ctx)
+	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
 	}
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		err = errors.New("interrupted")
+	} else if !*started {
+		err = pointToHelp(cmd, err)
 	}
 	fmt.Fprintln(os.Stderr, "kiln:", err)
 	if !*started || errors.Is(err, manifests.ErrInput) {

@@ -96,10 +96,6 @@ func tightenBuiltins(root *cobra.Command) {
 	}
 }
 
-func needSubcommand(cmd *cobra.Command, _ []string) error {
-	return manifests.Inputf("%s needs a subcommand; see %[1]s --help", cmd.CommandPath())
-}
-
 // group is a command that only holds others. Cobra would answer a wrong
 // subcommand of it with help and exit 0.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {

@@ -40,7 +40,7 @@ func newStateExport(g *globals) *cobra.Command {
 
   server    runs a member of the rendezvous, and can do all that the others can
   renderer  makes user-data for any role, until the next kiln credential rotate
-  operator  runs status, kubeconfig, node, apply and credential
+  operator  runs status, page, kubeconfig, node, apply, upgrade and credential
 
 The export is not encrypted. It does not hold the store.`,
 		Example: `  kiln state export --as operator --name alice -o alice.json
