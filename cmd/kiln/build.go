@@ -106,11 +106,8 @@ func (g *globals) build(cmd *cobra.Command, m manifests.Manifest, f buildFlags) 
 		return builder.Result{}, err
 	}
 	defer closeFrom()
-	// An unset variable in a script must not quietly give an unsigned image.
-	if cmd.Flags().Changed("secure-boot") {
-		if o.Signer, err = loadSigner(f.keys); err != nil {
-			return builder.Result{}, err
-		}
+	if o.Signer, err = loadSigner(cmd, f.keys); err != nil {
+		return builder.Result{}, err
 	}
 	result, err := builder.Build(cmd.Context(), m.Image, o, target)
 	if err != nil {

@@ -90,8 +90,8 @@ func (c bundleCreate) run(cmd *cobra.Command) (err error) {
 	progress, done := watchBuild(cmd.ErrOrStderr())
 	defer done()
 	o, err := c.builderOptions(cmd.Context(), m, c.sourceFlags, progress)
-	if err == nil && cmd.Flags().Changed("secure-boot") {
-		o.Signer, err = loadSigner(c.secureBoot)
+	if err == nil {
+		o.Signer, err = loadSigner(cmd, c.secureBoot)
 	}
 	if err != nil {
 		return err

@@ -7,7 +7,6 @@ import (
 
 	"github.com/kiln/kiln/builder/layout"
 	"github.com/kiln/kiln/builder/oci"
-	"github.com/kiln/kiln/builder/secureboot"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -36,11 +35,9 @@ read it can read that login, so give one that can only pull. A stored login is n
 			if cmd.Flags().Changed("repository") && (err != nil || site.Name() != repository) {
 				return manifests.Inputf("--repository is %q; write it as REGISTRY/NAME, with no tag or digest", repository)
 			}
-			var signer *secureboot.Signer
-			if cmd.Flags().Changed("secure-boot") {
-				if signer, err = loadSigner(keys); err != nil {
-					return err
-				}
+			signer, err := loadSigner(cmd, keys)
+			if err != nil {
+				return err
 			}
 			progress, done := watchBuild(cmd.ErrOrStderr())
 			defer done()

@@ -99,8 +99,8 @@ func (g *globals) push(cmd *cobra.Command, target string, f pushFlags) (pushResu
 	progress, done := watchBuild(cmd.ErrOrStderr())
 	defer done()
 	o, err := g.builderOptions(cmd.Context(), m, f.sourceFlags, progress)
-	if err == nil && cmd.Flags().Changed("secure-boot") {
-		o.Signer, err = loadSigner(f.secureBoot)
+	if err == nil {
+		o.Signer, err = loadSigner(cmd, f.secureBoot)
 	}
 	if err != nil {
 		return pushResult{}, err

@@ -84,7 +84,12 @@ func writeKeys(dir string, files map[string][]byte) error {
 	return nil
 }
 
-func loadSigner(dir string) (*secureboot.Signer, error) {
+// loadSigner reads --secure-boot, and returns nil without it. An unset variable
+// in a script must not quietly give an unsigned image.
+func loadSigner(cmd *cobra.Command, dir string) (*secureboot.Signer, error) {
+	if !cmd.Flags().Changed("secure-boot") {
+		return nil, nil
+	}
 	if dir == "" {
 		return nil, manifests.Inputf("--secure-boot is empty; name a folder that kiln secureboot keys made")
 	}
