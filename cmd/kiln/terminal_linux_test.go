@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,33 +13,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/kiln/kiln/test/need"
+	"github.com/kiln/kiln/test/harness"
 )
 
-// openTerminal returns the end that the user types into, and the end that a program gets.
-func openTerminal(t *testing.T) (keyboard, terminal *os.File) {
-	t.Helper()
-	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	if err != nil {
-		need.Missing(t, err.Error())
-	}
-	t.Cleanup(func() { keyboard.Close() })
-	number, err := unix.IoctlGetInt(int(keyboard.Fd()), unix.TIOCGPTN)
-	if err == nil {
-		err = unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0)
-	}
-	if err == nil {
-		terminal, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { terminal.Close() })
-	return keyboard, terminal
-}
-
 func TestCtrlCAtAPasswordGivesTheTerminalBack(t *testing.T) {
-	keyboard, terminal := openTerminal(t)
+	keyboard, terminal := harness.Terminal(t)
 	echoes := func() bool {
 		state, err := unix.IoctlGetTermios(int(keyboard.Fd()), unix.TCGETS)
 		return err == nil && state.Lflag&unix.ECHO != 0
@@ -70,7 +47,7 @@ func TestCtrlCAtAPasswordGivesTheTerminalBack(t *testing.T) {
 }
 
 func TestEscapesGoOnlyToATerminalThatWantsThem(t *testing.T) {
-	_, terminal := openTerminal(t)
+	_, terminal := harness.Terminal(t)
 	log, err := os.Create(t.TempDir() + "/log")
 	if err != nil {
 		t.Fatal(err)

@@ -12,8 +12,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/opencontainers/go-digest"
-
 	"github.com/kiln/kiln/test/harness"
 	"github.com/kiln/kiln/test/registry"
 )
@@ -49,7 +47,7 @@ type gap struct {
 	// disk is the folder that crosses.
 	disk, private, public, app string
 	// raw is the digest of the disk image that the near side built.
-	raw digest.Digest
+	raw string
 }
 
 func (g gap) file(name string) string { return filepath.Join(g.disk, name) }
@@ -69,7 +67,7 @@ func (g gap) pull(dir string) []string {
 
 func newGap(t *testing.T) gap {
 	g := gap{upstream: newUpstream(t), disk: t.TempDir(), far: newFar(t), site: registry.Start(t, net.ParseIP(siteAddress))}
-	g.site.Serve(listenIn(t, g.far.net, siteRegistry))
+	g.site.Serve(harness.Listen(t, g.far.net, siteRegistry))
 	g.private, g.public = registry.Key(t)
 	g.app = g.upstream.publish(t, "airgap/app", g.upstream.layer(t, "app", compileApp(t)))
 	baked := g.upstream.publish(t, "airgap/baked", g.upstream.layer(t, "note", []byte("baked")))
@@ -84,7 +82,7 @@ func newGap(t *testing.T) gap {
 		harness.Must(t, errors.Join(os.MkdirAll(filepath.Dir(g.near.Path(name)), 0o755), os.WriteFile(g.near.Path(name), []byte(text), 0o644)))
 	}
 	g.near.Run("build", "--arch", runtime.GOARCH)
-	g.raw = digestOf(t, g.near.Path("out/demo.raw"))
+	g.raw = harness.SHA256(t, g.near.Path("out/demo.raw"))
 	g.create(t, "site.kiln", "--locked")
 	return g
 }
@@ -102,7 +100,7 @@ func TestBothSides(t *testing.T) {
 
 	t.Run("a second bundle has the same bytes", func(t *testing.T) {
 		g.create(t, "again.kiln")
-		if digestOf(t, g.file("again.kiln")) != digestOf(t, g.file("site.kiln")) {
+		if harness.SHA256(t, g.file("again.kiln")) != harness.SHA256(t, g.file("site.kiln")) {
 			t.Error("it has not")
 		}
 		harness.Must(t, os.Remove(g.file("again.kiln")))
@@ -139,7 +137,7 @@ func TestBothSides(t *testing.T) {
 
 func (g gap) same(t *testing.T, dir string) {
 	t.Helper()
-	if got := digestOf(t, g.far.Path(dir, "demo.raw")); got != g.raw {
+	if got := harness.SHA256(t, g.far.Path(dir, "demo.raw")); got != g.raw {
 		t.Fatalf("%s/demo.raw is %s, and the near side built %s", dir, got, g.raw)
 	}
 	t.Logf("%s/demo.raw is %s, as on the near side", dir, g.raw)
@@ -167,7 +165,7 @@ func (g gap) registryDies(t *testing.T) {
 func (g gap) update(t *testing.T) {
 	harness.Must(t, os.WriteFile(g.near.Path("motd/files/etc/site"), []byte("second\n"), 0o644))
 	g.near.For(t).Run("build", "--arch", runtime.GOARCH)
-	g.raw = digestOf(t, g.near.Path("out/demo.raw"))
+	g.raw = harness.SHA256(t, g.near.Path("out/demo.raw"))
 	g.create(t, "update.kiln", "--since", g.file("site.kiln"))
 	if sizeOf(t, g.file("update.kiln")) > sizeOf(t, g.file("site.kiln"))/20 {
 		t.Error("that is over 5 % of the whole")
@@ -182,13 +180,4 @@ func sizeOf(t *testing.T, path string) int64 {
 	info, err := os.Stat(path)
 	harness.Must(t, err)
 	return info.Size()
-}
-
-func digestOf(t *testing.T, path string) digest.Digest {
-	f, err := os.Open(path)
-	harness.Must(t, err)
-	defer f.Close()
-	sum, err := digest.FromReader(f)
-	harness.Must(t, err)
-	return sum
 }

@@ -20,7 +20,7 @@ func (g gap) cluster(t *testing.T, lines, registryAddress string, flags ...strin
 
 	f.Up(append(flags, "--hold", "control-plane-1,worker-1", "--no-wait")...)
 	w := newWatch(t, f, registryAddress)
-	go f.forward(t.Context(), listenIn(t, w.net, registryAddress))
+	go f.forward(t.Context(), harness.Listen(t, w.net, registryAddress))
 	f.Up(flags...)
 
 	kubectl := func(args ...string) string {

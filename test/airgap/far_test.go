@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -96,34 +95,11 @@ func (f far) program(t *testing.T, args ...string) string {
 	return string(out)
 }
 
-// inside calls f on a thread that ends with it. The sockets and processes that f makes stay in the namespace.
-func inside(ns netns.NsHandle, f func() error) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		err := netns.Set(ns)
-		if err == nil {
-			err = f()
-		}
-		done <- err
-	}()
-	return <-done
-}
-
-func listenIn(t *testing.T, ns netns.NsHandle, address string) (l net.Listener) {
-	harness.Must(t, inside(ns, func() (err error) {
-		l, err = net.Listen("tcp4", address)
-		return err
-	}))
-	t.Cleanup(func() { l.Close() })
-	return l
-}
-
 // forward passes a listener's connections to the same address on the far machine.
 func (f far) forward(ctx context.Context, l net.Listener) {
 	for client, err := l.Accept(); err == nil; client, err = l.Accept() {
 		var server net.Conn
-		if inside(f.net, func() (err error) {
+		if harness.Inside(f.net, func() (err error) {
 			server, err = new(net.Dialer).DialContext(ctx, "tcp4", l.Addr().String())
 			return err
 		}) != nil {

@@ -92,7 +92,7 @@ func (g gap) large(t *testing.T) {
 	config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: siteAddress}
 	config.RootCAs.AppendCertsFromPEM(ca)
 	var conn net.Conn
-	harness.Must(t, inside(g.far.net, func() (err error) {
+	harness.Must(t, harness.Inside(g.far.net, func() (err error) {
 		conn, err = tls.Dial("tcp4", servedAt, config)
 		return err
 	}))

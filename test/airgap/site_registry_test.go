@@ -4,8 +4,6 @@ package airgap
 
 import (
 	"bytes"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"slices"
@@ -80,18 +78,11 @@ func (c client) fails(code int, want, verb, name string, flags ...string) {
 	}
 }
 
-// offline runs cosign or skopeo with a proxy that fails the test. They use it for every host but loopback.
+// offline runs cosign or skopeo, which must ask no host but loopback.
 func offline(t *testing.T, dir, tool string, args ...string) (string, error) {
 	t.Helper()
-	trap := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		t.Errorf("%s asked for %s", tool, r.Host)
-		w.WriteHeader(http.StatusForbidden)
-	}))
-	defer trap.Close()
 	cmd := exec.CommandContext(t.Context(), need.Tool(t, tool), args...)
-	cmd.Dir, cmd.Env = dir, []string{"HOME=" + t.TempDir(), "HTTPS_PROXY=" + trap.URL, "HTTP_PROXY=" + trap.URL, "COSIGN_PASSWORD=" + keyPassword}
-	// As root, skopeo would keep its cache in /var/lib and not in HOME.
-	cmd.Env = append(cmd.Env, "_CONTAINERS_ROOTLESS_UID=1000")
+	cmd.Dir, cmd.Env = dir, append(harness.Offline(t), "COSIGN_PASSWORD="+keyPassword)
 	out, err := cmd.CombinedOutput()
 	return string(out), err
 }

@@ -54,13 +54,7 @@ func newWatch(t *testing.T, f far, registryAddress string) *watch {
 	_, port, err := net.SplitHostPort(registryAddress)
 	harness.Must(t, err)
 	w.nft(t, fmt.Sprintf(rules, siteAddress, port), "-f", "-")
-	var conn net.PacketConn
-	harness.Must(t, inside(w.net, func() (err error) {
-		conn, err = net.ListenPacket("udp4", siteAddress+":53")
-		return err
-	}))
-	t.Cleanup(func() { conn.Close() })
-	go w.resolve(conn)
+	harness.ServeDNS(t, w.net, siteAddress+":53", w.resolve)
 	return w
 }
 
@@ -69,7 +63,7 @@ func (w *watch) nft(t *testing.T, input string, args ...string) string {
 	cmd := exec.Command(need.Tool(t, "nft"), args...)
 	cmd.Stdin = strings.NewReader(input)
 	var out []byte
-	if err := inside(w.net, func() (err error) { out, err = cmd.CombinedOutput(); return err }); err != nil {
+	if err := harness.Inside(w.net, func() (err error) { out, err = cmd.CombinedOutput(); return err }); err != nil {
 		t.Fatalf("nft: %v\n%s", err, out)
 	}
 	return string(out)
@@ -83,25 +77,12 @@ func (w *watch) packets(t *testing.T, counter string) int {
 }
 
 // resolve knows no name, and notes those whose address is asked for.
-func (w *watch) resolve(conn net.PacketConn) {
-	for packet := make([]byte, 1500); ; {
-		n, from, err := conn.ReadFrom(packet)
-		if err != nil {
-			return
-		}
-		var m dnsmessage.Message
-		if m.Unpack(packet[:n]) != nil || len(m.Questions) != 1 {
-			continue
-		}
-		if q := m.Questions[0]; q.Type == dnsmessage.TypeA || q.Type == dnsmessage.TypeAAAA {
-			w.mu.Lock()
-			w.names = append(w.names, q.Name.String())
-			w.mu.Unlock()
-		}
-		m.Response, m.RCode = true, dnsmessage.RCodeNameError
-		if answer, err := m.Pack(); err == nil {
-			_, _ = conn.WriteTo(answer, from)
-		}
+func (w *watch) resolve(m *dnsmessage.Message) {
+	m.RCode = dnsmessage.RCodeNameError
+	if q := m.Questions[0]; q.Type == dnsmessage.TypeA || q.Type == dnsmessage.TypeAAAA {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.names = append(w.names, q.Name.String())
 	}
 }
 
@@ -123,7 +104,7 @@ func (w *watch) check(t *testing.T, f far, node string) {
 			t.Errorf("a node looked up %s", name)
 		}
 	}
-	decoy := listenIn(t, w.net, siteAddress+":5999")
+	decoy := harness.Listen(t, w.net, siteAddress+":5999")
 	f.Exec(node, "bash", "-c", "getent hosts decoy.test; : </dev/tcp/"+strings.Replace(decoy.Addr().String(), ":", "/", 1))
 	if w.packets(t, "stray") == stray || !slices.Contains(w.asked(), "decoy.test.") {
 		t.Error("the call to the decoy was not seen, so the watch proves nothing")

@@ -4,18 +4,12 @@ package bench
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"net/http/httptrace"
-	"net/netip"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strconv"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -23,10 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kiln/kiln/bootstrap/client"
-	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/bootstrap/state"
-	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/test/harness"
 )
 
@@ -49,104 +40,19 @@ func TestEnrol(t *testing.T) {
 	}
 }
 
-// rendezvous is kiln serve, once for each member.
-type rendezvous struct {
-	manifest manifests.Manifest
-	keys     *state.State
-	members  []*exec.Cmd
+type rendezvous struct{ *harness.Rendezvous }
+
+func serve(t *testing.T, members int) rendezvous {
+	return rendezvous{harness.Serve(t, defaultManifest, members)}
 }
 
-func freeURLs(t *testing.T, n int) (urls []string) {
-	for range n {
-		l, err := net.Listen("tcp", "127.0.0.1:0")
-		harness.Must(t, err)
-		defer l.Close()
-		urls = append(urls, "https://"+l.Addr().String())
-	}
-	return urls
-}
-
-func serve(t *testing.T, members int) (r rendezvous) {
-	free := freeURLs(t, 2*members)
-	urls, peers := free[:members], free[members:]
-	list, err := json.Marshal(urls)
+// machine makes the key of the nth machine, and returns what enrols it. The members get equal shares.
+func (r rendezvous) machine(t *testing.T, role string, n int) func(context.Context) (*client.Client, error) {
+	enrol, err := r.Machine(role, protocol.Enrolment{Hostname: fmt.Sprint("node", n), Address: harness.Address(n)})
 	harness.Must(t, err)
-	text := fmt.Sprintf("%srendezvous: {urls: %s}\n", defaultManifest, list)
-	p := harness.New(t, text)
-	r.manifest, err = manifests.Parse("cluster.yaml", []byte(text), nil)
-	harness.Must(t, err)
-	r.keys, err = state.Open(p.Path("keys"), r.manifest, time.Now())
-	harness.Must(t, err)
-	export, err := r.keys.ExportServer()
-	harness.Must(t, err)
-	for i, url := range urls {
-		dir := filepath.Join(t.TempDir(), "state")
-		_, _, err := state.Import(dir, "", export)
-		harness.Must(t, err)
-		args := []string{"serve", "--state", dir, "--listen", strings.TrimPrefix(url, "https://")}
-		if members > 1 {
-			args = append(args, "--peer", peers[i], "--peers", strings.Join(peers, ","))
-		}
-		log, err := os.Create(filepath.Join(t.TempDir(), "log"))
-		harness.Must(t, err)
-		cmd := p.Command(args...)
-		cmd.Stderr = log
-		harness.Must(t, errors.Join(cmd.Start(), log.Close()))
-		t.Cleanup(func() {
-			_ = cmd.Wait() // The end of the test has killed it.
-			if said, _ := os.ReadFile(log.Name()); t.Failed() {
-				t.Logf("%s\n%s", url, regexp.MustCompile(`(?m)^.*INFO.*\n`).ReplaceAll(said, nil))
-			}
-		})
-		r.members = append(r.members, cmd)
-	}
-	for _, url := range urls {
-		harness.Eventually(t, time.Minute, url, func() error {
-			cert, err := r.keys.Operator(time.Now())
-			harness.Must(t, err)
-			operator, err := client.New([]string{url}, r.keys.Pin(), cert)
-			harness.Must(t, err)
-			defer operator.Close()
-			_, err = operator.Status(t.Context(), "")
-			return err
-		})
-	}
-	return r
-}
-
-// machine makes the key of the nth machine, and returns what enrols it.
-func (r rendezvous) machine(t *testing.T, role string, n int) (enrol func(context.Context) (*client.Client, error)) {
-	machine, err := r.manifest.ForRole(role)
-	harness.Must(t, err)
-	ticket, err := r.keys.Ticket(r.manifest, machine)
-	harness.Must(t, err)
-	key, err := pki.NewKey()
-	harness.Must(t, err)
-	e := protocol.Enrolment{Credential: ticket.Credential, Hostname: fmt.Sprint("node", n), Address: address(n), Kubernetes: r.manifest.Image.Kubernetes}
-	e.CSR, err = pki.NewCSR(key)
-	harness.Must(t, err)
-	urls := r.manifest.Rendezvous.URLs[n%len(r.members):][:1]
 	return func(ctx context.Context) (*client.Client, error) {
-		c, err := client.New(urls, r.keys.Pin(), nil)
-		if err != nil {
-			return nil, err
-		}
-		defer c.Close()
-		id, err := c.Enrol(ctx, e)
-		if err != nil {
-			return nil, err
-		}
-		cert, err := pki.KeyPair(id.Certificate, key)
-		if err != nil {
-			return nil, err
-		}
-		return client.New(urls, r.keys.Pin(), cert)
+		return enrol(ctx, r.Manifest.Rendezvous.URLs[n%len(r.Members):][:1])
 	}
-}
-
-// address is only ever stated, and never dialled.
-func address(n int) netip.Addr {
-	return netip.AddrFrom4([4]byte{198, 18, byte((n + 1) >> 8), byte(n + 1)})
 }
 
 // found forms a cluster of one control plane, and returns what mints its tokens.
@@ -160,7 +66,7 @@ func (r rendezvous) found(t *testing.T) (mint func(context.Context) error) {
 		harness.Must(t, err)
 	}
 	harness.Must(t, c.Commit(t.Context(), protocol.Commit{Fence: o.Fence}))
-	harness.Must(t, c.Report(t.Context(), protocol.Report{Phase: protocol.PhaseReady, Serving: true, Time: time.Now(), Address: address(0)}))
+	harness.Must(t, c.Report(t.Context(), protocol.Report{Phase: protocol.PhaseReady, Serving: true, Time: time.Now(), Address: harness.Address(0)}))
 	return func(ctx context.Context) (err error) {
 		for err == nil {
 			if o, err = c.Poll(ctx, o.Revision); len(o.Chores) == 0 {
@@ -239,7 +145,7 @@ func (r rendezvous) usage(t *testing.T) (seconds, mebibytes float64) {
 		harness.Must(t, err)
 		return v
 	}
-	for _, m := range r.members {
+	for _, m := range r.Members {
 		pid := m.Process.Pid
 		seconds += (field(pid, "stat", `\)(?: \S+){11} (\d+)`) + field(pid, "stat", `\)(?: \S+){12} (\d+)`)) / 100
 		mebibytes = max(mebibytes, field(pid, "status", `VmHWM:\s*(\d+)`)/1024)

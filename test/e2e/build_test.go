@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"bufio"
 	"bytes"
 	"debug/buildinfo"
 	"debug/elf"
@@ -146,15 +145,7 @@ func TestAnInterruptedBuildLeavesTheOutputWhole(t *testing.T) {
 	defer untouched(t, p)()
 	for signal, phase := range map[syscall.Signal]string{syscall.SIGINT: "Compressing", syscall.SIGKILL: "Writing"} {
 		cmd := p.Command("build", "--set", "image.files=[{path: /etc/motd, content: other}]")
-		progress, err := cmd.StderrPipe()
-		harness.Must(t, err)
-		harness.Must(t, cmd.Start())
-		for lines := bufio.NewScanner(progress); lines.Scan(); {
-			if strings.HasPrefix(lines.Text(), phase) {
-				harness.Must(t, cmd.Process.Signal(signal))
-			}
-		}
-		if err := cmd.Wait(); err == nil {
+		if r := harness.During(t, cmd, phase, func() { harness.Must(t, cmd.Process.Signal(signal)) }); r.Err == nil {
 			t.Errorf("the build outlived %s", signal)
 		}
 	}

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"bufio"
 	"fmt"
 	"os"
 	"os/exec"
@@ -51,22 +50,9 @@ func (a account) run(t *testing.T, args ...string) string {
 func (a account) during(t *testing.T, words string, act func(group int), args ...string) error {
 	t.Helper()
 	cmd := a.command(args...)
-	progress, err := cmd.StderrPipe()
-	harness.Must(t, err)
-	harness.Must(t, cmd.Start())
-	var said strings.Builder
-	for lines := bufio.NewScanner(progress); lines.Scan(); {
-		fmt.Fprintln(&said, lines.Text())
-		if act != nil && strings.Contains(lines.Text(), words) {
-			act(-cmd.Process.Pid)
-			act = nil
-		}
-	}
-	if err = cmd.Wait(); act != nil {
-		t.Fatalf("kiln %s never said %q: %v\n%s", strings.Join(args, " "), words, err, &said)
-	}
-	t.Logf("kiln %s\n%s", strings.Join(args, " "), &said)
-	return err
+	r := harness.During(t, cmd, words, func() { act(-cmd.Process.Pid) })
+	t.Logf("kiln %s\n%s", strings.Join(args, " "), r.Stderr)
+	return r.Err
 }
 
 // leftOver lists what no command may leave.

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"bufio"
 	"fmt"
 	"net"
 	"os"
@@ -48,21 +47,12 @@ func TestTwoLabsAndTheirEnds(t *testing.T) {
 	killed.Up("--no-wait")
 
 	up := interrupted.Command("lab", "up", "--driver", "container")
-	progress, err := up.StderrPipe()
-	harness.Must(t, err)
-	harness.Must(t, up.Start())
 	var unfinished *lab.Lab
-	for lines := bufio.NewScanner(progress); lines.Scan(); {
-		if unfinished == nil && strings.HasSuffix(lines.Text(), "booting") {
-			unfinished = interrupted.Lab()
-			harness.Must(t, up.Process.Signal(os.Interrupt))
-		}
-	}
-	if _ = up.Wait(); up.ProcessState.ExitCode() != 1 {
+	if r := harness.During(t, up, "booting", func() {
+		unfinished = interrupted.Lab()
+		harness.Must(t, up.Process.Signal(os.Interrupt))
+	}); r.Code != 1 {
 		t.Fatalf("an interrupted kiln lab up ended with %s", up.ProcessState)
-	}
-	if unfinished == nil {
-		t.Fatal("kiln lab up failed before any node booted")
 	}
 	if left := harness.Traces(unfinished); len(left) > 0 {
 		t.Errorf("an interrupted kiln lab up left:\n%s", strings.Join(left, "\n"))

@@ -45,22 +45,31 @@ func TestFullDiskLeavesThePreviousOutput(t *testing.T) {
 	}
 }
 
-// cacheWithout returns a cache that links to all that the machine's has, but for one package.
-func cacheWithout(t *testing.T, p debian.Package) string {
+// linkedCache returns a cache that links to all that the machine's has, but for one blob.
+func linkedCache(t *testing.T, without string) string {
 	t.Helper()
 	dir := t.TempDir()
-	c, err := cache.Open(dir)
+	_, err := cache.Open(dir)
 	harness.Must(t, err)
 	for _, kind := range []string{"blobs", "memos"} {
 		from := filepath.Join(machinesCache(t), "v1", kind)
 		entries, err := os.ReadDir(from)
 		harness.Must(t, err)
 		for _, e := range entries {
-			if e.Name() != p.SHA256.Hex() {
+			if e.Name() != without {
 				harness.Must(t, os.Symlink(filepath.Join(from, e.Name()), filepath.Join(dir, "v1", kind, e.Name())))
 			}
 		}
 	}
+	return dir
+}
+
+// cacheWithout returns a cache that lacks one package.
+func cacheWithout(t *testing.T, p debian.Package) string {
+	t.Helper()
+	dir := linkedCache(t, p.SHA256.Hex())
+	c, err := cache.Open(dir)
+	harness.Must(t, err)
 	// Its unpacked files would make the download needless.
 	harness.Must(t, c.Remember("entries deb 1 "+p.SHA256.Hex(), nil))
 	return dir

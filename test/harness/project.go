@@ -71,6 +71,9 @@ func New(t *testing.T, manifest string) *Project {
 	return p
 }
 
+// At is the project in a folder that the test has made itself. Call Finish if it gets a lab.
+func At(t *testing.T, dir string) *Project { return &Project{Dir: dir, t: t, ctx: t.Context()} }
+
 // Finish removes the lab, and first keeps its logs if the test has failed.
 func (p *Project) Finish() {
 	if p.t.Failed() {
@@ -115,10 +118,14 @@ func (p *Project) Try(args ...string) Result {
 	cmd := p.Command(args...)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	err := cmd.Run()
+	return resultOf(args, cmd, err, stdout.String(), stderr.String())
+}
+
+func resultOf(args []string, cmd *exec.Cmd, err error, stdout, stderr string) Result {
 	if err != nil {
-		err = fmt.Errorf("kiln %s: %w\n%s%s", strings.Join(args, " "), err, &stdout, &stderr)
+		err = fmt.Errorf("kiln %s: %w\n%s%s", strings.Join(args, " "), err, stdout, stderr)
 	}
-	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode(), err}
+	return Result{stdout, stderr, cmd.ProcessState.ExitCode(), err}
 }
 
 // Run runs kiln, which must succeed, and returns its standard output.

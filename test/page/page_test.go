@@ -65,7 +65,7 @@ func TestAClusterForms(t *testing.T) {
 	year := time.Now().AddDate(1, 0, 0)
 	nodes[0].say(protocol.Report{Phase: protocol.PhaseReady, Serving: true, Certificates: []protocol.Certificate{{Name: "apiserver", Expires: year}}})
 	b.shows("#certificates", "kubernetes-ca", fmt.Sprintf("%d\napiserver of cp-1", year.Year()))
-	b.shows("#facts", s.manifest.Image.Kubernetes+" (6)", "cp-1")
+	b.shows("#facts", s.Manifest.Image.Kubernetes+" (6)", "cp-1")
 
 	// The keyboard alone finds a node, opens it and fetches its log, and updates leave all that as it is.
 	b.press("/", "1", "0", "2", "5", "0")
@@ -111,7 +111,7 @@ func TestAClusterForms(t *testing.T) {
 		audit, _ := os.ReadFile(s.Path(dir, "audit.log"))
 		return strings.Contains(string(audit), `"worker-4"`)
 	})
-	harness.Must(t, s.members[leader].Process.Kill())
+	harness.Must(t, s.Members[leader].Process.Kill())
 	nodes[5].join(protocol.PhaseJoining, false)
 	b.call("Page.reload", object{})
 	b.shows("#nodes details:last-child", "worker-10", "ready in ")
@@ -128,9 +128,9 @@ func TestLogin(t *testing.T) {
 	r := s.Try("page", "--direct")
 	harness.Must(t, r.Err)
 	link := strings.TrimSpace(r.Stdout)
-	pinned, err := pki.Pinned(s.state.Pin(), nil)
+	pinned, err := pki.Pinned(s.State.Pin(), nil)
 	harness.Must(t, err)
-	conn, err := tls.Dial("tcp", strings.TrimPrefix(s.manifest.Rendezvous.URLs[0], "https://"), pinned)
+	conn, err := tls.Dial("tcp", strings.TrimPrefix(s.Manifest.Rendezvous.URLs[0], "https://"), pinned)
 	harness.Must(t, err)
 	defer conn.Close()
 	if want := fmt.Sprintf("%x", sha256.Sum256(conn.ConnectionState().PeerCertificates[0].Raw)); !strings.Contains(r.Stderr, want) {
@@ -143,7 +143,7 @@ func TestLogin(t *testing.T) {
 		b.is(`/harbour|cp-1/.test(document.documentElement.textContent)`, "false")
 	}
 
-	b.open(s.manifest.Rendezvous.URLs[0] + "/page/")
+	b.open(s.Manifest.Rendezvous.URLs[0] + "/page/")
 	locked("Log in")
 	b.open(link)
 	b.is(names, "cp-1")

@@ -34,7 +34,7 @@ func (n *node) answer(step protocol.UpgradeStep, r protocol.UpgradeReport) {
 
 func TestARollout(t *testing.T) {
 	s, b := newSite(t, 1, "2m", "{control-plane: {count: 1}, worker: {count: 3}}"), newBrowser(t)
-	version := s.manifest.Image.Kubernetes
+	version := s.Manifest.Image.Kubernetes
 	ready := func(root string, serving bool) protocol.Report {
 		return protocol.Report{Phase: protocol.PhaseReady, Serving: serving, Booted: protocol.Booted{Slots: protocol.Slots{Arch: "amd64", Running: root}, Kubernetes: version}}
 	}
@@ -52,9 +52,9 @@ func TestARollout(t *testing.T) {
 	b.shows("#total", "4 of 4")
 	b.is(`document.querySelector("#rollout").hidden`, "true")
 
-	certificate, err := s.state.Operator(time.Now())
+	certificate, err := s.State.Operator(time.Now())
 	harness.Must(t, err)
-	operator, err := client.New(s.manifest.Rendezvous.URLs, s.state.Pin(), certificate)
+	operator, err := client.New(s.Manifest.Rendezvous.URLs, s.State.Pin(), certificate)
 	harness.Must(t, err)
 	defer operator.Close()
 	_, err = operator.Upgrade(t.Context(), protocol.UpgradeRequest{PatienceSeconds: 60, Image: &protocol.Image{

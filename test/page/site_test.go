@@ -6,10 +6,7 @@ import (
 	"bufio"
 	"context"
 	"fmt"
-	"net"
-	"net/netip"
 	"os"
-	"os/exec"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -17,70 +14,21 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/client"
-	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/bootstrap/state"
-	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/test/harness"
 )
 
-// site is kiln serve, once for each member, on loopback.
+// site is a rendezvous and its simulated machines.
 type site struct {
-	*harness.Project
-	t         *testing.T
-	manifest  manifests.Manifest
-	state     *state.State
-	members   []*exec.Cmd
-	anonymous *client.Client
-	machines  atomic.Uint32
-}
-
-func freeURLs(t *testing.T, n int) []string {
-	if n == 0 {
-		return nil
-	}
-	// It stays open meanwhile, so that no port comes twice.
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	harness.Must(t, err)
-	defer l.Close()
-	return append(freeURLs(t, n-1), "https://"+l.Addr().String())
+	*harness.Rendezvous
+	t        *testing.T
+	machines atomic.Int32
 }
 
 func newSite(t *testing.T, members int, lease, roles string) *site {
 	t.Helper()
-	free := freeURLs(t, 2*members)
-	urls, peers := free[:members], free[members:]
-	text := fmt.Sprintf("apiVersion: kiln/v1\nname: harbour\ncluster: {network: {pods: 10.0.0.0/11}}\nrendezvous: {urls: [%s]}\nroles: %s\n", `"`+strings.Join(urls, `", "`)+`"`, roles)
-	s := &site{Project: harness.New(t, text), t: t}
-	var err error
-	s.manifest, err = manifests.Parse("cluster.yaml", []byte(text), nil)
-	harness.Must(t, err)
-	s.state, err = state.Open(s.Path(".kiln"), s.manifest, time.Now())
-	harness.Must(t, err)
-	export, err := s.state.ExportServer()
-	harness.Must(t, err)
-	for i, url := range urls {
-		dir := s.Path(fmt.Sprint("member-", i))
-		_, _, err := state.Import(dir, "", export)
-		harness.Must(t, err)
-		args := []string{"serve", "--state", dir, "--lease", lease, "--listen", strings.TrimPrefix(url, "https://")}
-		if members > 1 {
-			args = append(args, "--peer", peers[i], "--peers", strings.Join(peers, ","))
-		}
-		s.members = append(s.members, s.Command(args...))
-		s.start(s.members[i])
-	}
-	harness.Eventually(t, 2*time.Minute, "a leader", func() error { return s.Try("status").Err })
-	s.anonymous, err = client.New(urls, s.state.Pin(), nil)
-	harness.Must(t, err)
-	t.Cleanup(s.anonymous.Close)
-	return s
-}
-
-// start leaves it to the test's context to end the command.
-func (s *site) start(cmd *exec.Cmd) {
-	harness.Must(s.t, cmd.Start())
-	s.t.Cleanup(func() { _ = cmd.Wait() })
+	manifest := "apiVersion: kiln/v1\nname: harbour\ncluster: {network: {pods: 10.0.0.0/11}}\nroles: " + roles + "\n"
+	return &site{Rendezvous: harness.Serve(t, manifest, members, "--lease", lease), t: t}
 }
 
 // relay runs kiln page, and returns its link.
@@ -89,7 +37,8 @@ func (s *site) relay(flags ...string) (link string, interrupt func() error) {
 	cmd := s.Command(append([]string{"page"}, flags...)...)
 	out, err := cmd.StdoutPipe()
 	harness.Must(s.t, err)
-	s.start(cmd)
+	harness.Must(s.t, cmd.Start())
+	s.t.Cleanup(func() { _ = cmd.Wait() }) // The end of the test has killed it.
 	link, err = bufio.NewReader(out).ReadString('\n')
 	harness.Must(s.t, err)
 	return strings.TrimSpace(link), func() error {
@@ -109,35 +58,13 @@ type node struct {
 }
 
 func (s *site) enrol(role string, e protocol.Enrolment) (*node, error) {
-	machine, err := s.manifest.ForRole(role)
+	number := int(s.machines.Add(1))
+	e.Address = harness.Address(number - 1)
+	enrol, err := s.Machine(role, e)
 	if err != nil {
 		return nil, err
 	}
-	ticket, err := s.state.Ticket(s.manifest, machine)
-	if err != nil {
-		return nil, err
-	}
-	key, err := pki.NewKey()
-	if err != nil {
-		return nil, err
-	}
-	if e.CSR, err = pki.NewCSR(key); err != nil {
-		return nil, err
-	}
-	number := s.machines.Add(1)
-	e.Credential, e.Address = ticket.Credential, netip.AddrFrom4([4]byte{198, 18, byte(number >> 8), byte(number)})
-	if e.Kubernetes == "" {
-		e.Kubernetes = s.manifest.Image.Kubernetes
-	}
-	id, err := s.anonymous.Enrol(s.t.Context(), e)
-	if err != nil {
-		return nil, err
-	}
-	cert, err := pki.KeyPair(id.Certificate, key)
-	if err != nil {
-		return nil, err
-	}
-	c, err := client.New(ticket.URLs, ticket.Pin, cert)
+	c, err := enrol(s.t.Context(), s.Manifest.Rendezvous.URLs)
 	return &node{Client: c, t: s.t, report: protocol.Report{Phase: protocol.PhaseEnrolled, BootID: fmt.Sprintf("%032x", number)}}, err
 }
 

@@ -3,6 +3,7 @@ package registry
 import (
 	"io"
 	"net"
+	"time"
 )
 
 // Serve also offers the registry on a listener, until the test ends.
@@ -44,16 +45,26 @@ func (m meter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+func (r *Registry) passed() int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.traffic
+}
+
 // Traffic returns the bytes that pass in both directions while do runs, with those of TLS and HTTP.
 func (r *Registry) Traffic(do func()) int64 {
-	now := func() int64 {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		return r.traffic
-	}
-	before := now()
+	before := r.passed()
 	do()
-	return now() - before
+	return r.passed() - before
+}
+
+// Await returns once so many more bytes have passed.
+func (r *Registry) Await(bytes int64) {
+	for goal, deadline := r.passed()+bytes, time.Now().Add(5*time.Minute); r.passed() < goal; time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			r.t.Fatalf("%d bytes did not pass the registry", bytes)
+		}
+	}
 }
 
 // KillAfter kills the registry once so many more bytes have passed.

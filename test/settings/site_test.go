@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -63,26 +62,8 @@ func (s *site) tls(host string) *tls.Config {
 	return &tls.Config{Certificates: []tls.Certificate{*certificate}}
 }
 
-// inside calls f on a thread that ends with it. The sockets that f opens stay in the lab.
-func (s *site) inside(f func() error) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		err := netns.Set(s.labNet)
-		if err == nil {
-			err = f()
-		}
-		done <- err
-	}()
-	return <-done
-}
-
-func (s *site) listen(port int) (l net.Listener) {
-	harness.Must(s.t, s.inside(func() (err error) {
-		l, err = net.Listen("tcp4", fmt.Sprintf("%s:%d", gateway, port))
-		return err
-	}))
-	return l
+func (s *site) listen(port int) net.Listener {
+	return harness.Listen(s.t, s.labNet, fmt.Sprintf("%s:%d", gateway, port))
 }
 
 func (s *site) serve(l net.Listener, h http.Handler) {
@@ -93,36 +74,17 @@ func (s *site) serve(l net.Listener, h http.Handler) {
 
 // serveDNS gives one address to every name in a zone.
 func (s *site) serveDNS(port int, zone, address string) {
-	var conn net.PacketConn
-	harness.Must(s.t, s.inside(func() (err error) {
-		conn, err = net.ListenPacket("udp4", fmt.Sprintf("%s:%d", gateway, port))
-		return err
-	}))
-	s.t.Cleanup(func() { conn.Close() })
-	go func() {
-		for packet := make([]byte, 1500); ; {
-			n, from, err := conn.ReadFrom(packet)
-			if err != nil {
-				return
-			}
-			var m dnsmessage.Message
-			if m.Unpack(packet[:n]) != nil || len(m.Questions) != 1 {
-				continue
-			}
-			m.Response, m.RecursionAvailable = true, true
-			if q := m.Questions[0]; !strings.HasSuffix(strings.ToLower(q.Name.String()), zone) {
-				m.RCode = dnsmessage.RCodeNameError
-			} else if q.Type == dnsmessage.TypeA {
-				m.Answers = []dnsmessage.Resource{{
-					Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class, TTL: 60},
-					Body:   &dnsmessage.AResource{A: netip.MustParseAddr(address).As4()},
-				}}
-			}
-			if answer, err := m.Pack(); err == nil {
-				_, _ = conn.WriteTo(answer, from)
-			}
+	harness.ServeDNS(s.t, s.labNet, fmt.Sprintf("%s:%d", gateway, port), func(m *dnsmessage.Message) {
+		m.RecursionAvailable = true
+		if q := m.Questions[0]; !strings.HasSuffix(strings.ToLower(q.Name.String()), zone) {
+			m.RCode = dnsmessage.RCodeNameError
+		} else if q.Type == dnsmessage.TypeA {
+			m.Answers = []dnsmessage.Resource{{
+				Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class, TTL: 60},
+				Body:   &dnsmessage.AResource{A: netip.MustParseAddr(address).As4()},
+			}}
 		}
-	}()
+	})
 }
 
 // proxy notes every request, and leads only to far.example, which no DNS server knows.
