@@ -6,11 +6,11 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/local/go/bin:/usr/sbin
 # The linter's findings name files by absolute path, so checkouts cannot share its cache.
 export GOLANGCI_LINT_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/golangci-lint/$(firstword $(shell pwd -P | cksum))
 
-TAGS := e2e,airgap,images,page,vm,faults,settings,lifecycle,bench,install
+TAGS := e2e,airgap,images,page,vm,faults,settings,lifecycle,bench,install,manual
 DEMO := .demo/cluster.yaml
 
 .PHONY: certificates demo-setup demo-build demo-modules demo-stdlib test-fresh
-.PHONY: bench build dist test-install demo demo-down setup lint test test-unit test-images test-page test-airgap test-settings test-vm test-faults test-faults-all test-lifecycle
+.PHONY: bench build dist test-install demo demo-down setup lint test test-unit test-images test-page test-manual test-airgap test-settings test-vm test-faults test-faults-all test-lifecycle
 
 # The compiler is faster when it collects garbage late. Kiln's own packages and links fit in this limit.
 ifeq ($(GOGC)$(GOMEMLIMIT),)
@@ -82,6 +82,9 @@ test-images: build setup
 test-airgap: build setup
 	.ci/setup airgap
 	go test -tags airgap -count=1 -timeout 60m -v ./test/airgap
+
+test-manual: build setup
+	go test -tags manual -count=1 -timeout 60m -v ./test/manual
 
 test-page: build
 	.ci/setup page
