@@ -6,8 +6,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/kiln/kiln/bootstrap/host"
 	"github.com/kiln/kiln/builder/layout"
@@ -42,8 +44,8 @@ func snapshots(ctx context.Context, args ...string) ([]byte, error) {
 }
 
 // unpackAhead makes the snapshots of the large layers of Kiln's own images. containerd would spend
-// most of a first import on hashing them, which dm-verity has just done. It returns those that it made,
-// also after a failure: they are safe from containerd's collector until they are released.
+// most of a first import on hashing them, which dm-verity has just done. It returns those that are made,
+// also after a failure, or by a run that was cut short: containerd keeps them until they are released.
 func unpackAhead(ctx context.Context, images []layout.Image) (made []string, err error) {
 	var wanted []snapshot
 	for _, image := range images {
@@ -62,7 +64,11 @@ func unpackAhead(ctx context.Context, images []layout.Image) (made []string, err
 	}
 	held := strings.Fields(string(list))
 	for _, s := range wanted {
-		if slices.Contains(held, s.name) || slices.Contains(made, s.name) {
+		if slices.Contains(made, s.name) {
+			continue
+		}
+		if slices.Contains(held, s.name) {
+			made = append(made, s.name)
 			continue
 		}
 		if slices.Contains(held, s.draft()) {
@@ -74,6 +80,7 @@ func unpackAhead(ctx context.Context, images []layout.Image) (made []string, err
 			_, errRemove := snapshots(context.WithoutCancel(ctx), "remove", s.draft())
 			return made, fmt.Errorf("unpacking the layer %s: %w", s.layer.Digest, errors.Join(err, errRemove))
 		}
+		slog.Debug("unpacked the layer " + s.layer.Digest)
 		made = append(made, s.name)
 	}
 	return made, nil
@@ -126,10 +133,12 @@ func writableDir(ctrMounts []byte) (string, error) {
 }
 
 // release leaves snapshots to the images that name them, so that they go when those do.
-func release(ctx context.Context, names []string) (err error) {
-	for _, name := range names {
-		_, errLabel := snapshots(ctx, "label", name, "containerd.io/gc.root=")
-		err = errors.Join(err, errLabel)
+func release(ctx context.Context, names []string) error {
+	errs := make([]error, len(names))
+	var all sync.WaitGroup
+	for i, name := range names {
+		all.Go(func() { _, errs[i] = snapshots(ctx, "label", name, "containerd.io/gc.root=") })
 	}
-	return err
+	all.Wait()
+	return errors.Join(errs...)
 }
