@@ -50,7 +50,7 @@ type Upgrade struct {
 
 // config leaves the certificates to kiln-boot, which keeps them to the cluster's life.
 func (u Upgrade) config(skip ...string) ([]byte, error) {
-	node := upgradeNode{IgnorePreflightErrors: u.Orders.Machine.Kubeadm.IgnorePreflightErrors, ImagePullPolicy: "Never", Patches: patches{patchDir}, SkipPhases: skip}
+	node := upgradeNode{IgnorePreflightErrors: ignoring(u.Orders.Machine.Kubeadm.IgnorePreflightErrors), ImagePullPolicy: "Never", Patches: patches{patchDir}, SkipPhases: skip}
 	return json.Marshal(upgradeConfiguration{typeMeta{apiVersion, "UpgradeConfiguration"}, upgradeApply{node, "v" + u.Image.Kubernetes}, node})
 }
 
@@ -66,10 +66,31 @@ func (u Upgrade) Node(ctx context.Context, first bool, component func(string)) e
 		}
 		args, skip = []string{"apply", "--yes"}, append(skip, "preflight")
 	}
+	if err := prepareUpgrade("/"); err != nil {
+		return err
+	}
 	flushing, stop := context.WithCancel(ctx)
 	defer stop()
 	go keepFlushing(flushing)
 	return errors.Join(u.run(ctx, args, skip, component), host.Flush(written...))
+}
+
+// pauseFlag is written by kubeadm 1.34 and refused by every later kubelet.
+var pauseFlag = regexp.MustCompile(` ?--pod-infra-container-image=[^\s"]*`)
+
+// prepareUpgrade removes what earlier runs of kubeadm have left under root.
+func prepareUpgrade(root string) error {
+	// Each try copies etcd's data to the disk that etcd runs on, and keeps the copy.
+	if err := removeAll(filepath.Join(root, Dir, "tmp/kubeadm-backup-etcd-*")); err != nil {
+		return err
+	}
+	// Only kubeadm 1.35 removes the flag, and a worker may skip that version.
+	path := filepath.Join(root, kubeletDir, "kubeadm-flags.env")
+	flags, err := os.ReadFile(path)
+	if err == nil && pauseFlag.Match(flags) {
+		_, err = host.WriteFile(path, pauseFlag.ReplaceAll(flags, nil), 0o644)
+	}
+	return err
 }
 
 func (u Upgrade) run(ctx context.Context, args, skip []string, component func(string)) error {
@@ -105,8 +126,10 @@ func (u Upgrade) NameImages(ctx context.Context, admin *kube.Client) error {
 }
 
 // DropBackups deletes the copies that kubeadm upgrade keeps for ever, each with all of etcd's data.
-func DropBackups() error {
-	dirs, err := filepath.Glob(Dir + "/tmp/kubeadm-*")
+func DropBackups() error { return removeAll(Dir + "/tmp/kubeadm-*") }
+
+func removeAll(pattern string) error {
+	dirs, err := filepath.Glob(pattern)
 	for _, dir := range dirs {
 		err = errors.Join(err, os.RemoveAll(dir))
 	}
