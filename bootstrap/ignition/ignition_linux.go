@@ -79,6 +79,12 @@ func run(ctx context.Context, config []byte) error {
 	if err != nil {
 		return err
 	}
+	if text, err = repeatable(text, "/"); err != nil {
+		return err
+	}
+	if err := os.WriteFile(fetched, text, 0o600); err != nil {
+		return err
+	}
 	if _, err := host.WriteFile(unfinished, nil, 0o600); err != nil {
 		return err
 	}
