@@ -189,7 +189,16 @@ func (v view) amend(change func(*record)) error {
 	}
 	r := v.running().record()
 	change(&r)
-	return v.running().save(r)
+	return errors.Join(v.running().save(r), v.countTry())
+}
+
+// countTry is for firmware that cannot rename a file. systemd-boot then starts
+// the image all the same, and would do so at every boot.
+func (v view) countTry() error {
+	if !slices.ContainsFunc(v.own, func(k kernel) bool { return k.Standing == layout.Armed }) {
+		return nil
+	}
+	return v.rename(v.own[0], v.own[0].Generation, layout.Tried)
 }
 
 // Keep ends a trial: from now on the running image boots.
