@@ -74,6 +74,8 @@ func TestValidatorsAcceptUserData(t *testing.T) {
 	want("no\n"+payloadKey+"\n", "/usr/bin/python3", "-c", readBack, "/tmp/node-no.yaml")
 	want("cp1.example.com\n", "/usr/bin/python3", "-c", readBack, "/tmp/node-cp1.example.com.yaml")
 
+	t.Run("cloud-init suits the platforms", func(t *testing.T) { checkPlatforms(t, root) })
+
 	// Without its schema library, cloud-init would pass anything.
 	harness.Must(t, os.WriteFile(filepath.Join(root, "tmp", "bad.yaml"), []byte("#cloud-config\nwrite_file: []\n"), 0o600))
 	if out, err := inRoot("/usr/bin/cloud-init", "schema", "--config-file", "/tmp/bad.yaml"); err == nil || !strings.Contains(out, "write_file") {

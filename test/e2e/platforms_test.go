@@ -1,0 +1,94 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/kiln/kiln/test/harness"
+)
+
+// withConfig gives the lines that follow it the image's configuration, as cloud-init reads it.
+const withConfig = `
+from cloudinit import distros, helpers, util
+from cloudinit.distros import ug_util
+config, paths = util.read_conf("/etc/cloud/cloud.cfg"), helpers.Paths({})
+`
+
+// azureLogin has cloud-init read a provisioning disk with a user and a password, and prints who gets the keys.
+const azureLogin = withConfig + `
+from cloudinit.sources import DataSourceAzure
+_, _, theirs = DataSourceAzure.read_azure_ovf("""<Environment xmlns="http://schemas.microsoft.com/windowsazure">
+<ProvisioningSection><LinuxProvisioningConfigurationSet>
+<HostName>w1</HostName><UserName>azureuser</UserName><UserPassword>secret</UserPassword>
+</LinuxProvisioningConfigurationSet></ProvisioningSection>
+<PlatformSettingsSection><PlatformSettings/></PlatformSettingsSection></Environment>""")
+config = util.mergemanydict([theirs, config])
+users, _ = ug_util.normalize_users_groups(config, distros.fetch("debian")("debian", config["system_info"], paths))
+print(*users, ug_util.extract_default(users)[1]["lock_passwd"])
+`
+
+const whenUnanswered = withConfig + `
+from cloudinit.sources import DataSourceNone, DataSourceOpenStack
+fallback = DataSourceNone.DataSourceNone(config, None, paths)
+fallback._get_data()
+print(DataSourceOpenStack.DataSourceOpenStack(config, None, paths).get_url_params().max_wait_seconds, util.load_yaml(fallback.userdata_raw))
+`
+
+// checkPlatforms runs parts of the image's own cloud-init on files that stand for a platform. They have no network.
+func checkPlatforms(t *testing.T, root string) {
+	write := func(name, text string) {
+		harness.Must(t, os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o755))
+		harness.Must(t, os.WriteFile(filepath.Join(root, name), []byte(text), 0o755))
+	}
+	want := func(text, script string, args ...string) {
+		t.Helper()
+		cmd := exec.CommandContext(t.Context(), "/bin/sh", append([]string{"-c", script, "sh"}, args...)...)
+		cmd.Dir, cmd.Env = "/", []string{"PATH=/tmp/bin:/usr/bin:/usr/sbin"}
+		cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: root, Cloneflags: syscall.CLONE_NEWNET}
+		if out, err := cmd.CombinedOutput(); err != nil || strings.TrimSpace(string(out)) != text {
+			t.Errorf("%s: %v\n got %q\nwant %q", script, err, out, text)
+		}
+	}
+	write("dev/null", "")
+	write("proc/cmdline", "\n")
+	write("proc/uptime", "1 1\n")
+
+	// Every machine here has a UUID like EC2's, and all but EC2's a disk with a common label.
+	write("sys/class/dmi/id/product_uuid", "ec2e1916-9099-7caf-fd21-012345abcdef\n")
+	for _, c := range []struct{ source, field, value, label string }{
+		{"Azure", "chassis_asset_tag", "7783-7084-3265-9085-8269-3286-77", "CDROM"},
+		{"GCE", "product_name", "Google Compute Engine", "CDROM"},
+		{"Hetzner", "sys_vendor", "Hetzner", "CDROM"},
+		{"OpenStack", "product_name", "OpenStack Nova", "CDROM"},
+		{"ConfigDrive", "product_name", "OpenStack Nova", "CONFIG-2"},
+		{"NoCloud", "sys_vendor", "Hetzner", "CIDATA"},
+		{"Ec2", "sys_vendor", "Amazon EC2", "KILN-ESP"},
+	} {
+		for _, field := range []string{"chassis_asset_tag", "product_name", "product_serial", "sys_vendor", "board_name"} {
+			write("sys/class/dmi/id/"+field, "other\n")
+		}
+		write("sys/class/dmi/id/"+c.field, c.value+"\n")
+		write("tmp/bin/blkid", "#!/bin/sh\necho DEVNAME=/dev/sdb; echo LABEL="+c.label+"\n")
+		want("datasource_list: [ "+c.source+", None ]", "/usr/lib/cloud-init/ds-identify --force && head -1 /run/cloud-init/cloud.cfg")
+	}
+
+	const python = `export $(sed -n 's/^Environment=\(PYTHONPATH=\)/\1/p' /usr/lib/systemd/system/cloud-init-main.service.d/*); python3 -c "$1"`
+	want("kiln True", python, azureLogin)
+	want("120 {'ssh_deletekeys': False}", python, whenUnanswered)
+
+	// Only a machine that has no seed waits for its network cards.
+	write("tmp/bin/udevadm", "#!/bin/sh\necho $1\n")
+	want("settle", "sh /usr/lib/kiln/cloud-init/before.sh")
+	write("run/cloud-init/cloud.cfg", "datasource_list: [ NoCloud, None ]\n")
+	want("", "sh /usr/lib/kiln/cloud-init/before.sh")
+
+	write("etc/systemd/network/10-cloud-init-leased.network", "[Network]\nDHCP=ipv4\n")
+	write("etc/systemd/network/10-cloud-init-set.network", "[Link]\nMTUBytes=1400\n")
+	want("10-cloud-init-leased.network.d/50-kiln.conf:UseMTU=yes", "sh /usr/lib/kiln/cloud-init/dhcp-mtu.sh; cd /run/systemd/network; grep -H MTU */*")
+}
