@@ -66,7 +66,7 @@ func TestCtrlCLeavesNothingBehind(t *testing.T) {
 	interrupt(full, "Debian: ", func() { <-asked }, "lock", "--update", "--debian-mirror", silent.URL)
 	pins, err := lock.Read(p.Path(lock.Name))
 	harness.Must(t, err)
-	lacking := linkedCache(t, pins.Components["kubernetes"].Programs["amd64"]["kubelet"].Hex())
+	lacking := linkedCache(t, pins.Components["kubernetes"].Programs["amd64"]["kubernetes"].Hex())
 	interrupt(lacking, "Compiling", func() {
 		harness.Eventually(t, time.Minute, "the go command's own folder", func() error {
 			if found, _ := filepath.Glob(filepath.Join(lacking, "v1", "tmp", "*", "go-build*")); found == nil {
