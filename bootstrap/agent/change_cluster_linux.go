@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 
 	"github.com/kiln/kiln/bootstrap/change"
@@ -25,27 +24,37 @@ func (a *agent) changeCluster(ctx context.Context, o protocol.Orders, say func(s
 	}
 	defer admin.Close()
 	touched := protocol.Parts{}
-	parts := change.Behind(nil, o.Turn.Shared)
-	for _, part := range parts {
-		// The Deployment's change covers both.
-		if part != protocol.PartCorefile || !slices.Contains(parts, protocol.PartCoreDNS) {
-			say(change.Describe([]protocol.Part{part}))
-			undo, err := a.changeShared(ctx, admin, o, part)
-			if err != nil {
-				touched[part] = ""
-				if _, both := touched[protocol.PartCorefile]; both {
-					touched[protocol.PartCorefile] = ""
-				}
-				if undo == nil {
-					return touched, fmt.Errorf("%s: %w", part, err)
-				}
-				say(fmt.Sprintf("undoing the change, since %s failed", part))
-				return touched, undone(part, err, undo(ctx))
+	for _, group := range together(change.Behind(nil, o.Turn.Shared)) {
+		part := group[len(group)-1]
+		say(change.Describe([]protocol.Part{part}))
+		undo, err := a.changeShared(ctx, admin, o, part)
+		for _, p := range group {
+			if touched[p] = ""; err == nil {
+				touched[p] = o.Turn.Shared[p]
 			}
 		}
-		touched[part] = o.Turn.Shared[part]
+		switch {
+		case err == nil:
+		case undo == nil:
+			return touched, fmt.Errorf("%s: %w", part, err)
+		default:
+			say(fmt.Sprintf("undoing the change, since %s failed", part))
+			return touched, undone(part, err, undo(ctx))
+		}
 	}
 	return touched, nil
+}
+
+// together groups the parts that the change of the last covers: that of CoreDNS' Deployment writes the Corefile too.
+func together(parts []protocol.Part) (groups [][]protocol.Part) {
+	for i, part := range parts {
+		if part == protocol.PartCoreDNS && i > 0 && parts[i-1] == protocol.PartCorefile {
+			groups[len(groups)-1] = parts[i-1 : i+1]
+		} else {
+			groups = append(groups, parts[i:i+1])
+		}
+	}
+	return groups
 }
 
 func (a *agent) changeShared(ctx context.Context, admin *kube.Client, o protocol.Orders, part protocol.Part) (undo func(context.Context) error, err error) {

@@ -118,7 +118,8 @@ func undone(part protocol.Part, cause, undoing error) error {
 
 func (a *agent) undoSteps(ctx context.Context, steps []step, before kubeadm.Files, old protocol.Orders) error {
 	var errs []error
-	old.Parts = maps.Clone(old.Parts)
+	left := protocol.Parts{}
+	maps.Copy(left, old.Parts)
 	for _, s := range slices.Backward(steps) {
 		files := kubeadm.Files{}
 		for path := range s.files {
@@ -129,7 +130,8 @@ func (a *agent) undoSteps(ctx context.Context, steps []step, before kubeadm.File
 			err = s.activate(ctx, old)
 		}
 		if err != nil {
-			errs, old.Parts[s.part] = append(errs, fmt.Errorf("%s %w", s.part, err)), ""
+			errs = append(errs, fmt.Errorf("%s %w", s.part, err))
+			left[s.part], old.Parts = "", left
 		}
 	}
 	if ctx.Err() != nil {

@@ -59,7 +59,7 @@ func (a *agent) init(ctx context.Context, o protocol.Orders) error {
 	}
 	defer admin.Close()
 	if o.Restore != nil {
-		if err := sweepRestored(ctx, admin, o, token); err != nil {
+		if err := a.finishRestore(ctx, admin, o, token); err != nil {
 			return err
 		}
 		return a.memory.reach(stageInitDone, o.Fence)

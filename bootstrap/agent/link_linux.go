@@ -164,11 +164,8 @@ func (a *agent) sendReports(ctx context.Context) {
 			next = min(pause(failures), next)
 			failures++
 		}
-		select {
-		case <-ctx.Done():
+		if !doze(ctx, next, wake) {
 			return
-		case <-wake:
-		case <-time.After(next):
 		}
 	}
 }

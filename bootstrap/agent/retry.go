@@ -20,9 +20,13 @@ func pause(failures int) time.Duration {
 }
 
 // sleep reports whether the context still stands.
-func sleep(ctx context.Context, d time.Duration) bool {
+func sleep(ctx context.Context, d time.Duration) bool { return doze(ctx, d, nil) }
+
+// doze is a sleep that wake cuts short.
+func doze(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
 	select {
 	case <-ctx.Done():
+	case <-wake:
 	case <-time.After(d):
 	}
 	return ctx.Err() == nil
@@ -66,11 +70,8 @@ func (s *status) keep(ctx context.Context, task string, interval time.Duration, 
 			next = min(pause(failures), interval)
 			failures++
 		}
-		select {
-		case <-ctx.Done():
+		if !doze(ctx, next, wake) {
 			return
-		case <-wake:
-		case <-time.After(next):
 		}
 	}
 }

@@ -5,12 +5,12 @@ package daemons
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"net/http"
 	"os"
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/host"
+	"github.com/kiln/kiln/bootstrap/internal/healthz"
 )
 
 // Daemon is a systemd unit with its configuration.
@@ -39,19 +39,5 @@ func (d Daemon) Ensure(ctx context.Context) error {
 }
 
 func answersOK(ctx context.Context, url string) error {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return err
-	}
-	resp, err := http.DefaultClient.Do(req)
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s says %s", url, resp.Status)
-	}
-	return nil
+	return healthz.Ask(ctx, &http.Client{Timeout: 10 * time.Second}, url)
 }

@@ -53,7 +53,7 @@ func (u Upgrade) behind(ctx context.Context, admin *kube.Client, path, name stri
 func (u Upgrade) Addons(ctx context.Context, admin *kube.Client) error {
 	ref, err := u.behind(ctx, admin, "daemonsets", layout.Proxy)
 	if ref != "" {
-		// A restore leaves a configuration in which kube-proxy is turned off.
+		// A restore by an older image leaves a configuration in which kube-proxy is turned off.
 		if err := u.NameImages(ctx, admin); err != nil {
 			return err
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"reflect"
@@ -13,6 +12,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/kiln/kiln/bootstrap/internal/healthz"
 )
 
 // markNote tells a static pod from the one that it replaces. It also has the
@@ -97,19 +98,5 @@ func probeAt(url string) Probe {
 	if url == "" {
 		return nil
 	}
-	return func(ctx context.Context) error {
-		req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-		if err != nil {
-			return err
-		}
-		resp, err := prober.Do(req)
-		if err != nil {
-			return err
-		}
-		defer resp.Body.Close()
-		if resp.StatusCode != http.StatusOK {
-			return fmt.Errorf("%s says %s", url, resp.Status)
-		}
-		return nil
-	}
+	return func(ctx context.Context) error { return healthz.Ask(ctx, &prober, url) }
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/kube"
@@ -78,6 +79,10 @@ func restore(c cluster, stillRuns string, fresh ...string) {
 	c.awaitText(secrets+"/kept", base64.StdEncoding.EncodeToString([]byte("swordfish")))
 	c.awaitText(configMaps+"/kept", "marmalade")
 	c.awaitGone(configMaps + "/later")
+	// kubeadm upgrade would pass over an add-on that is marked so.
+	if config, err := c.API().Raw(c.t.Context(), "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"); err != nil || strings.Contains(string(config), "disabled") {
+		c.t.Errorf("kubeadm's configuration is %s (%v)", config, err)
+	}
 	// The snapshot says Ready too, so only a new heartbeat counts.
 	api := c.API()
 	c.await("the old worker's kubelet reports", func() error {
