@@ -66,7 +66,7 @@ func TestAnotherUserBuildsTheSameBytes(t *testing.T) {
 		harness.Must(t, cmp.Or(err, f.Close()))
 	}
 	harness.Must(t, os.RemoveAll(filepath.Join(dir, "out")))
-	if out := build(); !strings.Contains(out, "Checking the whole cache") {
+	if out := build(); !strings.Contains(out, "an entry of the cache was damaged") {
 		t.Error("the damage went unnoticed")
 	}
 }

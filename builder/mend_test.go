@@ -1,0 +1,41 @@
+package builder
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/kiln/kiln/builder/cache"
+)
+
+func TestMuchDamageIsMendedInThreeRuns(t *testing.T) {
+	dir := t.TempDir()
+	c, err := cache.Open(dir)
+	must(t, err)
+	var digests []cache.Digest
+	for i := range 10 {
+		content, err := c.Put(strings.NewReader(fmt.Sprint("entry ", i)))
+		must(t, err)
+		digests = append(digests, content.SHA256)
+		blob := filepath.Join(dir, "v1", "blobs", digests[i].Hex())
+		must(t, os.WriteFile(blob, []byte("damaged"), 0o644))
+	}
+	runs, quiet := 0, func(string) {}
+	s := sources{Options: Options{Cache: c, Progress: Progress{quiet, quiet, quiet}}}
+	must(t, s.mend(t.Context(), func() error {
+		runs++
+		for _, d := range digests {
+			if content, ok := c.Get(d); ok {
+				if _, err := content.ReadAll(); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	}))
+	if runs != 3 {
+		t.Errorf("it took %d runs", runs)
+	}
+}
