@@ -9,7 +9,6 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -33,7 +32,8 @@ func FreeAddresses(t *testing.T, n int) (addresses []string) {
 	return addresses
 }
 
-// Rendezvous is kiln serve, once for each member, on loopback. Its project is an operator's.
+// Rendezvous is kiln serve, once for each member, on loopback. Its project is an operator's,
+// and holds the members' state folders as member-0, member-1 and so on.
 type Rendezvous struct {
 	*Project
 	Manifest manifests.Manifest
@@ -79,14 +79,14 @@ func Serve(t *testing.T, manifest string, members int, flags ...string) *Rendezv
 }
 
 func (r *Rendezvous) startMember(flags []string) {
-	t, dir := r.t, r.t.TempDir()
+	t, dir := r.t, r.Path(fmt.Sprint("member-", len(r.Members)))
 	export, err := r.State.ExportServer()
 	Must(t, err)
-	_, _, err = state.Import(filepath.Join(dir, "state"), "", export)
+	_, _, err = state.Import(dir, "", export)
 	Must(t, err)
-	log, err := os.Create(filepath.Join(dir, "log"))
+	log, err := os.Create(dir + ".log")
 	Must(t, err)
-	cmd := r.Command(append([]string{"serve", "--state", filepath.Join(dir, "state")}, flags...)...)
+	cmd := r.Command(append([]string{"serve", "--state", dir}, flags...)...)
 	cmd.Stderr = log
 	Must(t, errors.Join(cmd.Start(), log.Close()))
 	t.Cleanup(func() {
