@@ -88,6 +88,16 @@ func checkPlatforms(t *testing.T, root string) {
 	write("run/cloud-init/cloud.cfg", "datasource_list: [ NoCloud, None ]\n")
 	want("", "sh /usr/lib/kiln/cloud-init/before.sh")
 
+	// Only a machine whose ticket is lost forgets what cloud-init has done, and never that the user's commands have run.
+	for _, name := range []string{"data/instance-id", "instances/a/sem/config_write_files", "instances/a/sem/config_scripts_user"} {
+		write("var/lib/cloud/"+name, "a\n")
+	}
+	const remembered = "sh /usr/lib/kiln/cloud-init/before.sh; cd /var/lib/cloud; echo $(ls data; ls instances/a/sem)"
+	write("etc/kiln/ticket.json", "{}")
+	want("instance-id config_scripts_user config_write_files", remembered)
+	write("etc/kiln/ticket.json", "")
+	want("config_scripts_user", remembered)
+
 	write("etc/systemd/network/10-cloud-init-leased.network", "[Network]\nDHCP=ipv4\n")
 	write("etc/systemd/network/10-cloud-init-set.network", "[Link]\nMTUBytes=1400\n")
 	want("10-cloud-init-leased.network.d/50-kiln.conf:UseMTU=yes", "sh /usr/lib/kiln/cloud-init/dhcp-mtu.sh; cd /run/systemd/network; grep -H MTU */*")
