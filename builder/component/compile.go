@@ -81,6 +81,10 @@ func (s Supply) compile(ctx context.Context, w Want, pins gobuild.Pins, arch str
 		if err != nil {
 			return nil, err
 		}
+		// Kubernetes is half the work. The others go one by one, since they have packages in common.
+		if w.Name == Kubernetes && t.HasRoomForTwo() {
+			s.lane = nil
+		}
 		leave, err := s.lane.enter(ctx)
 		if err != nil {
 			return nil, err

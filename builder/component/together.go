@@ -14,7 +14,7 @@ import (
 )
 
 // ObtainAll is Obtain for each want, and returns the components and their pins by name. Those from Go resolve
-// their modules all at once, and Kubernetes compiles beside the rest, so that no core waits for a download or a link.
+// their modules all at once, and with memory to spare Kubernetes compiles beside the rest, so that no core waits.
 func (s Supply) ObtainAll(ctx context.Context, wants []Want, was map[string]lock.Component, arch string) (map[string]Obtained, map[string]lock.Component, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -31,16 +31,12 @@ func (s Supply) ObtainAll(ctx context.Context, wants []Want, was map[string]lock
 		}
 	}
 
-	// Kubernetes is half the work. The others go one by one, since they have packages in common.
-	others := make(lane, 1)
+	s.lane = make(lane, 1)
 	voices := &chorus{phase: s.Phase, note: s.Note, notes: map[string]string{}}
 	var running sync.WaitGroup
 	for _, i := range together {
 		w, s := wants[i], s
 		s.Phase, s.Note = voices.announce, func(text string) { voices.say(w.Name, text) }
-		if w.Name != Kubernetes {
-			s.lane = others
-		}
 		running.Go(func() {
 			defer s.Note("")
 			got[i], pins[i], errs[i] = s.Obtain(ctx, w, was[w.Name], arch)

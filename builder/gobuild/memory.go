@@ -26,6 +26,9 @@ func (h Host) lazyCollection(processors int) []string {
 	return []string{"GOGC=off", fmt.Sprint("GOMEMLIMIT=", int64(limit))}
 }
 
+// HasRoomForTwo says whether the memory is known to hold two compilations at once.
+func (t *Tool) HasRoomForTwo() bool { return t.compiling != nil }
+
 // freeMemory is what Linux has available, or the least limit of this process' cgroups if that is less. It is 0 if unknown.
 func freeMemory(root fs.FS) (free int64) {
 	info, _ := fs.ReadFile(root, "proc/meminfo")
