@@ -9,9 +9,11 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/kiln/kiln/layers"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/manifests/addon"
 )
 
 func text(t *testing.T, path string) string {
@@ -23,7 +25,7 @@ func text(t *testing.T, path string) string {
 	return string(data)
 }
 
-// eachPage goes through the manual, whose kiln commands are tried in cmd/kiln.
+// eachPage goes through the manual, whose command lines are run in test/manual.
 func eachPage(t *testing.T, check func(t *testing.T, path, page string)) {
 	pages, _ := filepath.Glob("../docs/*.md")
 	for _, path := range append(pages, "../README.md") {
@@ -88,7 +90,9 @@ func TestTheManualsManifestsAreValid(t *testing.T) {
 		for _, example := range captures("(?s)```yaml\n(.*?)```", page) {
 			checked++
 			var err error
-			if strings.HasPrefix(example, "apiVersion") && !strings.HasPrefix(example, head) {
+			if strings.Contains(example, "\nchart: ") {
+				err = loadAddon(t, example)
+			} else if strings.HasPrefix(example, "apiVersion") && !strings.HasPrefix(example, head) {
 				err = loadLayer(t, example)
 			} else {
 				example = placeholders.Replace(example)
@@ -102,6 +106,15 @@ func TestTheManualsManifestsAreValid(t *testing.T) {
 	if checked == 0 {
 		t.Error("no manifest was found")
 	}
+}
+
+func loadAddon(t *testing.T, declaration string) error {
+	dir := filepath.Join(t.TempDir(), "ingress")
+	if err := os.CopyFS(dir, fstest.MapFS{"addon.yaml": {Data: []byte(declaration)}}); err != nil {
+		return err
+	}
+	_, err := addon.Open(filepath.Dir(dir), "./ingress")
+	return err
 }
 
 func loadLayer(t *testing.T, declaration string) error {
