@@ -53,7 +53,7 @@ func TestValidatorsAcceptUserData(t *testing.T) {
 	}
 	inRoot := func(program string, args ...string) (string, error) {
 		cmd := exec.CommandContext(t.Context(), program, args...)
-		cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", []string{"PATH=/usr/bin:/usr/sbin", "LANG=C.UTF-8"}, &syscall.SysProcAttr{Chroot: root}
+		cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", []string{"PATH=/usr/bin:/usr/sbin", "LANG=C.UTF-8"}, &syscall.SysProcAttr{Chroot: root, Cloneflags: syscall.CLONE_NEWNET}
 		out, err := cmd.CombinedOutput()
 		return string(out), err
 	}
@@ -74,11 +74,12 @@ func TestValidatorsAcceptUserData(t *testing.T) {
 	want("no\n"+payloadKey+"\n", "/usr/bin/python3", "-c", readBack, "/tmp/node-no.yaml")
 	want("cp1.example.com\n", "/usr/bin/python3", "-c", readBack, "/tmp/node-cp1.example.com.yaml")
 
-	t.Run("cloud-init suits the platforms", func(t *testing.T) { checkPlatforms(t, root) })
-
 	// Without its schema library, cloud-init would pass anything.
 	harness.Must(t, os.WriteFile(filepath.Join(root, "tmp", "bad.yaml"), []byte("#cloud-config\nwrite_file: []\n"), 0o600))
 	if out, err := inRoot("/usr/bin/cloud-init", "schema", "--config-file", "/tmp/bad.yaml"); err == nil || !strings.Contains(out, "write_file") {
 		t.Errorf("cloud-init schema passes a wrong key: %s", out)
 	}
+
+	// Last, since it changes the root.
+	t.Run("cloud-init suits the platforms", func(t *testing.T) { checkPlatforms(t, root) })
 }

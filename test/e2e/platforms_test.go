@@ -96,6 +96,9 @@ func checkPlatforms(t *testing.T, root string) {
 	write("etc/kiln/ticket.json", "{}")
 	want("instance-id config_scripts_user config_write_files", remembered)
 	write("etc/kiln/ticket.json", "")
+	write("var/lib/cloud/instance/user-data.txt.i", "#cloud-config\nssh_authorized_keys: []\n")
+	want("instance-id config_scripts_user config_write_files", remembered)
+	write("var/lib/cloud/instance/user-data.txt.i", "#cloud-config\nwrite_files: [{path: /etc/kiln/ticket.json}]\n")
 	want("config_scripts_user", remembered)
 
 	write("etc/systemd/network/10-cloud-init-leased.network", "[Network]\nDHCP=ipv4\n")

@@ -3,7 +3,9 @@
 # cloud-init notes a module as done before it runs it, and flushes nothing, so a
 # power cut can keep the note and lose the ticket. The user's commands are not
 # repeated, since they may restart the machine.
-if [ ! -s /etc/kiln/ticket.json ] && [ -e /var/lib/cloud/data/instance-id ]; then
+given=/var/lib/cloud/instance/user-data.txt.i
+if [ ! -s /etc/kiln/ticket.json ] && [ -e /var/lib/cloud/data/instance-id ] &&
+  { [ ! -s $given ] || grep -qF /etc/kiln/ticket.json $given; }; then
   find /var/lib/cloud/instances -path '*/sem/*' ! -name config_scripts_user -delete
   rm /var/lib/cloud/data/instance-id
 fi
