@@ -39,10 +39,14 @@ func (c Client) run(ctx context.Context, endpoints []string, args ...string) ([]
 	}, args...)}.Output(ctx)
 }
 
-// healthy reports whether the member is part of a quorum.
-func (c Client) healthy(ctx context.Context, endpoint string) bool {
+// health fails unless the member is part of a quorum, and etcd has no alarm.
+func (c Client) health(ctx context.Context, endpoint string) error {
 	_, err := c.run(ctx, []string{endpoint}, "endpoint", "health")
-	return err == nil
+	return err
+}
+
+func (c Client) healthy(ctx context.Context, endpoint string) bool {
+	return c.health(ctx, endpoint) == nil
 }
 
 // find returns all members, and the index of the one at peerURL or -1. It needs a quorum.
@@ -91,14 +95,16 @@ func initialCluster(members []Member) string {
 }
 
 // Snapshot saves one from the first member that is healthy, since one that is cut off would give old data.
+// An alarm would be saved too, and stop the restored etcd from taking writes.
 func (c Client) Snapshot(ctx context.Context, path string) error {
+	cause := errors.New("it has none")
 	for _, endpoint := range c.Endpoints {
-		if c.healthy(ctx, endpoint) {
+		if cause = c.health(ctx, endpoint); cause == nil {
 			_, err := c.run(ctx, []string{endpoint}, "snapshot", "save", path)
 			return err
 		}
 	}
-	return errors.New("no member of etcd is healthy")
+	return fmt.Errorf("no member of etcd is healthy: %w", cause)
 }
 
 // Restore makes dir, which must be missing or empty, the data of self in a new
