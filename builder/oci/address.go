@@ -1,14 +1,17 @@
 package oci
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"path"
 	"regexp"
 	"strings"
+	"time"
 )
 
 func sameOrigin(a, b string) bool {
@@ -31,6 +34,18 @@ func isLoopback(target string) bool {
 	return u.Hostname() == "localhost" || address.IsLoopback()
 }
 
+// optionalTLSWait is short because a firewall may drop what is sent to the port of a registry's missing TLS.
+const optionalTLSWait = 3 * time.Second
+
+func (r *Repository) connect(ctx context.Context, network, address string) (net.Conn, error) {
+	if r.access.TLSOptional && address == r.ref.Host+":443" {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, optionalTLSWait)
+		defer cancel()
+	}
+	return r.dial(ctx, network, address)
+}
+
 // checkRedirect is stricter than net/http, which passes a login on to other ports and to subdomains.
 func (r *Repository) checkRedirect(req *http.Request, via []*http.Request) error {
 	if len(via) >= 10 {
@@ -40,12 +55,17 @@ func (r *Repository) checkRedirect(req *http.Request, via []*http.Request) error
 	if req.Method != via[0].Method {
 		return http.ErrUseLastResponse
 	}
+	blob := path.Base(path.Dir(via[0].URL.Path)) == "blobs"
 	// A blob is checked against its digest, but only TLS vouches for what a tag names.
-	if via[0].URL.Scheme == "https" && req.URL.Scheme != "https" && path.Base(path.Dir(via[0].URL.Path)) != "blobs" {
+	if via[0].URL.Scheme == "https" && req.URL.Scheme != "https" && !blob {
 		return http.ErrUseLastResponse
 	}
 	if !sameOrigin(req.URL.String(), via[0].URL.String()) {
 		req.Header.Del("Authorization")
+	}
+	// A site's registry often keeps its blobs in an object store next to it.
+	if address, _ := netip.ParseAddr(req.URL.Hostname()); blob && address.IsPrivate() {
+		return nil
 	}
 	return r.checkInward(via[0].URL.Hostname(), req.URL)
 }

@@ -21,7 +21,7 @@ func named(t *testing.T, host string, a Access, ports map[string]*httptest.Serve
 	a.Retry = Retry{Attempts: 2, Pause: time.Millisecond, Stall: time.Minute}
 	r, err := NewRepository(Reference{Host: host, Repository: "app"}, a)
 	must(t, err)
-	r.client.Transport.(*http.Transport).DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+	r.dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 		_, port, _ := net.SplitHostPort(address)
 		if server := ports[port]; server != nil {
 			return new(net.Dialer).DialContext(ctx, network, server.Listener.Addr().String())

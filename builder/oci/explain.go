@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strconv"
 	"strings"
@@ -85,6 +86,10 @@ func (r *Repository) explain(err error) error {
 	}
 	if failed, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return fmt.Errorf("the certificate of %s is not valid: %w", host, failed.Err)
+	}
+	// A machine that has just booted may not know its own registry's name yet.
+	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound && r.access.Foreign {
+		return fmt.Errorf("reaching %s: %w; check the name and, behind a proxy, set HTTPS_PROXY", host, dns)
 	}
 	if errors.Is(err, http.ErrSchemeMismatch) {
 		return fmt.Errorf("%s does not speak TLS; %s", host, r.access.Remedies.NoTLS)

@@ -64,6 +64,25 @@ func (r *Repository) asksForLogin(resp *http.Response) bool {
 		resp.StatusCode == http.StatusForbidden && (r.challenge != nil || parseChallenge(resp.Header) != nil)
 }
 
+// mayHide says whether an answer to an anonymous request may be how a registry hides a private repository.
+func (r *Repository) mayHide(resp *http.Response) bool {
+	return r.access.Foreign && r.access.Login != Login{} &&
+		(resp.StatusCode == http.StatusForbidden || resp.StatusCode == http.StatusNotFound)
+}
+
+// logInAtRoot returns no authorization if the registry asks for none at /v2/.
+func (r *Repository) logInAtRoot(ctx context.Context, origin string) (string, error) {
+	resp, err := r.roundTrip(ctx, request{method: http.MethodGet, target: origin + "v2/"}, "")
+	if err != nil {
+		return "", r.explain(err)
+	}
+	drain(resp)
+	if resp.StatusCode != http.StatusUnauthorized || !sameOrigin(resp.Request.URL.String(), origin) {
+		return "", nil
+	}
+	return r.logIn(ctx, resp)
+}
+
 // logIn answers a refusal, and returns the authorization for this request and those after it.
 func (r *Repository) logIn(ctx context.Context, resp *http.Response) (string, error) {
 	r.mu.Lock()
@@ -85,7 +104,13 @@ func (r *Repository) logIn(ctx context.Context, resp *http.Response) (string, er
 	if stored := r.access.Login.RegistryToken; stored != "" {
 		authorization = "Bearer " + stored
 	} else if c != nil {
-		token, err := r.token(ctx, scheme, c, scopes)
+		login := r.access.Login
+		token, err := r.token(ctx, scheme, c, scopes, login)
+		// Not every token server has OAuth's POST.
+		if login.IdentityToken != "" && status(err) == http.StatusNotFound {
+			login.IdentityToken = ""
+			token, err = r.token(ctx, scheme, c, scopes, login)
+		}
 		if err != nil {
 			return "", err
 		}
@@ -118,7 +143,7 @@ func (s scopes) list() (all []string) {
 	return all
 }
 
-func (r *Repository) token(ctx context.Context, scheme string, c challenge, scopes []string) (string, error) {
+func (r *Repository) token(ctx context.Context, scheme string, c challenge, scopes []string, login Login) (string, error) {
 	realm, service := c["realm"], c["service"]
 	server, err := url.Parse(realm)
 	if err != nil || server.Scheme != "https" && server.Scheme != scheme {
@@ -128,7 +153,7 @@ func (r *Repository) token(ctx context.Context, scheme string, c challenge, scop
 		return "", err
 	}
 
-	req, login := request{method: http.MethodGet}, r.access.Login
+	req := request{method: http.MethodGet}
 	if login.IdentityToken == "" {
 		query := server.Query()
 		query["service"], query["scope"] = []string{service}, scopes

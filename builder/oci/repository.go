@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -29,7 +30,8 @@ type Access struct {
 	PlainHTTP bool
 	// TLSOptional goes without TLS if the registry answers only so.
 	TLSOptional bool
-	// Foreign refuses a redirect or a token server at another host's private address.
+	// Foreign is for the registries of others' images. It refuses a token server or, but for a blob, a redirect at another
+	// host's private address, does not wait for a host that does not exist, and tries the login on what seems to be missing.
 	Foreign bool
 	// AnyCertificate does not check who answers.
 	AnyCertificate bool
@@ -47,6 +49,7 @@ type Repository struct {
 	ref    Reference
 	access Access
 	client *http.Client
+	dial   func(ctx context.Context, network, address string) (net.Conn, error)
 
 	mu            sync.Mutex
 	scheme        string
@@ -72,12 +75,12 @@ func NewRepository(ref Reference, a Access) (*Repository, error) {
 	}
 	a.Retry = cmp.Or(a.Retry, DefaultRetry)
 	a.Remedies = cmp.Or(a.Remedies, flagRemedies(ref.Host))
-	r := &Repository{ref: ref, access: a, scheme: "https", scopes: scopes{}}
+	r := &Repository{ref: ref, access: a, dial: new(net.Dialer).DialContext, scheme: "https", scopes: scopes{}}
 	if a.PlainHTTP {
 		r.scheme = "http"
 	}
 	r.client = &http.Client{CheckRedirect: r.checkRedirect, Transport: &http.Transport{
-		Proxy: a.Proxy, TLSClientConfig: config, DisableCompression: true,
+		Proxy: a.Proxy, DialContext: r.connect, TLSClientConfig: config, DisableCompression: true,
 		MaxIdleConnsPerHost: 4 * defaultParallel, IdleConnTimeout: 30 * time.Second,
 	}}
 	return r, nil

@@ -55,7 +55,7 @@ func drain(resp *http.Response) {
 func (r *Repository) send(ctx context.Context, req request) (*http.Response, error) {
 	// A parallel request's login may replace this one's with a lesser.
 	var own string
-	for loggedIn := false; ; {
+	for loggedIn, asked := false, false; ; {
 		r.mu.Lock()
 		origin, authorization := r.scheme+"://"+r.ref.Host+"/", cmp.Or(own, r.authorization)
 		r.mu.Unlock()
@@ -84,6 +84,12 @@ func (r *Repository) send(ctx context.Context, req request) (*http.Response, err
 				return nil, err
 			}
 			loggedIn = true
+		case !asked && authorization == "" && r.mayHide(resp) && sameOrigin(resp.Request.URL.String(), origin):
+			hidden := r.refused(resp)
+			if own, err = r.logInAtRoot(ctx, origin); own == "" {
+				return nil, cmp.Or(err, hidden)
+			}
+			asked = true
 		case resp.StatusCode/100 != 2:
 			return nil, r.refused(resp)
 		default:
