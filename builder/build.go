@@ -135,7 +135,15 @@ func (s sources) settle(ctx context.Context) (inputs, error) {
 	if changes := lock.Diff(before, in.lock); len(changes) > 0 {
 		s.Progress.Phase(lock.Name + ": " + lock.Summary(changes))
 	}
+	s.keepPackages(in.lock.Packages[s.Arch])
 	return in, nil
+}
+
+// keepPackages marks the .debs as used. A warm build reads none, but the next edit or bundle may.
+func (s sources) keepPackages(packages []debian.Package) {
+	for _, p := range packages {
+		s.Cache.Get(p.SHA256)
+	}
 }
 
 // assemble makes the root's tree: Debian, the layers, the components and the container images.

@@ -44,10 +44,16 @@ func Open(dir string) (*Cache, error) {
 
 // sweep removes what killed builds left, once no running one can still want it.
 func (c *Cache) sweep() {
+	lock := c.useLock()
+	defer lock.Close()
 	tmp := filepath.Join(c.dir, "tmp")
-	left, _ := os.ReadDir(tmp)
+	left, _ := ownEntries(tmp)
 	for _, e := range left {
 		if info, err := e.Info(); err == nil && time.Since(info.ModTime()) > 48*time.Hour {
+			// Age alone proves nothing: a build may have slept over a weekend.
+			if free, _ := lock.TryLock(); !free {
+				return
+			}
 			_ = os.RemoveAll(filepath.Join(tmp, e.Name()))
 		}
 	}

@@ -36,7 +36,7 @@ func Parts() []Part {
 		{"records", "which step gave which blobs", []string{"v1/memos", "v1/locks"}},
 		{"unfinished", "cut downloads, and the work of running or killed builds", []string{"v1/tmp"}},
 		{"lab", "cloud-init's bytecode, for container labs", []string{"lab-bytecode"}},
-		{"go", "Go's caches, for a user who has none", []string{"go"}},
+		{"go", "Go's caches, for a user who has none", []string{"v1/go"}},
 	}
 }
 
@@ -65,20 +65,25 @@ func (c *Cache) Hold(ctx context.Context) error {
 func Survey(dir string) (entries []Entry, err error) {
 	for _, part := range Parts() {
 		for _, folder := range part.folders {
-			children, err := os.ReadDir(filepath.Join(dir, folder))
+			children, err := ownEntries(filepath.Join(dir, folder))
 			if err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return nil, err
 			}
 			for _, child := range children {
-				// KILN_CACHE may be a home folder, whose go is the user's own.
-				if part.Name != "go" || slices.Contains([]string{"gopath", "gomodcache", "gocache"}, child.Name()) {
-					entries = append(entries, measure(part.Name, filepath.Join(dir, folder, child.Name())))
-				}
+				entries = append(entries, measure(part.Name, filepath.Join(dir, folder, child.Name())))
 			}
 		}
 	}
 	slices.SortStableFunc(entries, func(a, b Entry) int { return a.Used.Compare(b.Used) })
 	return entries, nil
+}
+
+// ownEntries lists a folder, unless it is a link: what that leads to may be anybody's.
+func ownEntries(folder string) ([]fs.DirEntry, error) {
+	if info, err := os.Lstat(folder); err != nil || info.Mode()&fs.ModeSymlink != 0 {
+		return nil, err
+	}
+	return os.ReadDir(folder)
 }
 
 // measure passes over what a running build renames away meanwhile.

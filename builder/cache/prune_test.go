@@ -99,7 +99,8 @@ func TestPruneLeavesWhatIsNotTheCaches(t *testing.T) {
 	}
 	theirs := []string{write(dir, "notes"), write(dir, "go", "src", "main.go"), write(dir, "v2", "blobs", "a"), write(elsewhere, "a")}
 	must(0, os.Symlink(elsewhere, filepath.Join(dir, "v1", "tmp", "link")))
-	write(dir, "go", "gocache", "a")
+	theirs = append(theirs, write(dir, "go", "gopath", "src", "main.go"))
+	write(dir, "v1", "go", "gocache", "a")
 	write(dir, "lab-bytecode", "usr", "a.pyc")
 
 	if gone, _ := prune(t, c, everything); len(gone) != 3 || len(must(Survey(dir))) > 0 {
@@ -108,4 +109,31 @@ func TestPruneLeavesWhatIsNotTheCaches(t *testing.T) {
 	for _, name := range theirs {
 		must(os.Stat(name))
 	}
+}
+
+func TestALinkedFolderIsNeitherSweptNorPruned(t *testing.T) {
+	dir, scratch := t.TempDir(), t.TempDir()
+	theirs := filepath.Join(scratch, "theirs")
+	must(0, errors.Join(os.WriteFile(theirs, nil, 0o644), os.Chtimes(theirs, time.Time{}, time.Now().Add(-72*time.Hour))))
+	must(0, errors.Join(os.Mkdir(filepath.Join(dir, "v1"), 0o755), os.Symlink(scratch, filepath.Join(dir, "v1", "tmp"))))
+	prune(t, must(Open(dir)), everything)
+	must(os.Stat(theirs))
+}
+
+func TestTheSweepSparesABuildThatSlept(t *testing.T) {
+	dir := t.TempDir()
+	c := must(Open(dir))
+	building := c.useLock()
+	must(0, building.RLock())
+	work := must(c.TempDir())
+	age(t, dir, 72*time.Hour)
+	must(Open(dir))
+	must(os.Stat(work))
+
+	must(0, building.Close())
+	must(Open(dir))
+	if _, err := os.Stat(work); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("after the build its work is not swept: %v", err)
+	}
+	prune(t, c, everything)
 }

@@ -41,7 +41,8 @@ func (s Supply) WantBoot(ctx context.Context, self Self, was lock.Component, arc
 		w.local, err = s.bootFrom(ctx, checkout, arch)
 		return w, err
 	}
-	if program, ok := s.Cache.Get(was.Programs[arch][Boot]); ok && was.Version == self.Version {
+	// Development builds that differ share a version.
+	if program, ok := s.Cache.Get(was.Programs[arch][Boot]); ok && was.Version == self.Version && self.Published {
 		w.local = program
 		return w, nil
 	}

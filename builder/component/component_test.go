@@ -149,10 +149,14 @@ func TestKilnBootBelongsToTheRunningKiln(t *testing.T) {
 	}
 
 	must(0, os.Remove(self.Executable+"-boot"))
+	_, err = s.WantBoot(t.Context(), self, pin, "amd64")
+	says(t, err, "no kiln-boot for amd64")
+	self.Published = true
 	if gap, _ := obtain(pin, "amd64"); gap != "" {
 		t.Errorf("the locked one was not taken from the cache: %s", gap)
 	}
 	self.Version = "1.1.0"
-	_, err = s.WantBoot(t.Context(), self, pin, "amd64")
-	says(t, err, "no kiln-boot for amd64")
+	if w := must(s.WantBoot(t.Context(), self, pin, "amd64")); w.Source != lock.SourceGo {
+		t.Errorf("another release's was taken from the cache: %v", w)
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 
 	"golang.org/x/mod/modfile"
@@ -48,7 +49,12 @@ func (k Self) BootOrigin(arch string, hasGo bool) (string, error) {
 // beside returns the path of the kiln-boot that came with this Kiln.
 func (k Self) beside(arch string) (string, error) {
 	var unfit strings.Builder
-	for _, name := range []string{Boot + "-" + arch, Boot} {
+	names := []string{Boot + "-" + arch}
+	// In the folder of `go install`, a plain kiln-boot is left from any earlier install.
+	if k.Sum == "" {
+		names = append(names, Boot)
+	}
+	for _, name := range names {
 		path := filepath.Join(filepath.Dir(k.Executable), name)
 		program, err := os.ReadFile(path)
 		if err == nil {
@@ -73,9 +79,21 @@ func (k Self) vet(program []byte, arch string) error {
 	if k.Boots != "" && !strings.Contains(k.Boots, cache.Digest(sha256.Sum256(program)).Hex()) {
 		return errors.New("is that of another release")
 	}
+	if info, err := buildinfo.Read(bytes.NewReader(program)); err == nil {
+		return k.vetStamp(info.Main)
+	}
+	return nil
+}
+
+// vetStamp judges a program by the module that Go says it was compiled from.
+func (k Self) vetStamp(from debug.Module) error {
 	// That one may be years old, and even the right version has other bytes than the release's.
-	if info, err := buildinfo.Read(bytes.NewReader(program)); err == nil && info.Main.Sum != "" {
+	if from.Sum != "" {
 		return errors.New("came from go install")
+	}
+	// A release's own has no version stamped.
+	if k.Sum != "" && from.Version != "(devel)" && from.Version != "v"+k.Version {
+		return fmt.Errorf("is that of Kiln %s", from.Version)
 	}
 	return nil
 }

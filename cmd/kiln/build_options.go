@@ -52,6 +52,6 @@ func (g *globals) builderOptions(ctx context.Context, m manifests.Manifest, f so
 func goHost(cacheDir string) gobuild.Host {
 	return gobuild.Host{
 		Environ: os.Environ(), Files: os.DirFS("/"),
-		Roots: []string{"/usr/local/go", "/usr/lib/go", "/usr/lib/golang"}, Spare: filepath.Join(cacheDir, "go"),
+		Roots: []string{"/usr/local/go", "/usr/lib/go", "/usr/lib/golang"}, Spare: filepath.Join(cacheDir, "v1", "go"),
 	}
 }
