@@ -32,6 +32,7 @@ cluster:
 `
 
 func TestCloudInitWritesALostTicketAgain(t *testing.T) {
+	boots.Enter(t)
 	p := harness.New(t, forgetful)
 	disk := build(t, p, "raw")
 	harness.Must(t, os.Truncate(disk, 10*gib))

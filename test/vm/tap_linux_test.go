@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"runtime"
 	"sync/atomic"
 	"testing"
 
@@ -17,29 +16,6 @@ import (
 
 	"github.com/kiln/kiln/test/harness"
 )
-
-// inside calls do on a thread that ends with it, in a network namespace.
-func inside(t *testing.T, ns netns.NsHandle, do func() error) {
-	t.Helper()
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		err := netns.Set(ns)
-		if err == nil {
-			err = do()
-		}
-		done <- err
-	}()
-	harness.Must(t, <-done)
-}
-
-func listenIn(t *testing.T, ns netns.NsHandle, address string) (l net.Listener) {
-	inside(t, ns, func() (err error) {
-		l, err = net.Listen("tcp4", address)
-		return err
-	})
-	return l
-}
 
 // tap is a port of a container lab's bridge, for one VM's cable at a time.
 type tap struct {
@@ -52,7 +28,7 @@ func openTap(t *testing.T, ns netns.NsHandle) *tap {
 		LinkAttrs: netlink.NewLinkAttrs(), Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI, Queues: 1, NonPersist: true,
 	}
 	link.Name = "vm"
-	inside(t, ns, func() error {
+	harness.Must(t, harness.Inside(ns, func() error {
 		bridge, err := netlink.LinkByName("mainland")
 		if err != nil {
 			return err
@@ -62,7 +38,7 @@ func openTap(t *testing.T, ns netns.NsHandle) *tap {
 			return err
 		}
 		return netlink.LinkSetUp(link)
-	})
+	}))
 	p := &tap{port: link.Fds[0]}
 	t.Cleanup(func() { p.port.Close() })
 	go func() {

@@ -101,7 +101,7 @@ func newFleet(t *testing.T) *fleet {
 	f.p.Up()
 	f.api = f.p.API()
 	f.tap = openTap(t, f.p.Network())
-	f.registry.Serve(listenIn(t, f.p.Network(), labRegistry))
+	f.registry.Serve(harness.Listen(t, f.p.Network(), labRegistry))
 
 	l, payload := f.p.Lab(), f.p.Path("worker.ign")
 	userData := f.p.Run("-f", l.ManifestPath(), "--state", l.Home(l.Rendezvous[0].Name), "render", "--role", "worker", "--platform", "qemu",
