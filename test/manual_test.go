@@ -90,11 +90,12 @@ func TestTheManualsManifestsAreValid(t *testing.T) {
 		for _, example := range captures("(?s)```yaml\n(.*?)```", page) {
 			checked++
 			var err error
-			if strings.Contains(example, "\nchart: ") {
+			switch {
+			case strings.Contains(example, "\nchart: "):
 				err = loadAddon(t, example)
-			} else if strings.HasPrefix(example, "apiVersion") && !strings.HasPrefix(example, head) {
+			case strings.HasPrefix(example, "apiVersion") && !strings.HasPrefix(example, head):
 				err = loadLayer(t, example)
-			} else {
+			default:
 				example = placeholders.Replace(example)
 				_, err = manifests.Parse("cluster.yaml", []byte(head+strings.TrimPrefix(example, head)), nil)
 			}
