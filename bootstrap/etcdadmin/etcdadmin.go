@@ -61,6 +61,11 @@ func (c Client) find(ctx context.Context, peerURL string) ([]listed, int, error)
 	if err := json.Unmarshal(out, &list); err != nil {
 		return nil, 0, fmt.Errorf("reading etcd's members: %w", err)
 	}
+	for _, m := range list.Members {
+		if len(m.PeerURLs) == 0 {
+			return nil, 0, fmt.Errorf("reading etcd's members: %x has no peer URL", m.ID)
+		}
+	}
 	return list.Members, slices.IndexFunc(list.Members, func(m listed) bool { return slices.Contains(m.PeerURLs, peerURL) }), nil
 }
 
