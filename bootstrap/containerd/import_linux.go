@@ -60,11 +60,11 @@ func Prepare(ctx context.Context, image layout.Contents, o protocol.Orders) erro
 
 // importBaked imports images of the running OS image.
 func importBaked(ctx context.Context, images []layout.Image) error {
-	var made []string
+	var toRelease []string
 	var ahead sync.WaitGroup
 	ahead.Go(func() {
 		var err error
-		if made, err = unpackAhead(ctx, images); err != nil && ctx.Err() == nil {
+		if toRelease, err = unpackAhead(ctx, images); err != nil && ctx.Err() == nil {
 			slog.Warn("leaving the layers for containerd to unpack: " + err.Error())
 		}
 	})
@@ -72,7 +72,7 @@ func importBaked(ctx context.Context, images []layout.Image) error {
 	if ahead.Wait(); err == nil {
 		err = unpackImages(ctx, layout.ImagesDir, images)
 	}
-	return errors.Join(err, release(context.WithoutCancel(ctx), made), host.SyncFilesystem(root))
+	return errors.Join(err, release(context.WithoutCancel(ctx), toRelease), host.SyncFilesystem(root))
 }
 
 // dropTornImport starts over after a first import that was cut short: after a

@@ -44,9 +44,9 @@ func snapshots(ctx context.Context, args ...string) ([]byte, error) {
 }
 
 // unpackAhead makes the snapshots of the large layers of Kiln's own images. containerd would spend
-// most of a first import on hashing them, which dm-verity has just done. It returns those that are made,
-// also after a failure, or by a run that was cut short: containerd keeps them until they are released.
-func unpackAhead(ctx context.Context, images []layout.Image) (made []string, err error) {
+// most of a first import on hashing them, which dm-verity has just done. It returns those that exist, also
+// after a failure: containerd keeps them until they are released, and a run that was cut short has released none.
+func unpackAhead(ctx context.Context, images []layout.Image) (toRelease []string, err error) {
 	var wanted []snapshot
 	for _, image := range images {
 		layers, err := layout.OwnLayers(layout.ImagesDir, image)
@@ -64,26 +64,26 @@ func unpackAhead(ctx context.Context, images []layout.Image) (made []string, err
 	}
 	held := strings.Fields(string(list))
 	for _, s := range wanted {
-		if slices.Contains(made, s.name) {
+		if slices.Contains(toRelease, s.name) {
 			continue
 		}
 		if slices.Contains(held, s.name) {
-			made = append(made, s.name)
+			toRelease = append(toRelease, s.name)
 			continue
 		}
 		if slices.Contains(held, s.draft()) {
 			if _, err := snapshots(ctx, "remove", s.draft()); err != nil {
-				return made, err
+				return toRelease, err
 			}
 		}
 		if err := s.make(ctx); err != nil {
 			_, errRemove := snapshots(context.WithoutCancel(ctx), "remove", s.draft())
-			return made, fmt.Errorf("unpacking the layer %s: %w", s.layer.Digest, errors.Join(err, errRemove))
+			return toRelease, fmt.Errorf("unpacking the layer %s: %w", s.layer.Digest, errors.Join(err, errRemove))
 		}
 		slog.Debug("unpacked the layer " + s.layer.Digest)
-		made = append(made, s.name)
+		toRelease = append(toRelease, s.name)
 	}
-	return made, nil
+	return toRelease, nil
 }
 
 func (s snapshot) draft() string { return "kiln-" + s.name }
