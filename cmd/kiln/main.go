@@ -14,11 +14,24 @@ import (
 
 func main() { os.Exit(run()) }
 
+// untilInterrupted ends at the first Ctrl-C. A second one ends a clean-up that hangs.
+func untilInterrupted() (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.Background())
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		<-signals
+		// Ctrl-C also ends a pipe's reader, such as tee, and the next message must not end the clean-up.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+		signal.Stop(signals)
+		cancel()
+	}()
+	return ctx, cancel
+}
+
 func run() int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	// A second signal ends a clean-up that hangs.
-	context.AfterFunc(ctx, stop)
+	ctx, cancel := untilInterrupted()
+	defer cancel()
 
 	root, started := newRoot()
 	cmd, err := root.ExecuteContextC(ctx)

@@ -48,7 +48,7 @@ func TestTwoLabsAndTheirEnds(t *testing.T) {
 
 	up := interrupted.Command("lab", "up", "--driver", "container")
 	var unfinished *lab.Lab
-	if r := harness.During(t, up, "booting", func() {
+	if r := harness.DuringInPipe(t, up, "booting", func() {
 		unfinished = interrupted.Lab()
 		harness.Must(t, up.Process.Signal(os.Interrupt))
 	}); r.Code != 1 {

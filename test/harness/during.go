@@ -2,6 +2,7 @@ package harness
 
 import (
 	"bufio"
+	"io"
 	"os/exec"
 	"strings"
 	"testing"
@@ -10,6 +11,20 @@ import (
 // During runs a command, and calls act once it has printed a line of progress that holds the words.
 func During(t testing.TB, cmd *exec.Cmd, words string, act func()) Result {
 	t.Helper()
+	return during(t, cmd, words, func(io.Closer) { act() })
+}
+
+// DuringInPipe is During with a reader that goes away right after the act, as tee does at Ctrl-C.
+func DuringInPipe(t testing.TB, cmd *exec.Cmd, words string, act func()) Result {
+	t.Helper()
+	return during(t, cmd, words, func(reader io.Closer) {
+		act()
+		Must(t, reader.Close())
+	})
+}
+
+func during(t testing.TB, cmd *exec.Cmd, words string, act func(reader io.Closer)) Result {
+	t.Helper()
 	var stdout, stderr strings.Builder
 	cmd.Stdout = &stdout
 	progress, err := cmd.StderrPipe()
@@ -17,7 +32,7 @@ func During(t testing.TB, cmd *exec.Cmd, words string, act func()) Result {
 	Must(t, cmd.Start())
 	for lines := bufio.NewScanner(progress); lines.Scan(); {
 		if stderr.WriteString(lines.Text() + "\n"); act != nil && strings.Contains(lines.Text(), words) {
-			act()
+			act(progress)
 			act = nil
 		}
 	}
