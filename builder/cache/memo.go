@@ -120,6 +120,33 @@ func (c *Cache) Blob(ctx context.Context, key string, produce func(io.Writer) er
 	})
 }
 
+// Blobs is Memo for a step that puts several blobs into the cache, and names them.
+func (c *Cache) Blobs(ctx context.Context, key string, produce func() (map[string]tree.Content, error)) (map[string]tree.Content, error) {
+	decode := func(b []byte) (map[string]tree.Content, bool) {
+		var refs map[string]blobRef
+		ok := json.Unmarshal(b, &refs) == nil
+		blobs := map[string]tree.Content{}
+		for name, ref := range refs {
+			if blobs[name], ok = c.follow(ref); !ok {
+				break
+			}
+		}
+		return blobs, ok
+	}
+	// With a prefix to the key, every existing cache would compile Kubernetes again.
+	return once(ctx, c, key, decode, func() ([]byte, error) {
+		blobs, err := produce()
+		if err != nil {
+			return nil, err
+		}
+		refs := map[string]blobRef{}
+		for name, content := range blobs {
+			refs[name] = blobRef{content.SHA256, content.Size}
+		}
+		return json.Marshal(refs)
+	})
+}
+
 // ModuleVersion is that of a module in this program, for the key of what it makes.
 func ModuleVersion(path string) string {
 	if info, ok := debug.ReadBuildInfo(); ok {
