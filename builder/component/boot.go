@@ -54,7 +54,7 @@ func (s Supply) WantBoot(ctx context.Context, self Self, was lock.Component, arc
 	switch {
 	case err == nil || ctx.Err() != nil:
 		return w, err
-	case was.Version != self.Version && self.Boots == "" && (errors.Is(err, gobuild.ErrToolchain) || errors.Is(err, gobuild.ErrNoGo)):
+	case was.Version != self.Version && self.Boots == "" && errors.Is(err, gobuild.ErrToolchain):
 		// Pinned like any other component, it can be compiled with whatever Go the lock names. A packed kiln had better get its own back.
 		s.Phase("The Go that compiled this release is not to be had here, so the lock gets a kiln-boot of its own")
 		return fromModule, nil
@@ -65,7 +65,7 @@ func (s Supply) WantBoot(ctx context.Context, self Self, was lock.Component, arc
 // bootOfRelease compiles the kiln-boot that the release's archives hold.
 func (s Supply) bootOfRelease(ctx context.Context, self Self, arch string) (tree.Content, error) {
 	programs, err := s.once(ctx, fmt.Sprintln("kiln-boot of", self.Version, self.Sum, arch), func() (map[string]tree.Content, error) {
-		t, err := s.tool("compiling kiln-boot for " + arch)
+		t, err := s.tool(Boot, "compiling kiln-boot for "+arch)
 		if err != nil {
 			return nil, err
 		}
@@ -96,7 +96,7 @@ func (s Supply) storeSmall(path string) (tree.Content, error) {
 }
 
 func (s Supply) bootFrom(ctx context.Context, checkout, arch string) (program tree.Content, err error) {
-	t, err := s.tool("compiling kiln-boot for " + arch)
+	t, err := s.tool(Boot, "compiling kiln-boot for "+arch)
 	if err != nil {
 		return program, err
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 
 	"github.com/kiln/kiln/builder/cache"
 	"github.com/kiln/kiln/builder/gobuild"
@@ -14,14 +15,17 @@ import (
 )
 
 // tool finds the go command, or says what it was wanted for.
-func (s Supply) tool(purpose string) (*gobuild.Tool, error) {
+func (s Supply) tool(component, purpose string) (*gobuild.Tool, error) {
 	if s.Download.From != nil {
 		return nil, fmt.Errorf("%s: %w", purpose, s.Download.Refusal())
 	}
 	t, err := s.Go()
 	if errors.Is(err, gobuild.ErrNoGo) {
-		return nil, fmt.Errorf("%s needs Go, and %w; install Go, point KILN_CACHE at the cache of a build from the same lock, "+
-			"or set image.source to upstream", purpose, err)
+		remedy := "install Go, or point KILN_CACHE at the cache of a build from the same lock"
+		if component != Boot {
+			remedy += ", or set image.source to upstream"
+		}
+		return nil, fmt.Errorf("%s needs Go, and %w; %s", purpose, err, remedy)
 	}
 	return t, err
 }
@@ -42,7 +46,7 @@ func (s Supply) job(work func(gobuild.Job) error) error {
 }
 
 func (s Supply) resolve(ctx context.Context, w Want, was lock.Component) (*gobuild.Pins, error) {
-	t, err := s.tool(fmt.Sprintf("locking %s %s", w.Name, w.Version))
+	t, err := s.tool(w.Name, fmt.Sprintf("locking %s %s", w.Name, w.Version))
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +56,7 @@ func (s Supply) resolve(ctx context.Context, w Want, was lock.Component) (*gobui
 		toolchain = was.Go.Toolchain
 	}
 	r := catalogue[w.Name].recipe(w.Version)
-	pins, err := cache.Memo(ctx, s.Cache, fmt.Sprintln("go modules", r.Digest(), toolchain), func() (pins gobuild.Pins, err error) {
+	pins, err := cache.Memo(ctx, s.Cache, fmt.Sprintln("go modules", r.Digest(), toolchain, runtime.Version()), func() (pins gobuild.Pins, err error) {
 		s.Phase(fmt.Sprintf("Resolving the Go modules of %s %s", w.Name, w.Version))
 		err = s.job(func(job gobuild.Job) error {
 			pins, err = t.Resolve(ctx, job, r, toolchain)
@@ -77,7 +81,7 @@ func (s Supply) compile(ctx context.Context, w Want, pins gobuild.Pins, arch str
 		return nil, err
 	}
 	return s.once(ctx, key, func() (map[string]tree.Content, error) {
-		t, err := s.tool(fmt.Sprintf("%s %s for %s is not in the cache; compiling it", w.Name, w.Version, arch))
+		t, err := s.tool(w.Name, fmt.Sprintf("%s %s for %s is not in the cache; compiling it", w.Name, w.Version, arch))
 		if err != nil {
 			return nil, err
 		}
@@ -110,51 +114,10 @@ func (s Supply) compile(ctx context.Context, w Want, pins gobuild.Pins, arch str
 
 // once is a memo of programs. Each is a blob of its own, under the digest that the lock names.
 func (s Supply) once(ctx context.Context, key string, produce func() (map[string]tree.Content, error)) (map[string]tree.Content, error) {
-	if programs, ok := s.recall(key); ok {
-		return programs, nil
-	}
 	s.Note("waiting for another build that shares the cache")
-	unlock, err := s.Cache.Lock(ctx, key)
-	s.Note("")
-	if err != nil {
-		return nil, err
-	}
-	defer unlock()
-	if programs, ok := s.recall(key); ok {
-		return programs, nil
-	}
-	programs, err := produce()
-	if err != nil {
-		return nil, err
-	}
-	stored := map[string]storedProgram{}
-	for name, content := range programs {
-		stored[name] = storedProgram{content.SHA256, content.Size}
-	}
-	memo, err := json.Marshal(stored)
-	if err != nil {
-		return nil, err
-	}
-	return programs, s.Cache.Remember(key, memo)
-}
-
-type storedProgram struct {
-	SHA256 cache.Digest
-	Size   int64
-}
-
-func (s Supply) recall(key string) (map[string]tree.Content, bool) {
-	var stored map[string]storedProgram
-	if memo, ok := s.Cache.Recall(key); !ok || json.Unmarshal(memo, &stored) != nil {
-		return nil, false
-	}
-	programs := map[string]tree.Content{}
-	for name, p := range stored {
-		content, ok := s.Cache.Get(p.SHA256)
-		if !ok || content.Size != p.Size {
-			return nil, false
-		}
-		programs[name] = content
-	}
-	return programs, true
+	defer s.Note("")
+	return s.Cache.Blobs(ctx, key, func() (map[string]tree.Content, error) {
+		s.Note("")
+		return produce()
+	})
 }

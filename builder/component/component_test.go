@@ -126,8 +126,9 @@ func TestKilnBootBelongsToTheRunningKiln(t *testing.T) {
 	says(t, err, "no kiln-boot for amd64", "CGO_ENABLED=0")
 	installed := self
 	installed.Published = true
-	if w := must(s.WantBoot(t.Context(), installed, lock.Component{}, "amd64")); w.Source != lock.SourceGo {
-		t.Errorf("after go install it comes from %s", w.Source)
+	_, err = s.WantBoot(t.Context(), installed, lock.Component{}, "amd64")
+	if says(t, err, "no kiln-boot for amd64", "needs Go"); strings.Contains(err.Error(), "upstream") {
+		t.Errorf("upstream has no kiln-boot: %v", err)
 	}
 
 	beside("-boot", program("amd64", "first"))
@@ -156,7 +157,6 @@ func TestKilnBootBelongsToTheRunningKiln(t *testing.T) {
 		t.Errorf("the locked one was not taken from the cache: %s", gap)
 	}
 	self.Version = "1.1.0"
-	if w := must(s.WantBoot(t.Context(), self, pin, "amd64")); w.Source != lock.SourceGo {
-		t.Errorf("another release's was taken from the cache: %v", w)
-	}
+	_, err = s.WantBoot(t.Context(), self, pin, "amd64")
+	says(t, err, "no kiln-boot for amd64")
 }

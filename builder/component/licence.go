@@ -32,7 +32,7 @@ func (s Supply) licence(ctx context.Context, w Want, pin lock.Component, arch st
 		return tree.Content{}, err
 	}
 	text, err := cache.Memo(ctx, s.Cache, key, func() (text []byte, err error) {
-		t, err := s.tool(fmt.Sprintf("gathering the licences of %s %s", w.Name, w.Version))
+		t, err := s.tool(w.Name, fmt.Sprintf("gathering the licences of %s %s", w.Name, w.Version))
 		if err != nil {
 			return nil, err
 		}

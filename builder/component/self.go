@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"golang.org/x/mod/modfile"
+	"golang.org/x/mod/semver"
 
 	"github.com/kiln/kiln/builder/cache"
 	"github.com/kiln/kiln/builder/gobuild"
@@ -91,8 +92,8 @@ func (k Self) vetStamp(from debug.Module) error {
 	if from.Sum != "" {
 		return errors.New("came from go install")
 	}
-	// A release's own has no version stamped.
-	if k.Sum != "" && from.Version != "(devel)" && from.Version != "v"+k.Version {
+	// A release's own has no version stamped, and nor has that of make build.
+	if k.Version != "devel" && semver.IsValid(from.Version) && from.Version != "v"+k.Version {
 		return fmt.Errorf("is that of Kiln %s", from.Version)
 	}
 	return nil

@@ -19,3 +19,13 @@ func TestAnInstalledKilnPassesOverALeftoverKilnBoot(t *testing.T) {
 	must(0, self.vetStamp(debug.Module{Version: "v1.1.0"}))
 	must(0, self.vetStamp(debug.Module{Version: "(devel)"}))
 }
+
+func TestAKilnFromACheckoutPassesOverTheKilnBootOfAnotherCommit(t *testing.T) {
+	older := debug.Module{Version: "v0.0.0-20260101000000-aaaaaaaaaaaa"}
+	for _, version := range []string{"0.0.0-20260202000000-bbbbbbbbbbbb", "0.0.0-20260202000000-bbbbbbbbbbbb+dirty"} {
+		self := Self{Version: version}
+		says(t, self.vetStamp(older), "Kiln "+older.Version)
+		must(0, self.vetStamp(debug.Module{Version: "v" + version}))
+	}
+	must(0, Self{Version: "devel"}.vetStamp(older))
+}

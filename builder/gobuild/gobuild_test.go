@@ -155,6 +155,23 @@ func TestResolveAsksForTheToolchainThatAComponentNeeds(t *testing.T) {
 	}
 }
 
+func TestAnOldGoGivesWayToKilnsOwnAndNotToAnUnpatchedOne(t *testing.T) {
+	g := tool(t, proxy(t))
+	pins, err := g.Resolve(t.Context(), job(t), project, "go1.21.13")
+	if err != nil || pins.Toolchain != g.Version() {
+		t.Errorf("pinned %q: %v", pins.Toolchain, err)
+	}
+}
+
+func TestResolveIgnoresAModuleAroundTheCache(t *testing.T) {
+	g, checkout := tool(t, proxy(t)), t.TempDir()
+	inside := Job{Dir: filepath.Join(checkout, "cache"), Note: func(string) {}}
+	must(t, os.Mkdir(inside.Dir, 0o755))
+	must(t, os.WriteFile(filepath.Join(checkout, "go.mod"), []byte("module theirs\ngo 1.999.0\n"), 0o644))
+	_, err := g.Resolve(t.Context(), inside, project, g.Version())
+	must(t, err)
+}
+
 func TestAVersionThatDoesNotExistIsWrongInput(t *testing.T) {
 	g := tool(t, proxy(t))
 	absent := project

@@ -53,8 +53,7 @@ func (t *Tool) download(ctx context.Context, job Job, m module.Version, sum stri
 	if sum != "" {
 		env = append(env, "GONOSUMDB="+m.Path)
 	}
-	// A go.mod of its own keeps the go command from the one of a folder above.
-	if err := os.WriteFile(filepath.Join(job.Dir, "go.mod"), []byte("module kiln.build/download\n"), 0o666); err != nil {
+	if err := job.standAlone(); err != nil {
 		return "", err
 	}
 	out, err := t.run(ctx, job.Dir, env, job.Note, "mod", "download", "-json", m.String())

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -28,8 +29,13 @@ type Job struct {
 	Note func(string)
 }
 
+// standAlone keeps the go command from the go.mod of a folder above, such as a checkout that holds the cache.
+func (j Job) standAlone() error {
+	return os.WriteFile(filepath.Join(j.Dir, "go.mod"), []byte("module kiln.build/job\n"), 0o666)
+}
+
 // Resolve pins the modules that the recipe's own go.mod selects. The toolchain
-// is the one given, or the least that the component accepts if that is newer.
+// is the one given, unless the component needs a newer one.
 func (t *Tool) Resolve(ctx context.Context, job Job, r Recipe, toolchain string) (Pins, error) {
 	p, err := t.resolve(ctx, job, r, toolchain)
 	if err != nil {
@@ -46,6 +52,10 @@ func (t *Tool) resolve(ctx context.Context, job Job, r Recipe, toolchain string)
 	p.Toolchain = toolchain
 	if needed := "go" + p.Language; goversion.Compare(needed, toolchain) > 0 {
 		p.Toolchain = needed
+		// A go line names the first release that will do, which lacks every later security fix.
+		if own := release(runtime.Version()); goversion.Compare(own, needed) > 0 {
+			p.Toolchain = own
+		}
 	}
 	if err := writeModule(job.Dir, r, p); err != nil {
 		return Pins{}, err
@@ -74,6 +84,9 @@ var notServed = regexp.MustCompile(`404 Not Found|410 Gone|unknown revision|\.in
 // seed starts from the component's go.mod, whose replacements the go command
 // would ignore in a dependency.
 func (t *Tool) seed(ctx context.Context, job Job, r Recipe) (Pins, error) {
+	if err := job.standAlone(); err != nil {
+		return Pins{}, err
+	}
 	out, err := t.run(ctx, job.Dir, []string{"GOTOOLCHAIN=local"}, job.Note, "list", "-m", "-json", r.Modules[0]+"@"+r.Version)
 	if err != nil && notServed.MatchString(err.Error()) {
 		return Pins{}, manifests.Inputf("the module proxy has no such version; check it, or set image.source to upstream: %w", err)

@@ -73,8 +73,7 @@ func Find(ctx context.Context, h Host) (*Tool, error) {
 	if err := json.Unmarshal(out, &settings); err != nil {
 		return nil, fmt.Errorf("reading the settings of %s: %w", path, err)
 	}
-	t.version, _, _ = strings.Cut(settings["GOVERSION"], " ")
-	t.version, _, _ = strings.Cut(t.version, "-")
+	t.version = release(settings["GOVERSION"])
 	if !goversion.IsValid(t.version) || goversion.Compare(t.version, "go1.21.0") < 0 {
 		return nil, fmt.Errorf("%s is %q; install a release of Go, 1.21 or later", path, settings["GOVERSION"])
 	}
@@ -103,6 +102,13 @@ func Find(ctx context.Context, h Host) (*Tool, error) {
 		t.listing = []string{fmt.Sprint("GOMAXPROCS=", max(runtime.GOMAXPROCS(0), 8))}
 	}
 	return t, nil
+}
+
+// release drops what a distribution or an experiment adds to Go's version.
+func release(version string) string {
+	version, _, _ = strings.Cut(version, " ")
+	version, _, _ = strings.Cut(version, "-")
+	return version
 }
 
 func (h Host) locate() (string, bool) {
