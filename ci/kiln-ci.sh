@@ -41,13 +41,15 @@ find_kiln() {
   [0-9]*.*) version=v$version ;;
   esac
   local bin
-  bin=$(realpath -m -- "$KILN_CACHE/ci/$version")
+  bin=$(realpath -m -- "$KILN_CACHE/v1/ci/$version")
   program=$bin/kiln
   # A name such as latest moves, so only a full version is kept.
   if [[ ! -x $program || $version != v*.*.* ]]; then
     say "installing Kiln $version"
     GOBIN=$bin CGO_ENABLED=0 go install -trimpath "github.com/kiln/kiln/cmd/kiln@$version"
   fi
+  # A prune goes by this time.
+  touch -c -- "$program"
 }
 
 kiln() { "$program" --file "$file" "$@"; }

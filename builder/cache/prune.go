@@ -37,6 +37,7 @@ func Parts() []Part {
 		{"unfinished", "cut downloads, and the work of running or killed builds", []string{"v1/tmp"}},
 		{"lab", "cloud-init's bytecode, for container labs", []string{"lab-bytecode"}},
 		{"go", "Go's caches, for a user who has none", []string{"v1/go"}},
+		{"ci", "the releases of Kiln that pipelines have installed", []string{"v1/ci"}},
 	}
 }
 

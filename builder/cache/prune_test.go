@@ -102,8 +102,9 @@ func TestPruneLeavesWhatIsNotTheCaches(t *testing.T) {
 	theirs = append(theirs, write(dir, "go", "gopath", "src", "main.go"))
 	write(dir, "v1", "go", "gocache", "a")
 	write(dir, "lab-bytecode", "usr", "a.pyc")
+	write(dir, "v1", "ci", "v1.2.3", "kiln")
 
-	if gone, _ := prune(t, c, everything); len(gone) != 3 || len(must(Survey(dir))) > 0 {
+	if gone, _ := prune(t, c, everything); len(gone) != 4 || len(must(Survey(dir))) > 0 {
 		t.Errorf("%v went, and %v is left", gone, must(Survey(dir)))
 	}
 	for _, name := range theirs {
