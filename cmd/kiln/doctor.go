@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -92,6 +93,8 @@ func (g *globals) examineBuild(cmd *cobra.Command) (findings []finding) {
 	mirror, err := debian.ChooseMirror(debian.MirrorChoice{Getenv: os.Getenv, Manifest: m.Image.Debian, Host: os.DirFS("/")})
 	findings = append(findings, found("debian-mirror", building, download.Redact(mirror.Main)+", from "+mirror.From, err))
 
+	findings = append(findings, found("certificates", building, "the system's authorities, for HTTPS", examineAuthorities()))
+
 	version, noGo := examineGo(cmd.Context())
 	findings = append(findings, found("go", building, version, noGo))
 
@@ -122,6 +125,14 @@ func examineCache() (string, error) {
 		return "", fmt.Errorf("%s has %s free, and a first build takes at least %s; run kiln cache prune, or set KILN_CACHE", dir, roundBytes(free), roundBytes(buildRoom))
 	}
 	return fmt.Sprintf("%s, with %s free", dir, roundBytes(free)), nil
+}
+
+func examineAuthorities() error {
+	pool, err := x509.SystemCertPool()
+	if err == nil && pool.Equal(x509.NewCertPool()) {
+		return errors.New("this system trusts no authority, so every HTTPS download fails; install ca-certificates")
+	}
+	return err
 }
 
 func examineGo(ctx context.Context) (string, error) {
