@@ -19,7 +19,7 @@ var notRun = []excuse{
 	{"install.md", "it tags the checkout; make test-install packs a copy", []string{"git tag"}},
 	{"recipes.md", "they need a hypervisor or a cloud's account", []string{"virt-install", "qm ", "openstack ", "aws "}},
 	{"network.md", "it is typed on a node, with the layer debug", []string{"ping"}},
-	{"rendezvous.md", "they change this machine's users and services", []string{"sudo useradd", "sudo install -d", "sudo systemctl"}},
+	{"rendezvous.md", "they change this machine's users and services", []string{"sudo useradd", "sudo install -d", "sudo cp", "sudo systemctl"}},
 	{"secure-boot.md", "it is a fragment; make test-vm boots so", []string{"qemu-system"}},
 }
 
