@@ -60,6 +60,9 @@ func Prepare(ctx context.Context, image layout.Contents, o protocol.Orders) erro
 
 // importBaked imports images of the running OS image.
 func importBaked(ctx context.Context, images []layout.Image) error {
+	if err := checkLargeLayers(layout.ImagesDir, images); err != nil {
+		return err
+	}
 	var toRelease []string
 	var ahead sync.WaitGroup
 	ahead.Go(func() {
@@ -108,7 +111,7 @@ func missingImages(images []layout.Image, ctrList string) []layout.Image {
 }
 
 // storeImages keeps large layers out of ctr's archive, where each byte would be
-// hashed twice and copied many times on its way to the store. dm-verity has checked them.
+// hashed twice and copied many times on its way to the store. They have been checked.
 func storeImages(ctx context.Context, dir string, images []layout.Image) error {
 	// The manifests go first, since containerd collects a layer that nothing names.
 	large, err := importUpTo(ctx, dir, images, largeLayer, "--no-unpack", "--label", unfinished)
@@ -161,10 +164,10 @@ func adopt(ctx context.Context, layer layout.Layer) error {
 
 // placeEarly copies the large layers while containerd starts. adopt reports what fails here.
 func placeEarly(ctx context.Context, images []layout.Image) {
-	layers, _ := layout.ExportUpTo(io.Discard, layout.ImagesDir, images, 0)
+	layers, _ := largeLayers(layout.ImagesDir, images)
 	for _, layer := range layers {
-		if layer.Size <= largeLayer || ctx.Err() != nil {
-			continue
+		if ctx.Err() != nil {
+			return
 		}
 		if f, err := place(root, layer); err == nil {
 			f.Close()

@@ -16,7 +16,10 @@ func ImportFrom(ctx context.Context, dir string, image layout.Contents, o protoc
 	missing, err := lacking(ctx, Needed(image, o.Machine).Images)
 	if err == nil && len(missing) > 0 {
 		images := filepath.Join(dir, layout.ImagesDir)
-		if err = storeImages(ctx, images, missing); err == nil {
+		if err = checkLargeLayers(images, missing); err == nil {
+			err = storeImages(ctx, images, missing)
+		}
+		if err == nil {
 			err = unpackImages(ctx, images, missing)
 		}
 	}

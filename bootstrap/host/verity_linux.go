@@ -3,6 +3,7 @@ package host
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -33,6 +34,17 @@ func OpenVerity(name string, size int64, parameters string) (path string, err er
 		path = fmt.Sprintf("/dev/dm-%d", unix.Minor(r.Dev))
 	}
 	return path, nil
+}
+
+// BelowVerity lists, as folders of sysfs, the partitions under the dm-verity device that holds path. It lists none
+// in a container. On a node, Kiln maps no other kind of device under the image's files.
+func BelowVerity(path string) []string {
+	var st unix.Stat_t
+	if unix.Stat(path, &st) != nil {
+		return nil
+	}
+	below, _ := filepath.Glob(fmt.Sprintf("/sys/dev/block/%d:%d/slaves/*", unix.Major(st.Dev), unix.Minor(st.Dev)))
+	return below
 }
 
 // ReleaseVerity has the kernel remove the device once nothing uses it.

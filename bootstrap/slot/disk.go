@@ -30,11 +30,7 @@ type disk struct {
 type pair struct{ root, verity int }
 
 func rootDisk() (string, error) {
-	var st unix.Stat_t
-	if err := unix.Stat("/", &st); err != nil {
-		return "", err
-	}
-	below, _ := filepath.Glob(fmt.Sprintf("/sys/dev/block/%d:%d/slaves/*", unix.Major(st.Dev), unix.Minor(st.Dev)))
+	below := host.BelowVerity("/")
 	if len(below) == 0 {
 		return "", errors.New("the root is not on dm-verity")
 	}

@@ -25,7 +25,11 @@ ctr -n "$1" images unmount --rm /run/look >/dev/null`
 // layersAreUnpackedRight has containerd unpack, and so check, the layers that kiln-boot unpacked in its place.
 func layersAreUnpackedRight(t *testing.T, p *harness.Project) {
 	const node = "control-plane-1"
-	if log := p.Exec(node, "journalctl", "--unit", "kiln-boot"); strings.Count(log, "unpacked the layer") < 4 || strings.Contains(log, "for containerd to unpack") {
+	log := p.Exec(node, "journalctl", "--unit", "kiln-boot")
+	if !strings.Contains(log, "for want of dm-verity") {
+		t.Errorf("nothing has checked the layers:\n%s", log)
+	}
+	if strings.Count(log, "unpacked the layer") < 4 || strings.Contains(log, "for containerd to unpack") {
 		t.Errorf("kiln-boot should have unpacked the base, Kubernetes, CoreDNS and etcd:\n%s", log)
 	}
 	kept := p.Exec(node, "sh", "-ec", `for s in $(ctr -n k8s.io snapshots list | grep Committed | cut -d ' ' -f 1); do ctr -n k8s.io snapshots label "$s"; done`)
