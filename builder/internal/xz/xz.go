@@ -1,5 +1,5 @@
-// Package xz reads xz streams as Debian writes them, as fast as xz itself. With the
-// fastest Go library, which is left the rare kinds, they take a third of a first build.
+// Package xz reads xz streams as Debian writes them, as fast as xz itself. The
+// fastest Go library, which is left the rare kinds, takes nearly twice as long.
 package xz
 
 import (
