@@ -95,6 +95,7 @@ test-settings: build setup
 	go test -tags settings -count=1 -timeout 30m -v ./test/settings
 
 test-vm: build setup
+	.ci/setup vm
 	go test -tags vm -count=1 -timeout 3h -v ./test/vm
 
 # A selection that takes 30 minutes at most.
