@@ -77,12 +77,6 @@ func withoutRoot(t *testing.T, release, lockFile, image string) {
 	harness.Must(t, os.CopyFS(a.path("bin"), os.DirFS(release)))
 	harness.Must(t, os.Mkdir(a.path("tmp"), 0o755))
 	copyFile(t, lockFile, a.path("project", lock.Name))
-	for _, c := range pins.Components {
-		if licences, ok := c.Licences["amd64"]; ok {
-			blob := filepath.Join("v1", "blobs", licences.Hex())
-			copyFile(t, filepath.Join(machinesCache(t), blob), a.path(".cache", "kiln", blob))
-		}
-	}
 	a.user = handOver(t, home)
 	a.run(t, "init")
 	t.Log(a.run(t, "doctor"))
