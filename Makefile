@@ -84,6 +84,7 @@ test-airgap: build setup
 	go test -tags airgap -count=1 -timeout 60m -v ./test/airgap
 
 test-manual: build setup
+	.ci/setup airgap
 	go test -tags manual -count=1 -timeout 60m -v ./test/manual
 
 test-page: build
