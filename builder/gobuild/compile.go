@@ -46,8 +46,15 @@ func (t *Tool) CompileIn(ctx context.Context, job Job, dir string, program Progr
 
 func (t *Tool) build(ctx context.Context, job Job, dir string, env []string, program Program, stamps []string) (string, error) {
 	path := filepath.Join(job.Dir, "bin", program.Name)
+	if t.threads != nil {
+		// With one thread, the build would download one module at a time.
+		_, err := t.run(ctx, dir, slices.Concat(env, t.listing), job.Note, "list", "-buildvcs=false", "-tags="+program.Tags, program.Package)
+		if err != nil {
+			return "", err
+		}
+	}
 	ldflags := strings.Join(slices.Concat([]string{"-s -w"}, stamps), " -X ")
-	_, err := t.run(ctx, dir, slices.Concat(env, t.compiling, []string{"GOTMPDIR=" + job.Dir}), job.Note,
+	_, err := t.run(ctx, dir, slices.Concat(env, t.collecting, t.threads, []string{"GOTMPDIR=" + job.Dir}), job.Note,
 		"build", "-v", "-trimpath", "-buildvcs=false", "-tags="+program.Tags, "-ldflags="+ldflags, "-o", path, program.Package)
 	return path, err
 }

@@ -28,7 +28,7 @@ func (h Host) lazyCollection(processors int) []string {
 
 // HasRoomForTwo says whether the memory is known to hold two compilations at once.
 // Under the user's own GOGC or GOMEMLIMIT it is not known what one takes.
-func (t *Tool) HasRoomForTwo() bool { return t.compiling != nil }
+func (t *Tool) HasRoomForTwo() bool { return t.collecting != nil }
 
 // freeMemory is what Linux has available, or the least limit of this process' cgroups if that is less. It is 0 if unknown.
 func freeMemory(root fs.FS) (free int64) {

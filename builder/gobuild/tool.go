@@ -38,8 +38,8 @@ type Tool struct {
 	path    string
 	version string
 	env     []string
-	// compiling and listing are further settings for those two kinds of work.
-	compiling, listing []string
+	// collecting and threads are further settings for compiling, and listing for that kind of work.
+	collecting, threads, listing []string
 }
 
 // ErrNoGo means that the machine has no go command.
@@ -96,12 +96,22 @@ func Find(ctx context.Context, h Host) (*Tool, error) {
 	}
 	t.env = append(t.env, "GOENV=off", "GOWORK=off", "GO111MODULE=on", flags, "CGO_ENABLED=0",
 		"GOAMD64=v1", "GOARM64=v8.0", "GOFIPS140=off")
-	t.compiling = h.lazyCollection(runtime.GOMAXPROCS(0))
+	t.collecting = h.lazyCollection(runtime.GOMAXPROCS(0))
 	if h.getenv("GOMAXPROCS") == "" {
+		t.threads = oneThreadEach(runtime.GOMAXPROCS(0), flags)
 		// The go command has only as many downloads under way as it has processors.
 		t.listing = []string{fmt.Sprint("GOMAXPROCS=", max(runtime.GOMAXPROCS(0), 8))}
 	}
 	return t, nil
+}
+
+// oneThreadEach returns settings under which two processors run two compilers with a thread each. That saves a
+// tenth of their time, and changes nothing that they write. More processors would idle while a large package compiles.
+func oneThreadEach(processors int, flags string) []string {
+	if processors != 2 {
+		return nil
+	}
+	return []string{"GOMAXPROCS=1", flags + " -p=2"}
 }
 
 // release drops what a distribution or an experiment adds to Go's version.
