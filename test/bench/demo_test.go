@@ -5,8 +5,10 @@ package bench
 import (
 	"errors"
 	"flag"
+	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -18,12 +20,19 @@ import (
 
 var then = flag.String("then", "", "make `targets` that follow make demo in its Debian, and must pass")
 
-// TestDemoFresh is make demo in a new Debian with every cache empty, downloads included.
-// It and the next take a quarter of an hour a run, so make bench leaves them out unless ROWS names them.
+// TestDemoFresh is make demo in a new Debian with every cache empty, beside only compiling its components whole.
+// A run of both takes half an hour, so make bench leaves it out unless ROWS names it.
 func TestDemoFresh(t *testing.T) {
 	need.Root(t)
+	p := harness.New(t, defaultManifest)
+	p.Run("lock")
+	locked, err := lock.Read(p.Path(lock.Name))
+	harness.Must(t, err)
+
 	var later error
-	got := interleave(t, side{"kiln", func(t *testing.T) sample {
+	got := interleave(t, side{"compiling each component whole", func(t *testing.T) sample {
+		return compileWhole(t, locked)
+	}}, side{"kiln", func(t *testing.T) sample {
 		cmd := exec.Command(harness.Source(t, ".ci", "fresh"), append([]string{"demo"}, strings.Fields(*then)...)...)
 		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 		times := harness.Source(t, "out", "fresh", "times")
@@ -34,18 +43,9 @@ func TestDemoFresh(t *testing.T) {
 		scan(t, times, "demo %f %f %f passed", &took, &user, &system)
 		return sample{wall: took, cpu: user + system, load: loaded}
 	}})
-	report(t, row{What: "`make demo` on a fresh machine", Metric: wall, Kiln: got[0], Must: 600, Aim: 360})
+	report(t, row{What: "`make demo` on a fresh machine", Metric: wall, Kiln: got[1], Beside: got[0], Must: 600, Aim: 360})
+	report(t, row{What: "`make demo`, beside compiling whole", Metric: wall, Kiln: got[1], Beside: got[0], Ratio: true})
 	harness.Must(t, later)
-}
-
-// TestDemoWhole is what TestDemoFresh stands beside. It only downloads and compiles.
-func TestDemoWhole(t *testing.T) {
-	p := harness.New(t, defaultManifest)
-	p.Run("lock")
-	locked, err := lock.Read(p.Path(lock.Name))
-	harness.Must(t, err)
-	got := interleave(t, side{"each component whole", func(t *testing.T) sample { return compileWhole(t, locked) }})
-	report(t, row{What: "Compiling each component whole, with empty caches", Metric: wall, Kiln: got[0]})
 }
 
 // freshMachine returns an environment whose caches are empty.
@@ -69,7 +69,8 @@ func compileWhole(t *testing.T, locked lock.File) sample {
 	}
 	coredns.Main, coredns.Programs[0].Package = "", coredns.Modules[0]
 
-	tool, err := gobuild.Find(t.Context(), gobuild.Host{Environ: freshMachine(t)})
+	// With GOMAXPROCS given and the memory unknown, Kiln leaves the go command to its defaults.
+	tool, err := gobuild.Find(t.Context(), gobuild.Host{Environ: append(freshMachine(t), fmt.Sprint("GOMAXPROCS=", runtime.GOMAXPROCS(0)))})
 	harness.Must(t, err)
 	stop := stopwatch(t)
 	for _, r := range []gobuild.Recipe{
@@ -81,6 +82,7 @@ func compileWhole(t *testing.T, locked lock.File) sample {
 		harness.Must(t, err)
 		_, err = tool.Compile(t.Context(), job, r, pins, "amd64")
 		harness.Must(t, err)
+		t.Logf("after %s: %s", r.Name, stop())
 	}
 	return stop()
 }
