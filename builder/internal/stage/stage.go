@@ -65,10 +65,13 @@ func (d *Dir) pendingPath(name string) string { return filepath.Join(d.path, pen
 
 // Create returns an empty file that Commit will give the name. The Dir closes it.
 func (d *Dir) Create(name string) (*os.File, error) {
-	if info, err := os.Stat(filepath.Join(d.path, name)); err == nil && info.IsDir() {
-		return nil, manifests.Inputf("%s is a folder; move it out of the way", filepath.Join(d.path, name))
+	path := filepath.Join(d.path, name)
+	if old, err := os.Stat(path); err == nil && old.IsDir() {
+		return nil, manifests.Inputf("%s is a folder; move it out of the way", path)
+	} else if err == nil && old.Mode().IsRegular() {
+		evict(path)
 	}
-	f, unnamed := createUnnamed(d.path, filepath.Join(d.path, name))
+	f, unnamed := createUnnamed(d.path, path)
 	if !unnamed {
 		var err error
 		if f, err = os.OpenFile(d.pendingPath(name), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666); err != nil {
