@@ -116,7 +116,7 @@ func (s series) cell(m metric) string {
 	v, _ := s.median(m)
 	text := fmt.Sprintf("%.4g %s", v, m)
 	if used, ok := s.median(cpu); ok && m == wall {
-		text += fmt.Sprintf(" (%.3g %s)", used, cpu)
+		text += fmt.Sprintf(" (%.4g %s)", used, cpu)
 	}
 	return text
 }
