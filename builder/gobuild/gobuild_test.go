@@ -195,24 +195,6 @@ func TestFindWithoutPathOrHome(t *testing.T) {
 	}
 }
 
-func TestOnlyTwoProcessorsGetAThreadForEachCompiler(t *testing.T) {
-	defer runtime.SetDefaultGOMAXPROCS()
-	for _, c := range []struct {
-		processors    int
-		setting, want string
-	}{
-		{2, "", "GOMAXPROCS=1 GOFLAGS=-mod=readonly -p=2"},
-		{1, "", ""},
-		{8, "", ""},
-		{2, "2", ""},
-	} {
-		runtime.GOMAXPROCS(c.processors)
-		if got := strings.Join(tool(t, t.TempDir(), "GOMAXPROCS="+c.setting).threads, " "); got != c.want {
-			t.Errorf("%d processors and GOMAXPROCS=%s gave %q", c.processors, c.setting, got)
-		}
-	}
-}
-
 func TestModuleLines(t *testing.T) {
 	for line, valid := range map[string]bool{
 		"a.test/m v1.0.0 h1:x h1:y":                    true,

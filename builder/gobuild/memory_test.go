@@ -1,8 +1,14 @@
 package gobuild
 
 import (
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
 	"testing"
 	"testing/fstest"
+
+	"github.com/kiln/kiln/test/need"
 )
 
 func TestCollectionIsLazyOnlyWithMemoryToSpare(t *testing.T) {
@@ -27,6 +33,31 @@ func TestCollectionIsLazyOnlyWithMemoryToSpare(t *testing.T) {
 		}
 		if got := (Host{Environ: c.environ, Files: root}).lazyCollection(2); (got != nil) != c.lazy {
 			t.Errorf("%s: got %q", name, got)
+		}
+	}
+}
+
+func TestCompilersHaveOneThreadOnlyWhereTwoBuildsFillTheProcessors(t *testing.T) {
+	need.Tool(t, "go")
+	defer runtime.SetDefaultGOMAXPROCS()
+	for _, c := range []struct {
+		processors, freeGiB int
+		setting, want       string
+	}{
+		{2, 32, "", "GOMAXPROCS=1 GOFLAGS=-mod=readonly -p=2"},
+		{2, 4, "", ""},
+		{2, 32, "2", ""},
+		{1, 32, "", ""},
+		{8, 32, "", ""},
+	} {
+		runtime.GOMAXPROCS(c.processors)
+		found, err := Find(t.Context(), Host{
+			Environ: append(os.Environ(), "GOGC=", "GOMEMLIMIT=", "GOMAXPROCS="+c.setting),
+			Files:   fstest.MapFS{"proc/meminfo": {Data: fmt.Appendf(nil, "MemAvailable: %d kB", c.freeGiB<<20)}},
+		})
+		must(t, err)
+		if got := strings.Join(found.threads, " "); got != c.want {
+			t.Errorf("%+v: got %q", c, got)
 		}
 	}
 }

@@ -98,20 +98,14 @@ func Find(ctx context.Context, h Host) (*Tool, error) {
 		"GOAMD64=v1", "GOARM64=v8.0", "GOFIPS140=off")
 	t.collecting = h.lazyCollection(runtime.GOMAXPROCS(0))
 	if h.getenv("GOMAXPROCS") == "" {
-		t.threads = oneThreadEach(runtime.GOMAXPROCS(0), flags)
+		if runtime.GOMAXPROCS(0) == 2 && t.HasRoomForTwo() {
+			// Two go commands fill two processors, and a compiler with one thread needs a tenth less of their time.
+			t.threads = []string{"GOMAXPROCS=1", flags + " -p=2"}
+		}
 		// The go command has only as many downloads under way as it has processors.
 		t.listing = []string{fmt.Sprint("GOMAXPROCS=", max(runtime.GOMAXPROCS(0), 8))}
 	}
 	return t, nil
-}
-
-// oneThreadEach returns settings under which two processors run two compilers with a thread each. That saves a
-// tenth of their time, and changes nothing that they write. More processors would idle while a large package compiles.
-func oneThreadEach(processors int, flags string) []string {
-	if processors != 2 {
-		return nil
-	}
-	return []string{"GOMAXPROCS=1", flags + " -p=2"}
 }
 
 // release drops what a distribution or an experiment adds to Go's version.
