@@ -8,17 +8,17 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kiln/kiln/builder/component"
-	"github.com/kiln/kiln/builder/debian"
-	"github.com/kiln/kiln/builder/disk"
-	"github.com/kiln/kiln/builder/images"
-	"github.com/kiln/kiln/builder/initrd"
+	"github.com/kiln/kiln/builder/format"
+	"github.com/kiln/kiln/builder/format/disk"
+	"github.com/kiln/kiln/builder/internal/containers"
+	"github.com/kiln/kiln/builder/internal/initrd"
 	"github.com/kiln/kiln/builder/internal/stage"
-	"github.com/kiln/kiln/builder/layout"
 	"github.com/kiln/kiln/builder/lock"
-	"github.com/kiln/kiln/builder/output"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/builder/rootfs"
-	"github.com/kiln/kiln/builder/squashfs"
+	"github.com/kiln/kiln/builder/rootfs/squashfs"
+	"github.com/kiln/kiln/builder/source/component"
+	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -28,7 +28,7 @@ type Target struct {
 	// Name starts the name of each file.
 	Name string
 	// Formats may be empty, for the root file system alone.
-	Formats []output.Format
+	Formats []format.Format
 }
 
 // Build makes the image, and locks whatever is not locked yet.
@@ -171,20 +171,20 @@ func (s sources) assemble(ctx context.Context, in inputs) (rootfs.Root, error) {
 			return rootfs.Root{}, err
 		}
 	}
-	containers, err := s.containers(ctx, in, root.Tree)
+	images, err := s.containers(ctx, in, root.Tree)
 	if err != nil {
 		return rootfs.Root{}, err
 	}
-	contents := layout.Contents{Version: layout.ContentsVersion, Kubernetes: s.img.Kubernetes, Arch: s.Arch, Components: map[string]string{}}
-	contents.State, contents.KernelArgs = layout.StateVersion, s.img.Kernel.Args
+	contents := osimage.Contents{Version: osimage.ContentsVersion, Kubernetes: s.img.Kubernetes, Arch: s.Arch, Components: map[string]string{}}
+	contents.State, contents.KernelArgs = osimage.StateVersion, s.img.Kernel.Args
 	for name, c := range in.components {
 		contents.Components[name] = c.Version
 	}
-	entries, err := images.Lay(contents, containers)
+	entries, err := containers.Lay(contents, images)
 	if err != nil {
 		return rootfs.Root{}, err
 	}
-	images.Share(entries, root.Tree)
+	containers.Share(entries, root.Tree)
 	if err := root.Tree.Add(entries...); err != nil {
 		return rootfs.Root{}, manifests.Inputf("%w; use another path", err)
 	}

@@ -12,13 +12,13 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/authn"
 
-	"github.com/kiln/kiln/builder/cache"
-	"github.com/kiln/kiln/builder/component"
-	"github.com/kiln/kiln/builder/debian"
-	"github.com/kiln/kiln/builder/download"
-	"github.com/kiln/kiln/builder/gobuild"
-	"github.com/kiln/kiln/builder/registry"
 	"github.com/kiln/kiln/builder/secureboot"
+	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/source/component"
+	"github.com/kiln/kiln/builder/source/debian"
+	"github.com/kiln/kiln/builder/source/download"
+	"github.com/kiln/kiln/builder/source/gobuild"
+	"github.com/kiln/kiln/builder/source/registry"
 	"github.com/kiln/kiln/manifests"
 )
 

@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kiln/kiln/builder/cache"
-	"github.com/kiln/kiln/builder/component"
 	"github.com/kiln/kiln/builder/lock"
+	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/source/component"
 	"github.com/kiln/kiln/manifests"
 )
 

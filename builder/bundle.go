@@ -9,12 +9,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kiln/kiln/builder/bundle"
-	"github.com/kiln/kiln/builder/cache"
-	"github.com/kiln/kiln/builder/component"
+	"github.com/kiln/kiln/builder/dist/bundle"
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/cosign"
+	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/source/component"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 )

@@ -7,9 +7,9 @@ import (
 	"path"
 	"path/filepath"
 
-	"github.com/kiln/kiln/builder/bundle"
-	"github.com/kiln/kiln/builder/chart"
+	"github.com/kiln/kiln/builder/dist/bundle"
 	"github.com/kiln/kiln/builder/lock"
+	"github.com/kiln/kiln/builder/source/chart"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/manifests/addon"

@@ -6,46 +6,46 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/kiln/kiln/builder/cache"
-	"github.com/kiln/kiln/builder/component"
-	"github.com/kiln/kiln/builder/debian"
-	"github.com/kiln/kiln/builder/images"
-	"github.com/kiln/kiln/builder/layout"
-	"github.com/kiln/kiln/builder/registry"
+	"github.com/kiln/kiln/builder/internal/containers"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/builder/rootfs"
+	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/source/component"
+	"github.com/kiln/kiln/builder/source/debian"
+	"github.com/kiln/kiln/builder/source/registry"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 )
 
 // builtinImages are in the order of image.json.
 var builtinImages = []string{
-	layout.APIServer, layout.ControllerManager, layout.Scheduler, layout.Proxy, layout.Etcd, layout.CoreDNS, layout.Pause, layout.Probe,
+	osimage.APIServer, osimage.ControllerManager, osimage.Scheduler, osimage.Proxy, osimage.Etcd, osimage.CoreDNS, osimage.Pause, osimage.Probe,
 }
 
 // containerRequests holds the Debian packages of the images that Kiln makes, by image.
 func containerRequests(official map[string]string) map[string]debian.Request {
 	requests := map[string]debian.Request{
 		// ipset knows "tcp" only from netbase's /etc/protocols, and the mode ipvs depends on it.
-		layout.Proxy: {Packages: []string{"nftables", "iptables", "ipset", "netbase"}},
-		layout.Pause: {Packages: []string{"catatonit"}},
-		layout.Probe: {Packages: []string{"busybox"}},
+		osimage.Proxy: {Packages: []string{"nftables", "iptables", "ipset", "netbase"}},
+		osimage.Pause: {Packages: []string{"catatonit"}},
+		osimage.Probe: {Packages: []string{"busybox"}},
 	}
 	maps.DeleteFunc(requests, func(name string, _ debian.Request) bool { return official[name] != "" })
 	return requests
 }
 
 // containers returns the images that the root carries.
-func (s sources) containers(ctx context.Context, in inputs, root *tree.Tree) ([]images.Image, error) {
+func (s sources) containers(ctx context.Context, in inputs, root *tree.Tree) ([]containers.Image, error) {
 	certificates, ok := root.Follow("/etc/ssl/certs/ca-certificates.crt")
 	if !ok {
 		return nil, manifests.Inputf("the container images need /etc/ssl/certs/ca-certificates.crt; has a layer dropped it?")
 	}
-	base, err := images.Base(certificates.Content)
+	base, err := containers.Base(certificates.Content)
 	if err != nil {
 		return nil, err
 	}
-	var all []images.Image
-	addons := slices.DeleteFunc([]string{layout.MetricsServer, layout.LocalPath}, func(name string) bool { return in.components[name].Name == "" })
+	var all []containers.Image
+	addons := slices.DeleteFunc([]string{osimage.MetricsServer, osimage.LocalPath}, func(name string) bool { return in.components[name].Name == "" })
 	for _, name := range slices.Concat(builtinImages, addons) {
 		if ref, ok := in.official[name]; ok {
 			pulled, err := s.pull(ctx, name, ref, in.lock.Images[ref])
@@ -75,36 +75,36 @@ func (s sources) containers(ctx context.Context, in inputs, root *tree.Tree) ([]
 	return all, nil
 }
 
-func (s sources) spec(ctx context.Context, in inputs, name string, base *tree.Tree) (images.Spec, error) {
+func (s sources) spec(ctx context.Context, in inputs, name string, base *tree.Tree) (containers.Spec, error) {
 	tools, version, err := s.debianLayer(ctx, in, name)
 	if err != nil {
-		return images.Spec{}, err
+		return containers.Spec{}, err
 	}
 	programs := tree.New()
 	switch name {
-	case layout.Pause:
-		return images.Pause(version, tools), nil
-	case layout.Probe:
-		return images.Probe(tools)
-	case layout.CoreDNS:
+	case osimage.Pause:
+		return containers.Pause(version, tools), nil
+	case osimage.Probe:
+		return containers.Probe(tools)
+	case osimage.CoreDNS:
 		c := in.components[component.CoreDNS]
-		return images.CoreDNS("v"+c.Version, base, programs), programs.Add(c.Entries(images.BinDir, "coredns")...)
-	case layout.MetricsServer, layout.LocalPath:
+		return containers.CoreDNS("v"+c.Version, base, programs), programs.Add(c.Entries(containers.BinDir, "coredns")...)
+	case osimage.MetricsServer, osimage.LocalPath:
 		c := in.components[name]
-		return images.Addon(name, "v"+c.Version, base, programs), programs.Add(c.Entries(images.BinDir, name)...)
-	case layout.Etcd:
+		return containers.Addon(name, "v"+c.Version, base, programs), programs.Add(c.Entries(containers.BinDir, name)...)
+	case osimage.Etcd:
 		c := in.components[component.Etcd]
-		return images.Server(name, c.Version, base, programs), programs.Add(c.Entries(images.BinDir, "etcd", "etcdctl", "etcdutl")...)
+		return containers.Server(name, c.Version, base, programs), programs.Add(c.Entries(containers.BinDir, "etcd", "etcdctl", "etcdutl")...)
 	}
 	// The servers that are one program get one layer.
 	c := in.components[component.Kubernetes]
-	servers := slices.DeleteFunc([]string{layout.APIServer, layout.ControllerManager, layout.Scheduler, layout.Proxy},
+	servers := slices.DeleteFunc([]string{osimage.APIServer, osimage.ControllerManager, osimage.Scheduler, osimage.Proxy},
 		func(other string) bool { return c.Programs[other].SHA256 != c.Programs[name].SHA256 })
 	stack := []*tree.Tree{base, programs}
 	if tools != nil {
 		stack = append(stack, tools)
 	}
-	return images.Server(name, "v"+c.Version, stack...), programs.Add(c.Entries(images.BinDir, servers...)...)
+	return containers.Server(name, "v"+c.Version, stack...), programs.Add(c.Entries(containers.BinDir, servers...)...)
 }
 
 // debianLayer returns an image's packages, if it has any, and the version of the first.
@@ -140,7 +140,7 @@ func (s sources) debianLayer(ctx context.Context, in inputs, name string) (*tree
 }
 
 // pull returns the image under each name that its reference gives it.
-func (s sources) pull(ctx context.Context, name, ref string, digest cache.Digest) ([]images.Image, error) {
+func (s sources) pull(ctx context.Context, name, ref string, digest cache.Digest) ([]containers.Image, error) {
 	s.Progress.Note("pulling " + ref)
 	pulled, err := s.registry.Pull(ctx, ref, digest, s.Arch)
 	if err != nil {
@@ -154,9 +154,9 @@ func (s sources) pull(ctx context.Context, name, ref string, digest cache.Digest
 		blobs[digest] = []tree.Content{blob}
 	}
 	refs, err := registry.Names(ref)
-	var named []images.Image
+	var named []containers.Image
 	for _, ref := range refs {
-		named = append(named, images.Image{Name: name, Ref: ref, Root: pulled.Root, Blobs: blobs})
+		named = append(named, containers.Image{Name: name, Ref: ref, Root: pulled.Root, Blobs: blobs})
 	}
 	return named, err
 }

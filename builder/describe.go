@@ -5,9 +5,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/kiln/kiln/builder/cache"
+	"github.com/kiln/kiln/builder/internal/sbom"
 	"github.com/kiln/kiln/builder/internal/stage"
-	"github.com/kiln/kiln/builder/sbom"
+	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
 )
 

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kiln/kiln/builder/cache"
-	"github.com/kiln/kiln/builder/debian"
+	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/source/debian"
 )
 
 func TestLockedPackagesCountAsUsed(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/builder/cache"
+	"github.com/kiln/kiln/builder/source/cache"
 )
 
 func TestMuchDamageIsMendedInThreeRuns(t *testing.T) {

@@ -8,10 +8,10 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/kiln/kiln/builder/initrd"
+	"github.com/kiln/kiln/builder/format/iso"
+	"github.com/kiln/kiln/builder/internal/initrd"
 	"github.com/kiln/kiln/builder/internal/stage"
-	"github.com/kiln/kiln/builder/iso"
-	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/builder/secureboot"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
@@ -23,13 +23,13 @@ var plainWord = regexp.MustCompile(`^[^\x00-\x20\x7f-\x{10ffff}"\\$|&;#][^\x00-\
 
 // Netboot writes the installer that fetches the image from a registry: as one UEFI
 // program, with the iPXE script that starts it, and as an ISO. A signer, if not nil, signs it.
-func (u Unpacker) Netboot(ctx context.Context, dir string, told layout.Install, signer *secureboot.Signer) ([]File, error) {
+func (u Unpacker) Netboot(ctx context.Context, dir string, told osimage.Install, signer *secureboot.Signer) ([]File, error) {
 	if told.Disk != "" && !plainWord.MatchString(told.Disk) {
 		return nil, manifests.Inputf("%q is no disk's name or serial number; it must be one word of ASCII without quotes", told.Disk)
 	}
 	args, hidden := told.RegistryCmdline()
 	var words bytes.Buffer
-	if err := initrd.Write(&words, []tree.Entry{{Path: layout.InstallerWordsPath, Mode: 0o600, Content: tree.Bytes([]byte(hidden))}}); err != nil {
+	if err := initrd.Write(&words, []tree.Entry{{Path: osimage.InstallerWordsPath, Mode: 0o600, Content: tree.Bytes([]byte(hidden))}}); err != nil {
 		return nil, err
 	}
 	name := fmt.Sprintf("%s-%s.netboot", u.Image.Name, u.Image.Arch)
@@ -56,7 +56,7 @@ func (u Unpacker) Netboot(ctx context.Context, dir string, told layout.Install, 
 		for _, file := range []struct {
 			suffix string
 			data   []byte
-		}{{".efi", esp[layout.UKIPath(1, d.Boot.RootHash)]}, {".ipxe", script}, {".iso", nil}} {
+		}{{".efi", esp[osimage.UKIPath(1, d.Boot.RootHash)]}, {".ipxe", script}, {".iso", nil}} {
 			f, err := out.Create(name + file.suffix)
 			if err == nil && len(told.Registry.Login) > 0 && file.suffix != ".ipxe" {
 				err = f.Chmod(0o600)

@@ -13,12 +13,12 @@ import (
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/kiln/kiln/builder/internal/sbom"
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/artifact"
 	"github.com/kiln/kiln/builder/oci/cosign"
-	"github.com/kiln/kiln/builder/sbom"
-	"github.com/kiln/kiln/builder/squashfs"
+	"github.com/kiln/kiln/builder/rootfs/squashfs"
 	"github.com/kiln/kiln/manifests"
 )
 

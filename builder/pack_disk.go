@@ -8,12 +8,12 @@ import (
 	"io"
 	"os"
 
-	"github.com/kiln/kiln/builder/disk"
-	"github.com/kiln/kiln/builder/iso"
-	"github.com/kiln/kiln/builder/layout"
-	"github.com/kiln/kiln/builder/layout/pe"
+	"github.com/kiln/kiln/builder/format/disk"
+	"github.com/kiln/kiln/builder/format/iso"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/artifact"
+	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/builder/osimage/pe"
 	"github.com/kiln/kiln/builder/secureboot"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
@@ -48,7 +48,7 @@ func (c *cutter) addBytes(ctx context.Context, name string, data []byte) error {
 
 // addDisk keeps the disk's very bytes, so that any later release writes the same disk from them.
 func (c *cutter) addDisk(ctx context.Context, d disk.Disk) (err error) {
-	p, plan := d.Parts, layout.NewPlan(d.Parts.Slot)
+	p, plan := d.Parts, osimage.NewPlan(d.Parts.Slot)
 	c.Arch, c.Time, c.KernelArgs = p.Arch, p.Time, p.KernelArgs
 	c.RootHash, c.Slot = d.Boot.RootHash.String(), p.Slot
 	c.Disk = artifact.Disk{Size: d.Image.Size, Capacity: p.Capacity}
@@ -85,13 +85,13 @@ func (c *cutter) addDisk(ctx context.Context, d disk.Disk) (err error) {
 	return nil // A disk that is too large for an ISO has the other formats still.
 }
 
-func contentsOf(root *tree.Tree) (layout.Contents, error) {
-	e, _ := root.Follow(layout.ContentsPath)
+func contentsOf(root *tree.Tree) (osimage.Contents, error) {
+	e, _ := root.Follow(osimage.ContentsPath)
 	data, err := e.Content.ReadAll()
 	if err != nil {
-		return layout.Contents{}, err
+		return osimage.Contents{}, err
 	}
-	return layout.ParseContents(data)
+	return osimage.ParseContents(data)
 }
 
 func isProgram(r io.ReaderAt) bool {

@@ -7,15 +7,15 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/builder/cache"
-	"github.com/kiln/kiln/builder/disk"
+	"github.com/kiln/kiln/builder/format"
+	"github.com/kiln/kiln/builder/format/disk"
 	"github.com/kiln/kiln/builder/internal/fixture"
-	"github.com/kiln/kiln/builder/layout"
-	"github.com/kiln/kiln/builder/layout/pe"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/artifact"
-	"github.com/kiln/kiln/builder/output"
+	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/builder/osimage/pe"
 	"github.com/kiln/kiln/builder/secureboot"
+	"github.com/kiln/kiln/builder/source/cache"
 )
 
 // packed returns a small signed disk as an artifact, and the folder of the Unpacker's cache.
@@ -47,7 +47,7 @@ func TestUnpackWritesTheSameFilesFromADamagedCache(t *testing.T) {
 	d, u, dir := packed(t)
 	target := Target{Dir: t.TempDir(), Name: "demo"}
 	for _, name := range []string{"qcow2", "iso"} {
-		format, err := output.Lookup(name)
+		format, err := format.Lookup(name)
 		must(t, err)
 		target.Formats = append(target.Formats, format)
 	}
@@ -69,7 +69,7 @@ func TestUnpackWritesTheSameFilesFromADamagedCache(t *testing.T) {
 
 func TestNetboot(t *testing.T) {
 	_, u, _ := packed(t)
-	told := layout.Install{Disk: "S1", Registry: layout.Registry{Image: "r.example/kiln@" + u.Image.Digest.String(), Login: []byte("u:p")}}
+	told := osimage.Install{Disk: "S1", Registry: osimage.Registry{Image: "r.example/kiln@" + u.Image.Digest.String(), Login: []byte("u:p")}}
 	files, err := u.Netboot(t.Context(), t.TempDir(), told, fixture.Signer(t))
 	must(t, err)
 	program := fixture.Read(t, files[0].Path)
@@ -82,7 +82,7 @@ func TestNetboot(t *testing.T) {
 	if cert, err := secureboot.SignedBy(program); cert == nil {
 		t.Errorf("the program is not signed: %v", err)
 	}
-	if listing := fixture.Run(t, "xorriso", "-indev", files[2].Path, "-find"); !strings.Contains(listing, "EFI.IMG") || strings.Contains(listing, layout.InstallerFile) {
+	if listing := fixture.Run(t, "xorriso", "-indev", files[2].Path, "-find"); !strings.Contains(listing, "EFI.IMG") || strings.Contains(listing, osimage.InstallerFile) {
 		t.Errorf("the ISO holds:\n%s", listing)
 	}
 	for _, told.Disk = range []string{"a b", "${net0/mac}", "||", "a\nshell", "é"} {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/kiln/kiln/builder/chart"
 	"github.com/kiln/kiln/builder/lock"
+	"github.com/kiln/kiln/builder/source/chart"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests/addon"
 )

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/kiln/kiln/builder/cache"
+	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
 )
 

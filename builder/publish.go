@@ -9,10 +9,10 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/kiln/kiln/builder/cache"
-	"github.com/kiln/kiln/builder/disk"
+	"github.com/kiln/kiln/builder/format"
+	"github.com/kiln/kiln/builder/format/disk"
 	"github.com/kiln/kiln/builder/internal/stage"
-	"github.com/kiln/kiln/builder/output"
+	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
 )
 
@@ -157,8 +157,8 @@ func (r record) sums() (text []byte) {
 
 // leftovers warns of disks that an earlier build wrote, which look like this image and may be another.
 func (r record) leftovers(t Target) (warnings []string) {
-	for _, name := range output.Names() {
-		format, _ := output.Lookup(name)
+	for _, name := range format.Names() {
+		format, _ := format.Lookup(name)
 		file := t.Name + format.Suffix
 		path := filepath.Join(t.Dir, file)
 		if _, err := os.Stat(path); err == nil && r.Files[file] == (written{}) {

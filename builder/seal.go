@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"github.com/kiln/kiln/builder/cache"
+	"github.com/kiln/kiln/builder/source/cache"
 )
 
 // sealer syncs and hashes each finished file while the next is made.

@@ -13,11 +13,11 @@ import (
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/kiln/kiln/builder/cache"
 	"github.com/kiln/kiln/builder/internal/stage"
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/artifact"
+	"github.com/kiln/kiln/builder/source/cache"
 )
 
 // lockSuffix keeps a pull into a project's folder from replacing that project's lock.

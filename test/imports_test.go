@@ -14,19 +14,53 @@ import (
 
 const module = "github.com/kiln/kiln/"
 
-// mayImport is the table in docs/design.md. A folder may also import itself.
+// common is what nodes, the rendezvous and operators may all use. It imports none of them.
+var common = []string{
+	"manifests", "builder/osimage", "builder/oci",
+	"bootstrap/protocol", "bootstrap/client", "bootstrap/payload", "bootstrap/pki", "bootstrap/kube", "bootstrap/internal",
+}
+
+func commonAnd(dirs ...string) []string { return slices.Concat(common, dirs) }
+
+// mayImport is the table in docs/design.md. A file obeys the longest folder that holds it, and may import all of that folder.
 var mayImport = map[string][]string{
 	"manifests": {},
 	"layers":    {"manifests"},
-	"builder":   {"layers", "manifests"},
-	"bootstrap": {"manifests", "builder/layout", "builder/oci"},
-	"ci":        {},
-	"cmd":       {"manifests", "layers", "builder", "bootstrap"},
-	"test":      {"manifests", "layers", "builder", "bootstrap"},
+
+	"builder":         {"layers", "manifests"},
+	"builder/osimage": {"manifests"},
+	"builder/oci":     {"manifests", "builder/osimage"},
+
+	"bootstrap/protocol":   {"manifests"},
+	"bootstrap/client":     common,
+	"bootstrap/payload":    common,
+	"bootstrap/pki":        {},
+	"bootstrap/kube":       {},
+	"bootstrap/internal":   common,
+	"bootstrap/keyring":    common,
+	"bootstrap/node":       common,
+	"bootstrap/rendezvous": commonAnd("bootstrap/keyring"),
+	"bootstrap/operator":   commonAnd("bootstrap/keyring", "builder"),
+	// The lab plays the firmware for its containers, so it reads their slots.
+	"bootstrap/lab": commonAnd("bootstrap/keyring", "bootstrap/node/slot"),
+
+	"cmd/kiln":      {"manifests", "layers", "builder", "bootstrap"},
+	"cmd/kiln-boot": commonAnd("bootstrap/node"),
+	"ci":            {},
+	"test":          {"manifests", "layers", "builder", "bootstrap"},
 }
 
-// onNodes are the parts of builder that kiln-boot carries, and so must not pull in the rest.
-var onNodes = []string{"builder/layout", "builder/oci"}
+func within(path, dir string) bool { return strings.HasPrefix(path+"/", dir+"/") }
+
+// folderOf returns the key of mayImport that governs a file.
+func folderOf(path string) (folder string) {
+	for dir := range mayImport {
+		if within(path, dir) && len(dir) > len(folder) {
+			folder = dir
+		}
+	}
+	return folder
+}
 
 func TestImportsFollowTheDesign(t *testing.T) {
 	root := os.DirFS("..")
@@ -40,13 +74,10 @@ func TestImportsFollowTheDesign(t *testing.T) {
 		case !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go"):
 			return nil
 		}
-		top, _, _ := strings.Cut(path, "/")
+		top := folderOf(path)
 		allowed, known := mayImport[top]
 		if !known {
 			t.Errorf("%s is in a folder that the design does not have", path)
-		}
-		if slices.ContainsFunc(onNodes, func(dir string) bool { return strings.HasPrefix(path, dir+"/") }) {
-			top, allowed = "manifests", onNodes
 		}
 		// Parsing, unlike go list, also sees the files of other systems and build tags.
 		file, err := parser.ParseFile(token.NewFileSet(), "../"+path, nil, parser.ImportsOnly)
@@ -60,7 +91,7 @@ func TestImportsFollowTheDesign(t *testing.T) {
 		for _, spec := range file.Imports {
 			if imported, ours := strings.CutPrefix(strings.Trim(spec.Path.Value, `"`), module); ours {
 				checked++
-				if !slices.ContainsFunc(append(allowed, top), func(dir string) bool { return strings.HasPrefix(imported+"/", dir+"/") }) {
+				if !within(imported, top) && !slices.ContainsFunc(allowed, func(dir string) bool { return within(imported, dir) }) {
 					t.Errorf("%s imports %s, and may import only %s and %v", path, imported, top, allowed)
 				}
 			}

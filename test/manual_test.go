@@ -79,7 +79,7 @@ func TestTheManualLeadsWhereItSays(t *testing.T) {
 
 func TestTheManualsManifestsAreValid(t *testing.T) {
 	const head = "apiVersion: kiln/v1\nname: demo\n"
-	keys, _ := filepath.Glob("../builder/debian/keys/*.asc")
+	keys, _ := filepath.Glob("../builder/source/debian/keys/*.asc")
 	placeholders := strings.NewReplacer("64 hex digits", strings.Repeat("a", 64),
 		"|\n          -----BEGIN PGP PUBLIC KEY BLOCK-----\n          ...", strconv.Quote(text(t, keys[0])))
 	checked := 0

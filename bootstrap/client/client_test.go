@@ -103,7 +103,7 @@ func TestACallerThatGivesUpMovesOnNextTime(t *testing.T) {
 }
 
 func FuzzAnswers(f *testing.F) {
-	f.Add(200, must(json.Marshal(protocol.Orders{Step: protocol.StepJoin, Token: &protocol.Token{}, Chores: []protocol.Chore{{}}})))
+	f.Add(200, must(json.Marshal(protocol.DesiredState{Step: protocol.StepJoin, Token: &protocol.Token{}, Tasks: []protocol.Task{{}}})))
 	f.Add(200, must(json.Marshal(protocol.Status{Nodes: []protocol.NodeStatus{{}}})))
 	f.Add(403, []byte(`{"code":"refused","message":"no"}`))
 	f.Add(502, []byte(`<html>`))
@@ -113,7 +113,7 @@ func FuzzAnswers(f *testing.F) {
 			t.Fatalf("status %d gave %v", status, err)
 		}
 		for _, answer := range []any{
-			new(protocol.Identity), new(protocol.Orders), new(protocol.Secrets), new(protocol.Status), new(protocol.Access),
+			new(protocol.Identity), new(protocol.DesiredState), new(protocol.Secrets), new(protocol.Status), new(protocol.Access),
 			new(protocol.Approval), new(protocol.Log), new(protocol.Applied), new(protocol.Credentials), new(protocol.RenderKey),
 		} {
 			_ = json.Unmarshal(body, answer)

@@ -13,8 +13,8 @@ func (c *Client) Enrol(ctx context.Context, e protocol.Enrolment) (protocol.Iden
 
 // Poll returns the node's orders as soon as their revision is other than
 // afterRevision, and unchanged after protocol.PollWait.
-func (c *Client) Poll(ctx context.Context, afterRevision string) (protocol.Orders, error) {
-	return call[protocol.Orders](ctx, c, protocol.RoutePoll, protocol.PollWait, protocol.Poll{After: afterRevision})
+func (c *Client) Poll(ctx context.Context, afterRevision string) (protocol.DesiredState, error) {
+	return call[protocol.DesiredState](ctx, c, protocol.RoutePoll, protocol.PollWait, protocol.Poll{After: afterRevision})
 }
 
 // Report says where the node stands and renews its lease. A lost lease is no
@@ -41,8 +41,8 @@ func (c *Client) Addons(ctx context.Context) (protocol.Addons, error) {
 	return call[protocol.Addons](ctx, c, protocol.RouteAddons, protocol.PollWait, protocol.Empty{})
 }
 
-// Settle hands in the results of chores.
-func (c *Client) Settle(ctx context.Context, results []protocol.ChoreResult) error {
+// Settle hands in the results of tasks.
+func (c *Client) Settle(ctx context.Context, results []protocol.TaskResult) error {
 	_, err := call[protocol.Empty](ctx, c, protocol.RouteSettle, 0, protocol.Settlement{Results: results})
 	return err
 }

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/bootstrap/state"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -154,15 +154,15 @@ func reread(m manifests.Manifest) (manifests.Manifest, []byte, error) {
 }
 
 // makeKeys gives every member of the rendezvous a state folder with the same keys.
-func (l *Lab) makeKeys(m manifests.Manifest, now time.Time) (*state.State, error) {
-	st, err := state.Open(l.Home(l.Rendezvous[0].Name), m, now)
+func (l *Lab) makeKeys(m manifests.Manifest, now time.Time) (*keyring.State, error) {
+	st, err := keyring.Open(l.Home(l.Rendezvous[0].Name), m, now)
 	if err != nil {
 		return nil, err
 	}
 	keys, err := st.ExportServer()
 	for _, member := range l.Rendezvous[1:] {
 		if err == nil {
-			_, _, err = state.Import(l.Home(member.Name), "", keys)
+			_, _, err = keyring.Import(l.Home(member.Name), "", keys)
 		}
 	}
 	return st, err

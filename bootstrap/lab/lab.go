@@ -12,7 +12,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/kiln/kiln/bootstrap/state"
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -181,8 +181,8 @@ func (l *Lab) ConsolePath(name string) string { return l.Path("consoles", name+"
 func (l *Lab) Manifest() (manifests.Manifest, error) { return manifests.Load(l.ManifestPath(), nil) }
 
 // State opens the lab's own secrets, which are no real cluster's.
-func (l *Lab) State() (*state.State, error) {
-	return state.Load(l.Home(l.Rendezvous[0].Name), manifests.Manifest{})
+func (l *Lab) State() (*keyring.State, error) {
+	return keyring.Load(l.Home(l.Rendezvous[0].Name), manifests.Manifest{})
 }
 
 // URLs are the rendezvous' on this machine.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/payload"
-	"github.com/kiln/kiln/bootstrap/state"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -44,7 +44,7 @@ func (l *Lab) format(node Node) payload.Format {
 }
 
 // render writes what kiln render would.
-func (l *Lab) render(node Node, st *state.State, m manifests.Manifest, machine manifests.Machine) error {
+func (l *Lab) render(node Node, st *keyring.State, m manifests.Manifest, machine manifests.Machine) error {
 	ticket, err := st.Ticket(m, machine)
 	if err != nil {
 		return err

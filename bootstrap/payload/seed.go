@@ -8,7 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/kiln/kiln/builder/layout/vfat"
+	"github.com/kiln/kiln/builder/osimage/vfat"
 	"github.com/kiln/kiln/manifests"
 )
 

@@ -9,9 +9,9 @@ const (
 	RouteBackup     = "/v1/operator/backup"
 	RouteBackupRead = "/v1/operator/backup/read"
 
-	// RouteSnapshotPut takes the pieces that Orders.Snapshot asks for.
+	// RouteSnapshotPut takes the pieces that DesiredState.Snapshot asks for.
 	RouteSnapshotPut = "/v1/node/snapshot/put"
-	// RouteSnapshotGet gives the pieces of Orders.Restore.
+	// RouteSnapshotGet gives the pieces of DesiredState.Restore.
 	RouteSnapshotGet = "/v1/node/snapshot/get"
 )
 

@@ -35,8 +35,8 @@ const (
 // so a node of another release cannot disagree. An empty one matches no settings.
 type Parts map[Part]string
 
-// Turn lets a machine take up the settings in its orders.
-type Turn struct {
+// ApplyStep lets a machine take up the settings in its orders.
+type ApplyStep struct {
 	Number uint64 `json:"number"`
 	// Manifest counts the manifests applied, up to the one in these orders.
 	Manifest uint64 `json:"manifest"`
@@ -47,8 +47,8 @@ type Turn struct {
 	Mending bool `json:"mending,omitempty"`
 }
 
-// TurnReport is how a Turn stands.
-type TurnReport struct {
+// ApplyReport is how a ApplyStep stands.
+type ApplyReport struct {
 	Number   uint64 `json:"number"`
 	Manifest uint64 `json:"manifest"`
 	// Doing is empty once the turn is over.
@@ -108,15 +108,15 @@ type ChangeStatus struct {
 	Away []string `json:"away,omitempty"`
 }
 
-// Marks are a Node's labels and taints.
-type Marks struct {
+// LabelsAndTaints are a Node's labels and taints.
+type LabelsAndTaints struct {
 	Labels map[string]string `json:"labels,omitempty"`
 	Taints []string          `json:"taints,omitempty"`
 }
 
-// Remarking is what a changed manifest does to a Node, beside the labels of its Admission.
+// Relabelling is what a changed manifest does to a Node, beside the labels of its Admission.
 // What others have put on the Node stays.
-type Remarking struct {
+type Relabelling struct {
 	// Unlabel holds keys. The others hold taints as the manifest spells them.
 	Unlabel []string `json:"unlabel,omitempty"`
 	Untaint []string `json:"untaint,omitempty"`

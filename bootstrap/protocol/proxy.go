@@ -10,7 +10,7 @@ import (
 
 // ProxyEnvironment returns the variables that send a program through the
 // cluster's proxy for all but the cluster itself. Without a proxy it is empty.
-func (o Orders) ProxyEnvironment() map[string]string {
+func (o DesiredState) ProxyEnvironment() map[string]string {
 	proxy := o.Cluster.Proxy
 	env := map[string]string{}
 	for name, text := range map[string]string{"HTTP_PROXY": proxy.HTTP, "HTTPS_PROXY": proxy.HTTPS} {
@@ -26,7 +26,7 @@ func (o Orders) ProxyEnvironment() map[string]string {
 
 // noProxy names no other node, since a change of the list restarts containerd.
 // A node dials its peers only through its loopback balancer.
-func (o Orders) noProxy() []string {
+func (o DesiredState) noProxy() []string {
 	n := o.Cluster.Network
 	list := []string{"localhost", "127.0.0.0/8", "::1", o.Machine.Name, o.Machine.IP.String(), ".svc", "." + n.DNSDomain, n.Pods.String(), n.Services.String()}
 	for _, name := range []string{o.Cluster.Endpoint.Address, o.Cluster.Endpoint.PublicName} {

@@ -16,7 +16,7 @@ func TestProxyEnvironment(t *testing.T) {
 		t.Fatal(err)
 	}
 	const password = "a@b/c:d %e $(f) \"g\""
-	env := Orders{
+	env := DesiredState{
 		Cluster: m.Cluster, Secrets: manifests.SecretValues{"env:P": []byte(password)},
 		Machine: manifests.Machine{Name: "w1", IP: netip.MustParseAddr("192.0.2.7")},
 	}.ProxyEnvironment()
@@ -30,7 +30,7 @@ func TestProxyEnvironment(t *testing.T) {
 	if want := "localhost,127.0.0.0/8,::1,w1,192.0.2.7,.svc,.cluster.local,10.233.64.0/18,10.233.0.0/18,lb.example,.corp.example"; env["NO_PROXY"] != want {
 		t.Errorf("NO_PROXY is %s", env["NO_PROXY"])
 	}
-	if env := (Orders{}).ProxyEnvironment(); len(env) > 0 {
+	if env := (DesiredState{}).ProxyEnvironment(); len(env) > 0 {
 		t.Errorf("without a proxy: %v", env)
 	}
 }

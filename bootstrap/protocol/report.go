@@ -29,7 +29,7 @@ type Report struct {
 	Detail string `json:"detail,omitempty"`
 	// Error is the last failure, until the node gets past it.
 	Error string `json:"error,omitempty"`
-	// Address is Orders.Machine.IP while the machine has it, else the one it has now.
+	// Address is DesiredState.Machine.IP while the machine has it, else the one it has now.
 	Address netip.Addr `json:"address"`
 	// Time is the node's clock.
 	Time time.Time `json:"time"`
@@ -42,17 +42,17 @@ type Report struct {
 	Attempt uint64 `json:"attempt,omitempty"`
 	// Serving is true on a control plane whose own API server is ready.
 	Serving bool `json:"serving,omitempty"`
-	// EtcdReady is true on a member of Orders.Etcd whose etcd is healthy.
+	// EtcdReady is true on a member of DesiredState.Etcd whose etcd is healthy.
 	EtcdReady bool `json:"etcdReady,omitempty"`
-	// Addons repeats Orders.Addons once that revision is applied.
+	// Addons repeats DesiredState.Addons once that revision is applied.
 	Addons string `json:"addons,omitempty"`
 	// Certificates are the machine's, soonest to end first.
 	Certificates []Certificate `json:"certificates,omitempty"`
 	// Booted is absent until the node has looked at its disk.
 	Booted Booted `json:"booted,omitzero"`
 	// Parts are those of the orders whose settings the machine runs.
-	Parts Parts      `json:"parts,omitempty"`
-	Turn  TurnReport `json:"turn,omitzero"`
-	// Log answers Orders.WantLog, in 64 KiB at most.
+	Parts     Parts       `json:"parts,omitempty"`
+	ApplyStep ApplyReport `json:"turn,omitzero"`
+	// Log answers DesiredState.WantLog, in 64 KiB at most.
 	Log string `json:"log,omitempty"`
 }

@@ -39,14 +39,14 @@ const PollWait = 50 * time.Second
 // MaxLog is the most that Report.Log may hold, in bytes.
 const MaxLog = 64 << 10
 
-// Poll asks for Orders or Status once their revision is other than After.
+// Poll asks for DesiredState or Status once their revision is other than After.
 type Poll struct {
 	After string `json:"after,omitempty"`
 }
 
-// Settlement carries the results of chores.
+// Settlement carries the results of tasks.
 type Settlement struct {
-	Results []ChoreResult `json:"results"`
+	Results []TaskResult `json:"results"`
 }
 
 // Empty is a request or an answer with nothing to say.

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
 	"github.com/kiln/kiln/bootstrap/rendezvous/store"
-	"github.com/kiln/kiln/bootstrap/state"
 )
 
 // relayPieces is how far the node may be ahead of the operator.
@@ -32,7 +32,7 @@ func (r *relay) wake() {
 var errNoRelay = protocol.Errorf(protocol.CodeRefused, "this backup has ended, because another began, it stood still, or the rendezvous restarted; run it again")
 
 func (c *call) mustOwn() error {
-	if c.name != state.OwnerName {
+	if c.name != keyring.OwnerName {
 		return protocol.Errorf(protocol.CodeRefused, "a backup holds the server's keys, so only a state folder that has them can take one")
 	}
 	return nil

@@ -11,15 +11,15 @@ import (
 
 	"filippo.io/age"
 
-	"github.com/kiln/kiln/bootstrap/backup"
+	"github.com/kiln/kiln/bootstrap/keyring"
+	"github.com/kiln/kiln/bootstrap/operator/backup"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
-	"github.com/kiln/kiln/bootstrap/state"
 )
 
-func (s *site) exportedOperator(name string, life time.Duration) *state.State {
-	st, _, err := state.Import(s.t.TempDir(), "", must(s.members[0].state.ExportOperator(name, s.now(), life)))
+func (s *site) exportedOperator(name string, life time.Duration) *keyring.State {
+	st, _, err := keyring.Import(s.t.TempDir(), "", must(s.members[0].state.ExportOperator(name, s.now(), life)))
 	check(s.t, err)
 	return st
 }
@@ -45,7 +45,7 @@ func TestBackupBringsALostRendezvousBack(t *testing.T) {
 		_, err := backup.Take(ctx, operator, m.state, backup.Lock{identity.Recipient()}, path, time.Now())
 		taken <- err
 	}()
-	id := plane.await(func(o protocol.Orders) bool { return o.Snapshot != "" }).Snapshot
+	id := plane.await(func(o protocol.DesiredState) bool { return o.Snapshot != "" }).Snapshot
 	wantError(t, worker.SnapshotPut(ctx, protocol.Piece{ID: id, Size: size, Data: []byte("x")}), protocol.CodeRefused, "has ended")
 	for offset := int64(0); offset < size; offset += protocol.PieceSize {
 		p := protocol.Piece{ID: id, Offset: offset, Size: size, Data: snapshot[offset:min(offset+protocol.PieceSize, size)]}
@@ -55,7 +55,7 @@ func TestBackupBringsALostRendezvousBack(t *testing.T) {
 		}
 	}
 	check(t, <-taken)
-	plane.await(func(o protocol.Orders) bool { return o.Snapshot == "" })
+	plane.await(func(o protocol.DesiredState) bool { return o.Snapshot == "" })
 
 	check(t, m.stop())
 	check(t, os.RemoveAll(m.state.Dir))
@@ -63,7 +63,7 @@ func TestBackupBringsALostRendezvousBack(t *testing.T) {
 	contents, stream, err := backup.Open(bytes.NewReader(file), backup.Key{identity})
 	check(t, err)
 	revival := must(formation.Revive(s.now(), contents.Records, &protocol.Restore{ID: "sum", Size: size}, 1))
-	m.state, _, err = state.Import(m.state.Dir, contents.Pin, contents.Keys)
+	m.state, _, err = keyring.Import(m.state.Dir, contents.Pin, contents.Keys)
 	check(t, err)
 	must(Plant(m.state, Seed{"sum", revival.Records, stream}, time.Now()))
 	if left := must(os.ReadFile(filepath.Join(m.state.Dir, seedSnapshot))); bytes.Contains(left, snapshot[:64]) {
@@ -85,7 +85,7 @@ func TestBackupBringsALostRendezvousBack(t *testing.T) {
 		t.Fatal("the snapshot or the CA is not what was backed up")
 	}
 	check(t, fresh.Commit(ctx, protocol.Commit{Fence: o.Fence}))
-	worker.await(func(now protocol.Orders) bool { return now.Restored == o.Fence && now.Step == protocol.StepRun })
+	worker.await(func(now protocol.DesiredState) bool { return now.Restored == o.Fence && now.Step == protocol.StepRun })
 	_, err = plane.Poll(ctx, "")
 	wantError(t, err, protocol.CodeHalt, "restored from a backup")
 	if left := must(filepath.Glob(filepath.Join(m.state.Dir, "restore*"))); left != nil {

@@ -33,7 +33,7 @@ func tidyParts(parts protocol.Parts) protocol.Parts {
 	return parts
 }
 
-func tidyTurn(t protocol.TurnReport) protocol.TurnReport {
+func tidyTurn(t protocol.ApplyReport) protocol.ApplyReport {
 	t.Doing, t.Failure, t.Shared = line(t.Doing, maxWord), line(t.Failure, maxError), tidyParts(t.Shared)
 	return t
 }

@@ -3,9 +3,9 @@ package rendezvous
 import (
 	"time"
 
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
-	"github.com/kiln/kiln/bootstrap/state"
 )
 
 func (c *call) credentials(protocol.Empty) (all protocol.Credentials, err error) {
@@ -37,8 +37,8 @@ func (c *call) expire(r protocol.ExpireRequest) (all protocol.Credentials, err e
 	switch {
 	case err != nil:
 		return all, err
-	case r.Operator == state.OwnerName:
-		return all, protocol.Errorf(protocol.CodeInvalid, "%q holds the server's keys, and cannot be revoked", state.OwnerName)
+	case r.Operator == keyring.OwnerName:
+		return all, protocol.Errorf(protocol.CodeInvalid, "%q holds the server's keys, and cannot be revoked", keyring.OwnerName)
 	case r.Operator != "" && (r.Role != "" || r.Node != ""), r.Operator != line(r.Operator, maxWord):
 		return all, protocol.Errorf(protocol.CodeInvalid, "name either an operator, or a role or a node")
 	}

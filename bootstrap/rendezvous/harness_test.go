@@ -17,10 +17,10 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/client"
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/store"
-	"github.com/kiln/kiln/bootstrap/state"
 	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/test/need"
 )
@@ -90,7 +90,7 @@ type site struct {
 
 type member struct {
 	*site
-	state            *state.State
+	state            *keyring.State
 	store            store.Config
 	address, monitor string
 	stop             func() error
@@ -103,13 +103,13 @@ func parse(body string) manifests.Manifest {
 // planSite starts nothing. One member has no peers.
 func planSite(t testing.TB, body string, members int) *site {
 	s := &site{t: t, manifest: parse(body)}
-	first := must(state.Open(filepath.Join(t.TempDir(), "state"), s.manifest, time.Now()))
+	first := must(keyring.Open(filepath.Join(t.TempDir(), "state"), s.manifest, time.Now()))
 	var peers []string
 	for i := range members {
 		m := &member{site: s, state: first, address: need.Address(), monitor: need.Address(), stop: func() error { return nil }}
 		if i > 0 {
 			var err error
-			m.state, _, err = state.Import(filepath.Join(t.TempDir(), "state"), "", must(first.ExportServer()))
+			m.state, _, err = keyring.Import(filepath.Join(t.TempDir(), "state"), "", must(first.ExportServer()))
 			check(t, err)
 		}
 		m.store = store.Config{Dir: m.state.StoreDir(), ID: "test", PeerCA: must(first.Server()).PeerCA, Now: time.Now()}
@@ -159,7 +159,7 @@ func (s *site) pass(d time.Duration) { s.ahead.Add(int64(d)) }
 func (m *member) start() <-chan error {
 	etcd, err := store.Open(m.store)
 	check(m.t, err)
-	m.state = must(state.Load(m.state.Dir, m.manifest))
+	m.state = must(keyring.Load(m.state.Dir, m.manifest))
 	options := Options{
 		State: m.state, Manifest: m.manifest, Store: etcd, Replace: etcd.Replace, Lease: testLease, Now: m.now,
 		Listener: must(net.Listen("tcp", m.address)), Monitor: must(net.Listen("tcp", m.monitor)),
@@ -243,11 +243,11 @@ func (s *site) enrolled(role, hostname string) *machine {
 }
 
 // await polls until the orders are as wanted, for less time than one poll is held.
-func (m *machine) await(wanted func(protocol.Orders) bool) protocol.Orders {
+func (m *machine) await(wanted func(protocol.DesiredState) bool) protocol.DesiredState {
 	m.site.t.Helper()
 	ctx, cancel := context.WithTimeout(m.site.t.Context(), protocol.PollWait/2)
 	defer cancel()
-	var last protocol.Orders
+	var last protocol.DesiredState
 	for {
 		o, err := m.Poll(ctx, last.Revision)
 		if err != nil {
@@ -259,9 +259,9 @@ func (m *machine) await(wanted func(protocol.Orders) bool) protocol.Orders {
 	}
 }
 
-func (m *machine) awaitStep(step protocol.Step) protocol.Orders {
+func (m *machine) awaitStep(step protocol.Step) protocol.DesiredState {
 	m.site.t.Helper()
-	return m.await(func(o protocol.Orders) bool { return o.Step == step })
+	return m.await(func(o protocol.DesiredState) bool { return o.Step == step })
 }
 
 func (m *machine) say(r protocol.Report) {
@@ -276,20 +276,20 @@ func (s *site) found() *machine {
 	m := s.enrolled("control-plane", "cp1")
 	check(s.t, m.Commit(s.t.Context(), protocol.Commit{Fence: m.awaitStep(protocol.StepInit).Fence}))
 	m.say(protocol.Report{Phase: protocol.PhaseReady, Serving: true})
-	m.doChores()
+	m.doTasks()
 	return m
 }
 
-func (m *machine) doChores() []protocol.Chore {
+func (m *machine) doTasks() []protocol.Task {
 	m.site.t.Helper()
-	chores := m.await(func(o protocol.Orders) bool { return len(o.Chores) > 0 }).Chores
-	check(m.site.t, m.Settle(m.site.t.Context(), m.site.results(chores)))
-	return chores
+	tasks := m.await(func(o protocol.DesiredState) bool { return len(o.Tasks) > 0 }).Tasks
+	check(m.site.t, m.Settle(m.site.t.Context(), m.site.results(tasks)))
+	return tasks
 }
 
-func (s *site) results(chores []protocol.Chore) (results []protocol.ChoreResult) {
-	for _, c := range chores {
-		r := protocol.ChoreResult{ID: c.ID, Node: c.Admission.Name}
+func (s *site) results(tasks []protocol.Task) (results []protocol.TaskResult) {
+	for _, c := range tasks {
+		r := protocol.TaskResult{ID: c.ID, Node: c.Admission.Name}
 		if c.Attempt != 0 {
 			r.Token = &protocol.Token{Value: fmt.Sprintf("%06s.0123456789secret", c.ID), Expires: s.now().Add(10 * time.Minute)}
 		}

@@ -53,7 +53,7 @@ func (l *limits) allow(now time.Time, who string, a allowance) bool {
 	return l.buckets[who].AllowN(now, 1)
 }
 
-// refill spares the control plane that has the chores, whose pace the other nodes set.
+// refill spares the control plane that has the tasks, whose pace the other nodes set.
 func (l *limits) refill(who string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

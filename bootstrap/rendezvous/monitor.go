@@ -59,7 +59,7 @@ var (
 	expectedMetric   = prometheus.NewDesc("kiln_nodes_expected", "Machines in the manifest.", nil, nil)
 	nodesMetric      = prometheus.NewDesc("kiln_nodes", "Admitted machines, by role and by state: ready, silent, failing or starting.", []string{"role", "state"}, nil)
 	applicantsMetric = prometheus.NewDesc("kiln_applicants", "Machines that are pending or refused.", []string{"state"}, nil)
-	choresMetric     = prometheus.NewDesc("kiln_chores", "Tokens and admissions that wait for a control plane.", nil, nil)
+	tasksMetric      = prometheus.NewDesc("kiln_chores", "Tokens and admissions that wait for a control plane.", nil, nil)
 )
 
 func newMetrics(s *server) *metrics {
@@ -79,7 +79,7 @@ func newMetrics(s *server) *metrics {
 
 // Describe implements prometheus.Collector.
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{leaderMetric, healthMetric, expectedMetric, nodesMetric, applicantsMetric, choresMetric} {
+	for _, desc := range []*prometheus.Desc{leaderMetric, healthMetric, expectedMetric, nodesMetric, applicantsMetric, tasksMetric} {
 		out <- desc
 	}
 }
@@ -92,10 +92,10 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), monitorTimeout)
 	defer cancel()
 	var status protocol.Status
-	var chores int
+	var tasks int
 	l := m.server.currentPost().ledger
 	if l == nil || l.do(ctx, func(s *formation.State, _ time.Time) error {
-		status, chores = s.Status(), s.Chores()
+		status, tasks = s.Status(), s.Tasks()
 		return nil
 	}) != nil {
 		gauge(leaderMetric, 0)
@@ -103,7 +103,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	}
 	gauge(leaderMetric, 1)
 	gauge(expectedMetric, status.Expected)
-	gauge(choresMetric, chores)
+	gauge(tasksMetric, tasks)
 	is := map[protocol.Health]int{status.Health: 1}
 	for _, h := range []protocol.Health{protocol.HealthForming, protocol.HealthRunning, protocol.HealthDown, protocol.HealthQuorumLost, protocol.HealthRestoring, protocol.HealthWiped} {
 		gauge(healthMetric, is[h], string(h))

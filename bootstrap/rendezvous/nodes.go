@@ -43,11 +43,11 @@ func (c *call) enrol(e protocol.Enrolment) (protocol.Identity, error) {
 	return id, err
 }
 
-func (c *call) poll(p protocol.Poll) (protocol.Orders, error) {
+func (c *call) poll(p protocol.Poll) (protocol.DesiredState, error) {
 	deadline := time.NewTimer(protocol.PollWait)
 	defer deadline.Stop()
 	for first := true; ; first = false {
-		var orders protocol.Orders
+		var orders protocol.DesiredState
 		var changed <-chan struct{}
 		err := c.do(func(s *formation.State, now time.Time) (err error) {
 			// Only its arrival shows that the node lives.
@@ -56,7 +56,7 @@ func (c *call) poll(p protocol.Poll) (protocol.Orders, error) {
 					return err
 				}
 			}
-			if orders, err = s.Orders(c.key); err == nil {
+			if orders, err = s.DesiredState(c.key); err == nil {
 				changed = c.ledger.ordersChanged(c.key)
 			}
 			return err
@@ -78,7 +78,7 @@ func (c *call) poll(p protocol.Poll) (protocol.Orders, error) {
 				continue
 			}
 		}
-		if len(orders.Chores) > 0 {
+		if len(orders.Tasks) > 0 {
 			c.limits.refill(c.key)
 		}
 		orders.Time = c.Now()
@@ -92,7 +92,7 @@ func (c *call) report(r protocol.Report) (protocol.Empty, error) {
 	r.Log, r.Addons = tail(r.Log, protocol.MaxLog), line(r.Addons, maxWord)
 	r.Booted = tidyBooted(r.Booted)
 	r.Certificates = tidyCertificates(r.Certificates)
-	r.Parts, r.Turn = tidyParts(r.Parts), tidyTurn(r.Turn)
+	r.Parts, r.ApplyStep = tidyParts(r.Parts), tidyTurn(r.ApplyStep)
 	return protocol.Empty{}, c.do(func(s *formation.State, now time.Time) error {
 		err := s.Report(now, c.key, r)
 		if wait := c.ledger.logs[c.key]; err == nil && wait != nil && r.Log != "" {

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/client"
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/page"
-	"github.com/kiln/kiln/bootstrap/state"
 	"github.com/kiln/kiln/test/need"
 )
 
@@ -69,7 +69,7 @@ func TestPageTakesOnlyALiveLogin(t *testing.T) {
 	s.found()
 	b, owner := s.tab(), s.operator()
 	export := must(s.members[0].state.ExportOperator("ann", time.Now(), 2*time.Hour))
-	anns, _, err := state.Import(t.TempDir()+"/state", "", export)
+	anns, _, err := keyring.Import(t.TempDir()+"/state", "", export)
 	check(t, err)
 	ann := s.client(must(anns.Operator(time.Now())))
 

@@ -36,7 +36,7 @@ func (s *site) joinAll(founder *machine, crowd []*machine) {
 		for revision := ""; ; {
 			o, err := founder.Poll(ctx, revision)
 			if revision = o.Revision; err == nil {
-				err = founder.Settle(ctx, s.results(o.Chores))
+				err = founder.Settle(ctx, s.results(o.Tasks))
 			}
 			if err != nil {
 				if ctx.Err() == nil {
@@ -54,7 +54,7 @@ func (s *site) joinAll(founder *machine, crowd []*machine) {
 			if err == nil {
 				err = m.Report(ctx, protocol.Report{Phase: protocol.PhaseJoining, Attempt: 1})
 			}
-			for o := (protocol.Orders{}); err == nil && o.Token == nil; {
+			for o := (protocol.DesiredState{}); err == nil && o.Token == nil; {
 				o, err = m.Poll(ctx, o.Revision)
 			}
 			return err

@@ -51,7 +51,7 @@ func TestSecretsReachOnlyThoseWhoNeedThem(t *testing.T) {
 	}
 	m.Secrets = manifests.SecretValues{"env:LOGIN": []byte("hunter3")}
 	must(s.operator().Apply(t.Context(), m))
-	worker.await(func(o protocol.Orders) bool { return string(o.Secrets["env:LOGIN"]) == "hunter3" })
+	worker.await(func(o protocol.DesiredState) bool { return string(o.Secrets["env:LOGIN"]) == "hunter3" })
 	_, err := s.operator().Apply(t.Context(), parse(strings.Replace(withSecrets, "LOGIN", "OTHER", 1)))
 	wantError(t, err, protocol.CodeInvalid, "env:OTHER")
 

@@ -18,9 +18,9 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/client"
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/bootstrap/state"
 )
 
 var (
@@ -51,7 +51,7 @@ func (s *site) post(cert *tls.Certificate, route, body string, header http.Heade
 func TestAWrongPinOrCredentialGetsNothing(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, "", 1)
-	other := must(state.Open(t.TempDir(), s.manifest, time.Now()))
+	other := must(keyring.Open(t.TempDir(), s.manifest, time.Now()))
 	m := s.machine("control-plane", "cp1")
 	_, err := must(client.New(s.manifest.Rendezvous.URLs, other.Pin(), nil)).Enrol(t.Context(), m.enrolment)
 	if !errors.Is(err, pki.ErrPin) {
@@ -135,7 +135,7 @@ func TestAnOperatorExpiresOrIsRevoked(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, "", 1)
 	as := func(name string) *client.Client {
-		st, _, err := state.Import(t.TempDir(), "", must(s.members[0].state.ExportOperator(name, time.Now(), time.Hour)))
+		st, _, err := keyring.Import(t.TempDir(), "", must(s.members[0].state.ExportOperator(name, time.Now(), time.Hour)))
 		check(t, err)
 		return s.client(must(st.Operator(time.Now())))
 	}
@@ -143,7 +143,7 @@ func TestAnOperatorExpiresOrIsRevoked(t *testing.T) {
 	must(alice.Expire(t.Context(), protocol.ExpireRequest{Operator: "bob"}))
 	_, err := bob.Status(t.Context(), "")
 	wantError(t, err, protocol.CodeRefused, "revoked")
-	_, err = alice.Expire(t.Context(), protocol.ExpireRequest{Operator: state.OwnerName})
+	_, err = alice.Expire(t.Context(), protocol.ExpireRequest{Operator: keyring.OwnerName})
 	wantError(t, err, protocol.CodeInvalid, "cannot be revoked")
 	s.pass(time.Hour)
 	_, err = alice.Status(t.Context(), "")
@@ -155,7 +155,7 @@ func TestNoSecretIsLoggedShownOrStoredInTheClear(t *testing.T) {
 	s := startSite(t, "", 1)
 	plane, worker := s.found(), s.enrolled("worker", "w1")
 	worker.say(protocol.Report{Phase: protocol.PhaseJoining, Attempt: 1})
-	plane.doChores()
+	plane.doTasks()
 	token := worker.await(hasToken).Token.Value
 	files := must(plane.Secrets(t.Context(), protocol.SecretsRequest{})).Files
 	worker.say(protocol.Report{Phase: protocol.PhaseJoining, Attempt: 1, Detail: token, Error: worker.enrolment.Credential + " " + files["ca.key"]})
@@ -226,6 +226,6 @@ func TestLimits(t *testing.T) {
 	plane := s.found()
 	quiet.say(protocol.Report{Phase: protocol.PhaseJoining, Attempt: 1})
 	for range perCertificate.burst + 1 {
-		plane.await(func(o protocol.Orders) bool { return len(o.Chores) > 0 })
+		plane.await(func(o protocol.DesiredState) bool { return len(o.Tasks) > 0 })
 	}
 }

@@ -20,10 +20,10 @@ import (
 	"github.com/google/renameio/v2"
 	"golang.org/x/crypto/chacha20poly1305"
 
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
 	"github.com/kiln/kiln/bootstrap/rendezvous/store"
-	"github.com/kiln/kiln/bootstrap/state"
 )
 
 // A seed is what kiln restore leaves in the state folder for the next start, so
@@ -49,7 +49,7 @@ type Seed struct {
 
 // Plant writes the seed and sets the folder's store aside, whose new path it
 // returns if there was one. After an interruption it can be run again.
-func Plant(st *state.State, seed Seed, now time.Time) (aside string, err error) {
+func Plant(st *keyring.State, seed Seed, now time.Time) (aside string, err error) {
 	keys, err := st.Server()
 	if err != nil {
 		return "", err

@@ -17,16 +17,16 @@ import (
 	"golang.org/x/net/netutil"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/rendezvous/page"
 	"github.com/kiln/kiln/bootstrap/rendezvous/store"
-	"github.com/kiln/kiln/bootstrap/state"
 	"github.com/kiln/kiln/manifests"
 )
 
 // Options are what a member of the rendezvous runs with.
 type Options struct {
-	State *state.State
+	State *keyring.State
 	// Manifest is served only if the store has none yet.
 	Manifest manifests.Manifest
 	Store    store.Store
@@ -45,7 +45,7 @@ type Options struct {
 
 type server struct {
 	Options
-	keys    *state.ServerKeys
+	keys    *keyring.ServerKeys
 	ca      *pki.Authority
 	audit   *auditLog
 	metrics *metrics

@@ -11,21 +11,21 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/bootstrap/state"
 )
 
 const threePlanes = "roles: {control-plane: {count: 3}, worker: {count: 1, labels: {tier: web}}}\n"
 
-func hasToken(o protocol.Orders) bool { return o.Token != nil }
+func hasToken(o protocol.DesiredState) bool { return o.Token != nil }
 
 func TestAWorkerJoinsAndLeavesNoToken(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, threePlanes, 1)
 	worker := s.enrolled("worker", "w1")
 	waiting := worker.awaitStep(protocol.StepWait)
-	woken := make(chan protocol.Orders)
+	woken := make(chan protocol.DesiredState)
 	go func() {
 		o, _ := worker.Poll(t.Context(), waiting.Revision)
 		woken <- o
@@ -41,7 +41,7 @@ func TestAWorkerJoinsAndLeavesNoToken(t *testing.T) {
 	}
 
 	worker.say(protocol.Report{Phase: protocol.PhaseJoining, Attempt: 1})
-	if c := founder.doChores(); len(c) != 1 || c[0].Attempt != 1 || c[0].Admission.Labels["tier"] != "web" || c[0].Admission.Address != worker.enrolment.Address {
+	if c := founder.doTasks(); len(c) != 1 || c[0].Attempt != 1 || c[0].Admission.Labels["tier"] != "web" || c[0].Admission.Address != worker.enrolment.Address {
 		t.Fatalf("chores %+v", c)
 	}
 	worker.await(hasToken)
@@ -50,7 +50,7 @@ func TestAWorkerJoinsAndLeavesNoToken(t *testing.T) {
 	if got := s.status(); got.Ready != 1 || got.Nodes[1].Phase == protocol.PhaseReady {
 		t.Fatalf("the worker is ready while its token exists: %+v", got)
 	}
-	if c := founder.doChores(); len(c) != 1 || c[0].Attempt != 0 {
+	if c := founder.doTasks(); len(c) != 1 || c[0].Attempt != 0 {
 		t.Fatalf("chores %+v", c)
 	}
 	if got := s.status(); got.Ready != 2 || got.Health != protocol.HealthRunning || got.Founder != "cp1" {
@@ -117,7 +117,7 @@ func TestAnotherFoldersKeysDoNotOpenTheStore(t *testing.T) {
 	t.Parallel()
 	m := startSite(t, "", 1).members[0]
 	check(t, m.stop())
-	m.state = must(state.Open(t.TempDir(), m.manifest, time.Now()))
+	m.state = must(keyring.Open(t.TempDir(), m.manifest, time.Now()))
 	if err := <-m.start(); !errors.Is(err, errSeal) {
 		t.Fatalf("got %v", err)
 	}
@@ -165,12 +165,12 @@ func TestLogsComeThroughThePoll(t *testing.T) {
 		log, _ := operator.Logs(t.Context(), "w1")
 		got <- log
 	}()
-	w.await(func(o protocol.Orders) bool { return o.WantLog })
+	w.await(func(o protocol.DesiredState) bool { return o.WantLog })
 	w.say(protocol.Report{Phase: protocol.PhaseWaiting, Log: "join --token abcdef.0123456789abcdef\n\x1b[2Jdone\n"})
 	if log := <-got; log.Text != "join --token [hidden]\n [2Jdone\n" {
 		t.Fatalf("log %q", log.Text)
 	}
-	w.await(func(o protocol.Orders) bool { return !o.WantLog })
+	w.await(func(o protocol.DesiredState) bool { return !o.WantLog })
 	_, err := operator.Logs(t.Context(), "w2")
 	wantError(t, err, protocol.CodeInvalid, "no node")
 }

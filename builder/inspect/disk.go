@@ -11,16 +11,16 @@ import (
 	"path"
 	"slices"
 
-	"github.com/kiln/kiln/builder/fat"
+	"github.com/kiln/kiln/builder/format/fat"
 	"github.com/kiln/kiln/builder/internal/record"
-	"github.com/kiln/kiln/builder/layout"
-	"github.com/kiln/kiln/builder/layout/pe"
+	"github.com/kiln/kiln/builder/internal/verity"
+	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/builder/osimage/pe"
 	"github.com/kiln/kiln/builder/secureboot"
-	"github.com/kiln/kiln/builder/verity"
 )
 
 // maxProgram bounds what is read from the ESP into memory.
-const maxProgram = 256 * layout.MiB
+const maxProgram = 256 * osimage.MiB
 
 // Disk describes what surrounds the root.
 type Disk struct {
@@ -46,9 +46,9 @@ type Certificate struct {
 	SHA256  string `json:"sha256"`
 }
 
-func readTable(disk *io.SectionReader) (layout.Table, error) {
-	table, err := layout.ReadTable(disk, disk.Size(), layout.SectorSize)
-	if errors.Is(err, layout.ErrNoTable) || err == nil && (len(table.Partitions) == 0 || table.Partitions[0].Label != layout.LabelESP) {
+func readTable(disk *io.SectionReader) (osimage.Table, error) {
+	table, err := osimage.ReadTable(disk, disk.Size(), osimage.SectorSize)
+	if errors.Is(err, osimage.ErrNoTable) || err == nil && (len(table.Partitions) == 0 || table.Partitions[0].Label != osimage.LabelESP) {
 		return table, errors.New("not an image that Kiln built")
 	}
 	return table, err
@@ -69,7 +69,7 @@ func (im *Image) readDisk(ctx context.Context, disk *io.SectionReader) error {
 	if err := im.readESP(io.NewSectionReader(disk, table.Partitions[0].Start, table.Partitions[0].Size)); err != nil {
 		return fmt.Errorf("its ESP: %w", err)
 	}
-	boot, err := layout.ParseCmdline(d.Cmdline)
+	boot, err := osimage.ParseCmdline(d.Cmdline)
 	if err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func (im *Image) readDisk(ctx context.Context, disk *io.SectionReader) error {
 	case !foundData || !foundHashes || data.Size < boot.RootSize:
 		return errors.New("no partition holds the root that its kernel image names")
 	case boot.RootSize > maxDisk:
-		return fmt.Errorf("its root is over the limit of %d GiB", maxDisk/layout.GiB)
+		return fmt.Errorf("its root is over the limit of %d GiB", maxDisk/osimage.GiB)
 	}
 	root := io.NewSectionReader(disk, data.Start, boot.RootSize)
 	hash, tree, err := verity.Hash(ctx, root)
@@ -92,7 +92,7 @@ func (im *Image) readDisk(ctx context.Context, disk *io.SectionReader) error {
 	if err := record.Fill(disk, stored, uint64(hashes.Start)); err != nil {
 		return err
 	}
-	if hash != boot.RootHash || !bytes.Equal(stored[layout.BlockSize:], tree[layout.BlockSize:]) {
+	if hash != boot.RootHash || !bytes.Equal(stored[osimage.BlockSize:], tree[osimage.BlockSize:]) {
 		return errors.New("its root or hash tree does not match its root hash, so it is damaged or was altered; copy or build it again")
 	}
 	im.slot.root, im.slot.tree = root, tree
@@ -104,7 +104,7 @@ func (im *Image) readESP(esp io.ReaderAt) error {
 	if err != nil {
 		return err
 	}
-	kernel, err := readProgram(esp, path.Dir(layout.UKIPath(1, layout.RootHash{})))
+	kernel, err := readProgram(esp, path.Dir(osimage.UKIPath(1, osimage.RootHash{})))
 	if err != nil {
 		return err
 	}
@@ -146,7 +146,7 @@ func readProgram(esp io.ReaderAt, dir string) ([]byte, error) {
 	}
 	f := slices.MaxFunc(files, func(a, b fat.File) int { return cmp.Compare(generation(a), generation(b)) })
 	if f.Size > maxProgram {
-		return nil, fmt.Errorf("%q is over the limit of %d MiB", f.Name, maxProgram/layout.MiB)
+		return nil, fmt.Errorf("%q is over the limit of %d MiB", f.Name, maxProgram/osimage.MiB)
 	}
 	return f.ReadAll()
 }

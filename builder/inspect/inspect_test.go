@@ -11,11 +11,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/builder/disk"
+	"github.com/kiln/kiln/builder/format"
+	"github.com/kiln/kiln/builder/format/disk"
 	"github.com/kiln/kiln/builder/inspect"
 	"github.com/kiln/kiln/builder/internal/fixture"
-	"github.com/kiln/kiln/builder/layout"
-	"github.com/kiln/kiln/builder/output"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 )
@@ -26,13 +26,13 @@ func file(path, content string) tree.Entry {
 
 func parts(t *testing.T, etcd, bash string, more ...tree.Entry) disk.Parts {
 	return fixture.Parts(t, append(more,
-		file(layout.ContentsPath, `{"version":1,"kubernetes":"1.37.2","arch":"amd64","components":{"etcd":"`+etcd+`"},"images":[{"ref":"a/b:1","digest":"sha256:00"}]}`),
+		file(osimage.ContentsPath, `{"version":1,"kubernetes":"1.37.2","arch":"amd64","components":{"etcd":"`+etcd+`"},"images":[{"ref":"a/b:1","digest":"sha256:00"}]}`),
 		file("/var/lib/dpkg/status", "Package: bash\nVersion: "+bash+"\nDescription: a\n shell\n\nPackage: tar\nVersion: 1\n"),
 		file("/usr/lib/modules/6.12-test/modules.dep", ""))...)
 }
 
 func write(t *testing.T, name string, p disk.Parts) string {
-	format, err := output.Lookup(name)
+	format, err := format.Lookup(name)
 	fixture.Must(t, err)
 	return fixture.Create(t, func(f *os.File) error { return format.Write(t.Context(), f, fixture.Disk(t, p)) })
 }
@@ -69,13 +69,13 @@ func TestEveryFormatGivesTheSameReport(t *testing.T) {
 		"map[bash:5.2 tar:1] map[etcd:3.7.4]6.12-testCN=Test db"+fixture.Disk(t, p).Boot.RootHash.String() {
 		t.Error(got)
 	}
-	for _, name := range output.Names() {
+	for _, name := range format.Names() {
 		path := write(t, name, p)
 		got := open(t, path).Report
 		if want.Format, want.Size = name, got.Size; !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: %+v", name, got)
 		}
-		fixture.Must(t, os.Truncate(path, min(got.Size/2, 2*layout.MiB)))
+		fixture.Must(t, os.Truncate(path, min(got.Size/2, 2*osimage.MiB)))
 		refused(t, path, "cut short")
 	}
 }
@@ -94,19 +94,19 @@ func TestRefusals(t *testing.T) {
 	refused(t, t.TempDir(), "is not a file")
 	refused(t, t.TempDir()+"/missing", "no such file")
 	refused(t, fixture.File(t, nil), "not an image that Kiln built")
-	refused(t, fixture.File(t, fixture.Noise(layout.MiB)), "not an image that Kiln built")
-	refused(t, write(t, "raw", fixture.Parts(t)), "it has no "+layout.ContentsPath)
-	zeros := fixture.File(t, make([]byte, 2*layout.MiB))
+	refused(t, fixture.File(t, fixture.Noise(osimage.MiB)), "not an image that Kiln built")
+	refused(t, write(t, "raw", fixture.Parts(t)), "it has no "+osimage.ContentsPath)
+	zeros := fixture.File(t, make([]byte, 2*osimage.MiB))
 	fixture.Run(t, "zstd", zeros)
 	refused(t, zeros+".zst", "not an image that Kiln built")
 
 	p := parts(t, "1", "1")
 	p.Signer = fixture.Signer(t)
-	raw, plan := write(t, "raw", p), layout.NewPlan(p.Slot)
+	raw, plan := write(t, "raw", p), osimage.NewPlan(p.Slot)
 	for at, want := range map[int64]string{
-		plan.RootA.Start + 500_000:                "does not match its root hash",
-		plan.VerityA.Start + layout.BlockSize:     "does not match its root hash",
-		plan.ESP.Start + layout.MiB + (400 << 10): "signature does not match",
+		plan.RootA.Start + 500_000:                 "does not match its root hash",
+		plan.VerityA.Start + osimage.BlockSize:     "does not match its root hash",
+		plan.ESP.Start + osimage.MiB + (400 << 10): "signature does not match",
 	} {
 		flip(t, raw, at)
 		refused(t, raw, want)
@@ -116,7 +116,7 @@ func TestRefusals(t *testing.T) {
 
 func TestDamagedHeadersAreRefusedOrHarmless(t *testing.T) {
 	p, random := parts(t, "1", "1"), rand.New(rand.NewPCG(1, 1))
-	for name, start := range map[string]int64{"qcow2": 0, "vmdk": -1024, "raw": layout.MiB} {
+	for name, start := range map[string]int64{"qcow2": 0, "vmdk": -1024, "raw": osimage.MiB} {
 		path := write(t, name, p)
 		want := open(t, path).Report
 		for range 40 {
@@ -154,7 +154,7 @@ func TestDiff(t *testing.T) {
 	want := []string{
 		"boot arguments", "boot root hash", "component etcd", "package bash",
 		"/gone true false false", "/long true true true", "/new false true false", "/tool true true false",
-		layout.ContentsPath + " true true true", "/var/lib/dpkg/status true true true",
+		osimage.ContentsPath + " true true true", "/var/lib/dpkg/status true true true",
 	}
 	raw := write(t, "raw", before)
 	if got := summary(raw, write(t, "qcow2", after)); !slices.Equal(got, want) {

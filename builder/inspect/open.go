@@ -10,22 +10,22 @@ import (
 	"os"
 	"strings"
 
-	"github.com/kiln/kiln/builder/gce"
+	"github.com/kiln/kiln/builder/format/gce"
+	"github.com/kiln/kiln/builder/format/iso"
+	"github.com/kiln/kiln/builder/format/ova"
+	"github.com/kiln/kiln/builder/format/qcow2"
+	"github.com/kiln/kiln/builder/format/rawzst"
+	"github.com/kiln/kiln/builder/format/vhd"
+	"github.com/kiln/kiln/builder/format/vmdk"
 	"github.com/kiln/kiln/builder/internal/record"
-	"github.com/kiln/kiln/builder/iso"
-	"github.com/kiln/kiln/builder/layout"
-	"github.com/kiln/kiln/builder/ova"
-	"github.com/kiln/kiln/builder/qcow2"
-	"github.com/kiln/kiln/builder/rawzst"
-	"github.com/kiln/kiln/builder/squashfs"
-	"github.com/kiln/kiln/builder/vhd"
-	"github.com/kiln/kiln/builder/vmdk"
+	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/builder/rootfs/squashfs"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 )
 
 // maxDisk bounds how much of a disk is unpacked or hashed.
-const maxDisk = 64 * layout.GiB
+const maxDisk = 64 * osimage.GiB
 
 // Image is an open image file.
 type Image struct {
@@ -140,23 +140,23 @@ func detect(r *io.SectionReader) string {
 
 // unpack copies a disk into a sparse file. Its first MiB decides whether to go on.
 func (im *Image) unpack(ctx context.Context, stream io.Reader, scratch string) (*io.SectionReader, error) {
-	block, zeros := make([]byte, layout.MiB), make([]byte, layout.MiB)
+	block, zeros := make([]byte, osimage.MiB), make([]byte, osimage.MiB)
 	n, err := io.ReadFull(stream, block)
 	if err != nil {
 		return nil, err
 	}
-	table, err := readTable(io.NewSectionReader(bytes.NewReader(block), 0, layout.MiB))
+	table, err := readTable(io.NewSectionReader(bytes.NewReader(block), 0, osimage.MiB))
 	if err != nil {
 		return nil, err
 	}
 	var end int64
 	for _, p := range table.Partitions {
-		if strings.HasPrefix(p.Label, "kiln-") && p.Label != layout.LabelState {
+		if strings.HasPrefix(p.Label, "kiln-") && p.Label != osimage.LabelState {
 			end = max(end, p.End())
 		}
 	}
 	if end > maxDisk {
-		return nil, fmt.Errorf("its slots end beyond the limit of %d GiB", maxDisk/layout.GiB)
+		return nil, fmt.Errorf("its slots end beyond the limit of %d GiB", maxDisk/osimage.GiB)
 	}
 	f, err := os.CreateTemp(scratch, "kiln-inspect")
 	if err != nil {
@@ -166,9 +166,9 @@ func (im *Image) unpack(ctx context.Context, stream io.Reader, scratch string) (
 	if err := errors.Join(os.Remove(f.Name()), f.Truncate(end)); err != nil {
 		return nil, scratchError{err}
 	}
-	for at := int64(0); at < end; at += layout.MiB {
+	for at := int64(0); at < end; at += osimage.MiB {
 		if at > 0 {
-			if n, err = io.ReadFull(stream, block[:min(layout.MiB, end-at)]); err != nil {
+			if n, err = io.ReadFull(stream, block[:min(osimage.MiB, end-at)]); err != nil {
 				return nil, err
 			}
 		}

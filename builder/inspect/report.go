@@ -6,13 +6,13 @@ import (
 	"path"
 	"strings"
 
-	"github.com/kiln/kiln/builder/layout"
-	"github.com/kiln/kiln/builder/squashfs"
+	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/builder/rootfs/squashfs"
 	"github.com/kiln/kiln/layers/tree"
 )
 
 // maxList bounds the files that describe a root.
-const maxList = 16 * layout.MiB
+const maxList = 16 * osimage.MiB
 
 // Report is what an image holds.
 type Report struct {
@@ -27,7 +27,7 @@ type Report struct {
 	// Components and Packages are versions by name.
 	Components map[string]string `json:"components"`
 	Packages   map[string]string `json:"packages"`
-	Images     []layout.Image    `json:"images"`
+	Images     []osimage.Image   `json:"images"`
 }
 
 // File is what one path in the root is, but for a regular file's content.
@@ -69,11 +69,11 @@ func (im *Image) readRoot(r io.ReaderAt) (err error) {
 	if im.root, err = squashfs.Open(r); err != nil {
 		return err
 	}
-	data, err := im.readList(layout.ContentsPath)
+	data, err := im.readList(osimage.ContentsPath)
 	if err != nil {
 		return err
 	}
-	contents, err := layout.ParseContents(data)
+	contents, err := osimage.ParseContents(data)
 	if err != nil {
 		return err
 	}
@@ -106,7 +106,7 @@ func (im *Image) readList(name string) ([]byte, error) {
 	case !ok || e.Kind != tree.File:
 		return nil, fmt.Errorf("not a root that Kiln built: it has no %s", name)
 	case e.Content.Size > maxList:
-		return nil, fmt.Errorf("%s is over the limit of %d MiB", name, maxList/layout.MiB)
+		return nil, fmt.Errorf("%s is over the limit of %d MiB", name, maxList/osimage.MiB)
 	}
 	return e.Content.ReadAll()
 }

@@ -5,9 +5,9 @@ import (
 	"context"
 	"io"
 
-	"github.com/kiln/kiln/builder/layout"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/artifact"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -15,7 +15,7 @@ import (
 type slot struct {
 	root         *io.SectionReader
 	tree, kernel []byte
-	contents     layout.Contents
+	contents     osimage.Contents
 }
 
 // Slot adds to set the chunks that an upgrade needs, and describes them for

@@ -1,8 +1,8 @@
 package lock
 
 import (
-	"github.com/kiln/kiln/builder/cache"
-	"github.com/kiln/kiln/builder/gobuild"
+	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/source/gobuild"
 )
 
 // VersionWithCharts is the format of a lock that has Charts. Others keep the earlier one, which earlier releases read.

@@ -13,9 +13,9 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/kiln/kiln/builder/cache"
-	"github.com/kiln/kiln/builder/debian"
-	"github.com/kiln/kiln/builder/gobuild"
+	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/source/debian"
+	"github.com/kiln/kiln/builder/source/gobuild"
 	"github.com/kiln/kiln/manifests"
 )
 

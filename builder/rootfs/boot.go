@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/kiln/kiln/builder/debian"
+	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 )

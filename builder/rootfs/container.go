@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kiln/kiln/builder/debian"
+	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/layers"
 	"github.com/kiln/kiln/layers/tree"
 )

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/builder/cache"
-	"github.com/kiln/kiln/builder/debian"
+	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/layers"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"

@@ -7,7 +7,7 @@ import (
 
 	"github.com/agnivade/levenshtein"
 
-	"github.com/kiln/kiln/builder/kmod"
+	"github.com/kiln/kiln/builder/internal/kmod"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 )

@@ -11,9 +11,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kiln/kiln/builder/cache"
-	"github.com/kiln/kiln/builder/debian"
-	"github.com/kiln/kiln/builder/kmod"
+	"github.com/kiln/kiln/builder/internal/kmod"
+	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/layers"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"

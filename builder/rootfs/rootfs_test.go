@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/builder/debian"
+	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/layers"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"

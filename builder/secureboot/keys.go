@@ -13,7 +13,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/kiln/kiln/builder/internal/record"
-	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/builder/osimage"
 )
 
 var le = binary.LittleEndian
@@ -22,15 +22,15 @@ var le = binary.LittleEndian
 const keyBits = 2048
 
 var (
-	guidGlobal = layout.MustGUID("8be4df61-93ca-11d2-aa0d-00e098032b8c").EFI()
-	guidDB     = layout.MustGUID("d719b2cb-3d3a-4596-a3bc-dad00e67656f").EFI()
-	guidX509   = layout.MustGUID("a5c059a1-94e4-4aa7-87b5-ab155c2bf072").EFI()
-	guidPKCS7  = layout.MustGUID("4aafd29d-68df-49ee-8aa9-347d375665a7").EFI()
+	guidGlobal = osimage.MustGUID("8be4df61-93ca-11d2-aa0d-00e098032b8c").EFI()
+	guidDB     = osimage.MustGUID("d719b2cb-3d3a-4596-a3bc-dad00e67656f").EFI()
+	guidX509   = osimage.MustGUID("a5c059a1-94e4-4aa7-87b5-ab155c2bf072").EFI()
+	guidPKCS7  = osimage.MustGUID("4aafd29d-68df-49ee-8aa9-347d375665a7").EFI()
 )
 
 type variable struct {
 	name   string
-	vendor layout.GUID
+	vendor osimage.GUID
 }
 
 // Each variable is signed by the key of the one before it, and PK by its own.
@@ -40,7 +40,7 @@ var variables = []variable{{"PK", guidGlobal}, {"KEK", guidGlobal}, {"db", guidD
 // db there is a private .key, a certificate as .crt (PEM), .cer (DER) and .esl (a
 // signature list), and the signed update .auth.
 func NewKeys(random io.Reader, now time.Time, owner string) (map[string][]byte, error) {
-	var id layout.GUID
+	var id osimage.GUID
 	if _, err := io.ReadFull(random, id[:]); err != nil {
 		return nil, err
 	}
@@ -88,7 +88,7 @@ func newPair(random io.Reader, now time.Time, name string) (pair, error) {
 }
 
 // signatureList is an EFI_SIGNATURE_LIST of one certificate.
-func signatureList(cert *x509.Certificate, owner layout.GUID) []byte {
+func signatureList(cert *x509.Certificate, owner osimage.GUID) []byte {
 	const headerSize = 28
 	size := uint32(len(owner) + len(cert.Raw))
 	return slices.Concat(guidX509[:], record.Encode(le, []uint32{headerSize + size, 0, size}), owner[:], cert.Raw)

@@ -12,7 +12,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/kiln/kiln/builder/layout/pe"
+	"github.com/kiln/kiln/builder/osimage/pe"
 	"github.com/kiln/kiln/manifests"
 )
 

@@ -3,7 +3,7 @@ package secureboot
 import (
 	"crypto/x509"
 
-	"github.com/kiln/kiln/builder/layout/pe"
+	"github.com/kiln/kiln/builder/osimage/pe"
 )
 
 // SignedBy returns the certificate whose key signed a program, or nil if it has no

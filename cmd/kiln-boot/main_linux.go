@@ -10,9 +10,9 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/kiln/kiln/bootstrap/agent"
-	"github.com/kiln/kiln/bootstrap/containerd"
-	"github.com/kiln/kiln/bootstrap/early"
+	"github.com/kiln/kiln/bootstrap/node/agent"
+	"github.com/kiln/kiln/bootstrap/node/containerd"
+	"github.com/kiln/kiln/bootstrap/node/early"
 )
 
 const usage = `usage: kiln-boot run

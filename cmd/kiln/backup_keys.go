@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/kiln/kiln/bootstrap/backup"
+	"github.com/kiln/kiln/bootstrap/operator/backup"
 	"github.com/kiln/kiln/manifests"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/builder"
-	"github.com/kiln/kiln/builder/output"
+	"github.com/kiln/kiln/builder/format"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -43,7 +43,7 @@ Kubernetes, which takes minutes; the result stays in the cache (KILN_CACHE).`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if len(f.formats) == 0 {
-				return manifests.Inputf("--format is empty; the formats are %s", strings.Join(output.Names(), ", "))
+				return manifests.Inputf("--format is empty; the formats are %s", strings.Join(format.Names(), ", "))
 			}
 			m, err := g.manifest()
 			if err != nil {
@@ -66,7 +66,7 @@ Kubernetes, which takes minutes; the result stays in the cache (KILN_CACHE).`,
 	f.from.register(cmd)
 	flags := cmd.Flags()
 	flags.StringVarP(&f.dir, "output", "o", "out", "the `folder` to write to")
-	flags.StringSliceVar(&f.formats, "format", []string{"raw"}, "one or more of "+strings.Join(output.Names(), ", "))
+	flags.StringSliceVar(&f.formats, "format", []string{"raw"}, "one or more of "+strings.Join(format.Names(), ", "))
 	flags.StringVar(&f.arch, "arch", "amd64", "amd64 or arm64")
 	flags.BoolVar(&f.locked, "locked", false, "refuse to change kiln.lock")
 	flags.StringVar(&f.keys, "secure-boot", "", "sign for Secure Boot with db.key and db.crt in this `folder`")
@@ -74,9 +74,9 @@ Kubernetes, which takes minutes; the result stays in the cache (KILN_CACHE).`,
 	return cmd
 }
 
-func lookupFormats(names []string) (formats []output.Format, err error) {
+func lookupFormats(names []string) (formats []format.Format, err error) {
 	for i, name := range names {
-		format, err := output.Lookup(name)
+		format, err := format.Lookup(name)
 		if err != nil {
 			return nil, err
 		}

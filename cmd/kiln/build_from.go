@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/builder"
-	"github.com/kiln/kiln/builder/bundle"
+	"github.com/kiln/kiln/builder/dist/bundle"
 	"github.com/kiln/kiln/manifests"
 )
 

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/builder"
-	"github.com/kiln/kiln/builder/debian"
-	"github.com/kiln/kiln/builder/gobuild"
+	"github.com/kiln/kiln/builder/source/debian"
+	"github.com/kiln/kiln/builder/source/gobuild"
 	"github.com/kiln/kiln/manifests"
 )
 

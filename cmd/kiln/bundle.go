@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/kiln/kiln/builder/bundle"
+	"github.com/kiln/kiln/builder/dist/bundle"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/cosign"
 	"github.com/kiln/kiln/manifests"

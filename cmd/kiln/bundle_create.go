@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/builder"
-	"github.com/kiln/kiln/builder/bundle"
+	"github.com/kiln/kiln/builder/dist/bundle"
 	"github.com/kiln/kiln/builder/oci"
-	"github.com/kiln/kiln/builder/registry"
+	"github.com/kiln/kiln/builder/source/registry"
 	"github.com/kiln/kiln/manifests"
 )
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/builder/bundle"
+	"github.com/kiln/kiln/builder/dist/bundle"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/manifests"
 )

@@ -15,8 +15,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/pki"
-	"github.com/kiln/kiln/bootstrap/state"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/manifests"
 )
@@ -130,7 +130,7 @@ func (s bundleServe) certificate(cmd *cobra.Command, host string) (certificate t
 
 func (s bundleServe) ownCertificate(cmd *cobra.Command, host string) (tls.Certificate, []byte, error) {
 	now := time.Now()
-	pair, path, err := state.RegistryCA(s.stateDir(), now)
+	pair, path, err := keyring.RegistryCA(s.stateDir(), now)
 	if err != nil {
 		return tls.Certificate{}, nil, err
 	}

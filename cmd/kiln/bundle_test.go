@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/builder/bundle"
+	"github.com/kiln/kiln/builder/dist/bundle"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"

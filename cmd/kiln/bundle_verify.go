@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/builder/bundle"
+	"github.com/kiln/kiln/builder/dist/bundle"
 )
 
 func newBundleVerify() *cobra.Command {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/builder/cache"
+	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/manifests"
 )
 

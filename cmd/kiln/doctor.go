@@ -15,9 +15,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/kiln/kiln/builder/debian"
-	"github.com/kiln/kiln/builder/download"
-	"github.com/kiln/kiln/builder/gobuild"
+	"github.com/kiln/kiln/builder/source/debian"
+	"github.com/kiln/kiln/builder/source/download"
+	"github.com/kiln/kiln/builder/source/gobuild"
 	"github.com/kiln/kiln/manifests"
 )
 

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/bootstrap/payload"
-	"github.com/kiln/kiln/builder/output"
+	"github.com/kiln/kiln/builder/format"
 )
 
 // chapters sort the verbs in kiln --help. A verb that is in none comes last.
@@ -94,7 +94,7 @@ func flagValues(cmd *cobra.Command, g *globals) map[string]func() []string {
 	}
 	switch cmd.Name() {
 	case "build", "pull":
-		values["format"] = output.Names
+		values["format"] = format.Names
 	case "render":
 		values["format"] = words("cloud-init, ignition")
 	}

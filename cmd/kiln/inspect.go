@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/builder/inspect"
-	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/builder/osimage"
 )
 
 func newInspect() *cobra.Command {
@@ -63,7 +63,7 @@ func newInspect() *cobra.Command {
 }
 
 func printImage(w io.Writer, r inspect.Report) {
-	mib := func(n int64) string { return fmt.Sprintf("%d MiB", layout.RoundUp(n, layout.MiB)/layout.MiB) }
+	mib := func(n int64) string { return fmt.Sprintf("%d MiB", osimage.RoundUp(n, osimage.MiB)/osimage.MiB) }
 	printRow(w, "Format", r.Format+", "+mib(r.Size))
 	printRow(w, "Architecture", r.Arch)
 	printRow(w, "Kubernetes", r.Kubernetes)

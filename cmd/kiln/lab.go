@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/lab"
-	"github.com/kiln/kiln/bootstrap/state"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -70,7 +70,7 @@ func labOperator(l *lab.Lab) (operator, error) {
 
 // noteLab warns someone who has a real cluster too that a command does not reach it.
 func (g *globals) noteLab(cmd *cobra.Command) {
-	if _, err := state.Load(g.stateDir(), manifests.Manifest{}); err == nil {
+	if _, err := keyring.Load(g.stateDir(), manifests.Manifest{}); err == nil {
 		fmt.Fprintln(cmd.ErrOrStderr(), "This is the lab's cluster. Commands reach the real one again after kiln lab down.")
 	}
 }

@@ -54,11 +54,11 @@ func (g *labGlobals) add(ctx context.Context, role string) (*lab.Lab, string, er
 	if err != nil {
 		return nil, "", err
 	}
-	turn, err := supervisor.Turn(ctx, g.stateDir())
+	lock, err := supervisor.Lock(ctx, g.stateDir())
 	if err != nil {
 		return nil, "", err
 	}
-	defer turn.Close()
+	defer lock.Close()
 	if _, err := supervisor.Do(ctx, l, supervisor.Request{Verb: supervisor.List}); err != nil {
 		return nil, "", err
 	}

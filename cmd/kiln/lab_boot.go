@@ -15,7 +15,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/lab"
 	"github.com/kiln/kiln/bootstrap/lab/supervisor"
 	"github.com/kiln/kiln/builder"
-	"github.com/kiln/kiln/builder/squashfs"
+	"github.com/kiln/kiln/builder/rootfs/squashfs"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -25,11 +25,11 @@ func (up *labUp) boot(cmd *cobra.Command, drivers []lab.Kind, image builder.Resu
 	if err := os.MkdirAll(up.stateDir(), 0o700); err != nil {
 		return nil, nil, err
 	}
-	turn, err := supervisor.Turn(ctx, up.stateDir())
+	lock, err := supervisor.Lock(ctx, up.stateDir())
 	if err != nil {
 		return nil, nil, err
 	}
-	defer turn.Close()
+	defer lock.Close()
 
 	for _, file := range image.Files {
 		if file.Path == image.Root {

@@ -26,10 +26,10 @@ after a lab that was killed or interrupted, and does nothing where there is none
 }
 
 func (g *labGlobals) down(ctx context.Context, progress io.Writer) error {
-	turn, err := supervisor.Turn(ctx, g.stateDir())
+	lock, err := supervisor.Lock(ctx, g.stateDir())
 	var l *lab.Lab
 	if err == nil {
-		defer turn.Close()
+		defer lock.Close()
 		l, err = g.find()
 	}
 	if errors.Is(err, fs.ErrNotExist) {

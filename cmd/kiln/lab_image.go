@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/kiln/kiln/builder"
-	"github.com/kiln/kiln/builder/cache"
+	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/manifests"
 )
 

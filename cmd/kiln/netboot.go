@@ -5,15 +5,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/builder/layout"
 	"github.com/kiln/kiln/builder/oci"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/manifests"
 )
 
 func newNetboot() *cobra.Command {
 	var (
 		f                pullFlags
-		told             layout.Install
+		told             osimage.Install
 		keys, repository string
 	)
 	cmd := &cobra.Command{
@@ -46,7 +46,7 @@ read it can read that login, so give one that can only pull. A stored login is n
 				return err
 			}
 			image := cmp.Or(repository, p.ref.Name()) + "@" + p.ref.Digest.String()
-			told.Registry = layout.Registry{Image: image, CA: []byte(certificatesIn(p.access.CA)), PlainHTTP: p.access.PlainHTTP}
+			told.Registry = osimage.Registry{Image: image, CA: []byte(certificatesIn(p.access.CA)), PlainHTTP: p.access.PlainHTTP}
 			if p.key != nil {
 				told.Registry.Key = p.key.PEM()
 			}

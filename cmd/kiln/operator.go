@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/bootstrap/client"
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/lab"
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/bootstrap/state"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -20,7 +20,7 @@ import (
 type operator struct {
 	*client.Client
 	manifest manifests.Manifest
-	state    *state.State
+	state    *keyring.State
 	urls     []string
 	// lab is nil for a real cluster.
 	lab *lab.Lab
@@ -38,7 +38,7 @@ func (g *globals) operator(cmd *cobra.Command) (operator, error) {
 	if err != nil {
 		return operator{}, err
 	}
-	st, err := state.Load(g.stateDir(), m)
+	st, err := keyring.Load(g.stateDir(), m)
 	if err != nil {
 		return operator{}, err
 	}
@@ -49,7 +49,7 @@ func (g *globals) operator(cmd *cobra.Command) (operator, error) {
 	return newOperator(m, st, urls)
 }
 
-func newOperator(m manifests.Manifest, st *state.State, urls []string) (operator, error) {
+func newOperator(m manifests.Manifest, st *keyring.State, urls []string) (operator, error) {
 	if len(urls) == 0 {
 		return operator{}, manifests.Inputf("rendezvous.urls is empty and kiln serve has not run from %s; add the rendezvous' URL to the manifest", st.Dir)
 	}

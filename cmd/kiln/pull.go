@@ -7,10 +7,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/builder"
+	"github.com/kiln/kiln/builder/format"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/artifact"
 	"github.com/kiln/kiln/builder/oci/cosign"
-	"github.com/kiln/kiln/builder/output"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -114,7 +114,7 @@ It needs no manifest. Chunks stay in the cache (KILN_CACHE), so only new ones ar
 				return err
 			}
 			if len(formats) == 0 {
-				return manifests.Inputf("--format is empty; the formats are %s", strings.Join(output.Names(), ", "))
+				return manifests.Inputf("--format is empty; the formats are %s", strings.Join(format.Names(), ", "))
 			}
 			progress, done := watchBuild(cmd.ErrOrStderr())
 			defer done()
@@ -130,6 +130,6 @@ It needs no manifest. Chunks stay in the cache (KILN_CACHE), so only new ones ar
 		},
 	}
 	f.register(cmd)
-	cmd.Flags().StringSliceVar(&names, "format", []string{"raw"}, "one or more of "+strings.Join(output.Names(), ", "))
+	cmd.Flags().StringSliceVar(&names, "format", []string{"raw"}, "one or more of "+strings.Join(format.Names(), ", "))
 	return cmd
 }

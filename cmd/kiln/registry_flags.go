@@ -19,7 +19,7 @@ import (
 	"github.com/kiln/kiln/builder"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/cosign"
-	"github.com/kiln/kiln/builder/registry"
+	"github.com/kiln/kiln/builder/source/registry"
 	"github.com/kiln/kiln/manifests"
 )
 

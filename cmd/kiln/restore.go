@@ -11,13 +11,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/bootstrap/backup"
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/lab"
+	"github.com/kiln/kiln/bootstrap/operator/backup"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous"
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
 	"github.com/kiln/kiln/bootstrap/rendezvous/store"
-	"github.com/kiln/kiln/bootstrap/state"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -134,12 +134,12 @@ func (g *globals) restoreFolders(cmd *cobra.Command, pin string) (folders []stri
 }
 
 func (o restoreOptions) plan(r *restoration) error {
-	generation, err := state.GenerationOf(r.contents.Keys)
+	generation, err := keyring.GenerationOf(r.contents.Keys)
 	if err != nil {
 		return err
 	}
 	for _, dir := range r.folders {
-		switch st, err := state.Load(dir, manifests.Manifest{}); {
+		switch st, err := keyring.Load(dir, manifests.Manifest{}); {
 		case errors.Is(err, fs.ErrNotExist):
 		case err != nil:
 			return err
@@ -148,7 +148,7 @@ func (o restoreOptions) plan(r *restoration) error {
 		default:
 			generation = max(generation, st.Generation())
 		}
-		switch exists, err := store.Idle((&state.State{Dir: dir}).StoreDir()); {
+		switch exists, err := store.Idle((&keyring.State{Dir: dir}).StoreDir()); {
 		case errors.Is(err, store.ErrInUse):
 			return manifests.Inputf("%w; stop it first or, if this backup is already being restored, follow that with kiln status --watch", err)
 		case err != nil:
@@ -187,7 +187,7 @@ func (o restoreOptions) plant(cmd *cobra.Command, r restoration, dir string, fil
 			return err
 		}
 	}
-	st, _, err := state.Import(dir, r.Pin, r.contents.Keys)
+	st, _, err := keyring.Import(dir, r.Pin, r.contents.Keys)
 	if err != nil {
 		return err
 	}

@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/store"
-	"github.com/kiln/kiln/bootstrap/state"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -82,7 +82,7 @@ func (o storeOptions) peerHost() string {
 }
 
 // rejoin asks the members that run to take back one that has lost its data.
-func rejoin(ctx context.Context, m manifests.Manifest, st *state.State, peer string) error {
+func rejoin(ctx context.Context, m manifests.Manifest, st *keyring.State, peer string) error {
 	o, err := newOperator(m, st, m.Rendezvous.URLs)
 	if err != nil {
 		return err

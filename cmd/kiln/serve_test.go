@@ -15,10 +15,10 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/client"
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/kube"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/bootstrap/state"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -80,7 +80,7 @@ func (s served) prints(pattern string, args ...string) []byte {
 func (s served) machine(role, name, address string) func() (*client.Client, error) {
 	m, err := manifests.Load(s.file, nil)
 	s.check(err)
-	st, err := state.Load(filepath.Join(filepath.Dir(s.file), ".kiln"), m)
+	st, err := keyring.Load(filepath.Join(filepath.Dir(s.file), ".kiln"), m)
 	s.check(err)
 	m.Rendezvous.URLs = []string{st.LocalURL()}
 	ticket, err := st.Ticket(m, manifests.Machine{Role: role})

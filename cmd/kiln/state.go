@@ -8,14 +8,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/payload"
-	"github.com/kiln/kiln/bootstrap/state"
 	"github.com/kiln/kiln/manifests"
 )
 
 // openState opens the state folder, and says so when it had to make it.
-func (g *globals) openState(cmd *cobra.Command, m manifests.Manifest) (*state.State, error) {
-	st, err := state.Open(g.stateDir(), m, time.Now())
+func (g *globals) openState(cmd *cobra.Command, m manifests.Manifest) (*keyring.State, error) {
+	st, err := keyring.Open(g.stateDir(), m, time.Now())
 	if err == nil && st.Created {
 		fmt.Fprintf(cmd.ErrOrStderr(), "Made %s, which holds this cluster's secrets. To tie the manifest to it, set rendezvous.pin: %s\n", st.Dir, st.Pin())
 	}
@@ -57,15 +57,15 @@ The export is not encrypted. It does not hold the store.`,
 }
 
 func (o exportOptions) run(cmd *cobra.Command, g *globals) error {
-	export, ok := map[state.Part]func(*state.State) ([]byte, error){
-		state.Server:   (*state.State).ExportServer,
-		state.Renderer: (*state.State).ExportRenderer,
-		state.Operator: func(st *state.State) ([]byte, error) { return st.ExportOperator(o.name, time.Now(), o.life) },
-	}[state.Part(o.part)]
+	export, ok := map[keyring.Part]func(*keyring.State) ([]byte, error){
+		keyring.Server:   (*keyring.State).ExportServer,
+		keyring.Renderer: (*keyring.State).ExportRenderer,
+		keyring.Operator: func(st *keyring.State) ([]byte, error) { return st.ExportOperator(o.name, time.Now(), o.life) },
+	}[keyring.Part(o.part)]
 	if !ok {
 		return manifests.Inputf("say whose credentials to export: --as server, --as renderer or --as operator")
 	}
-	if state.Part(o.part) != state.Operator && (cmd.Flags().Changed("name") || cmd.Flags().Changed("life")) {
+	if keyring.Part(o.part) != keyring.Operator && (cmd.Flags().Changed("name") || cmd.Flags().Changed("life")) {
 		return manifests.Inputf("--name and --life are for --as operator; leave them out")
 	}
 	m, err := g.manifest()
@@ -103,7 +103,7 @@ func newStateImport(g *globals) *cobra.Command {
 			if err != nil {
 				return manifests.Inputf("reading the export: %w", err)
 			}
-			st, parts, err := state.Import(g.stateDir(), m.Rendezvous.Pin, data)
+			st, parts, err := keyring.Import(g.stateDir(), m.Rendezvous.Pin, data)
 			if err != nil {
 				return err
 			}

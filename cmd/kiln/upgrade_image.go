@@ -17,9 +17,9 @@ import (
 	"github.com/kiln/kiln/bootstrap/client"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/builder/inspect"
-	"github.com/kiln/kiln/builder/layout"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/artifact"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -41,7 +41,7 @@ func (f *imageFlags) add(cmd *cobra.Command) {
 type targetImage struct {
 	Image protocol.Image
 	// Contents is that of the first of Image.Builds.
-	Contents layout.Contents
+	Contents osimage.Contents
 
 	// The rest is set for a file.
 	file  *inspect.Image
@@ -81,7 +81,7 @@ func (t *targetImage) addBuild(c artifact.Config) error {
 		t.Contents, t.Image.Kubernetes, t.Image.Etcd = c.Contents, c.Kubernetes, strings.TrimPrefix(c.Contents.Components["etcd"], "v")
 	}
 	t.Image.Builds = append(t.Image.Builds, protocol.ImageBuild{
-		Arch: c.Arch, RootHash: c.RootHash, Size: c.Files[artifact.Root].Size, Layout: layout.Version, State: c.Contents.State,
+		Arch: c.Arch, RootHash: c.RootHash, Size: c.Files[artifact.Root].Size, Layout: osimage.Version, State: c.Contents.State,
 	})
 	return nil
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/builder/component"
+	"github.com/kiln/kiln/builder/source/component"
 )
 
 // packedBoots is set by make dist: see component.Self.Boots.

@@ -12,7 +12,7 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/kiln/kiln/builder"
-	"github.com/kiln/kiln/builder/output"
+	"github.com/kiln/kiln/builder/format"
 	"github.com/kiln/kiln/test/harness"
 	"github.com/kiln/kiln/test/registry"
 )
@@ -197,12 +197,12 @@ func TestPullWritesEveryFormat(t *testing.T) {
 	r := registry.Start(t)
 	p := client{harness.New(t, motd), t, r}
 	p.Run("secureboot", "keys", "keys")
-	formats := strings.Join(output.Names(), ",")
+	formats := strings.Join(format.Names(), ",")
 	built := harness.Decode[builder.Result](t, p.Run("build", "--json", "--secure-boot", "keys", "--format", formats, "-o", t.TempDir()))
 	p.move("push", "kiln", "--secure-boot", "keys")
 	c := elsewhere(t, p.Project, r)
 	c.move("pull", "kiln:latest", "--format", formats)
-	for _, f := range built.Files[:len(output.Names())] {
+	for _, f := range built.Files[:len(format.Names())] {
 		if harness.SHA256(t, c.Path("out", filepath.Base(f.Path))) != f.SHA256.Hex() {
 			t.Errorf("%s is not what build wrote", filepath.Base(f.Path))
 		}

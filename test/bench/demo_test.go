@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/builder/gobuild"
 	"github.com/kiln/kiln/builder/lock"
+	"github.com/kiln/kiln/builder/source/gobuild"
 	"github.com/kiln/kiln/test/harness"
 	"github.com/kiln/kiln/test/need"
 )

@@ -60,7 +60,7 @@ func (r rendezvous) found(t *testing.T) (mint func(context.Context) error) {
 	c, err := r.machine(t, "control-plane", 0)(t.Context())
 	harness.Must(t, err)
 	t.Cleanup(c.Close)
-	var o protocol.Orders
+	var o protocol.DesiredState
 	for o.Step != protocol.StepInit {
 		o, err = c.Poll(t.Context(), o.Revision)
 		harness.Must(t, err)
@@ -69,14 +69,14 @@ func (r rendezvous) found(t *testing.T) (mint func(context.Context) error) {
 	harness.Must(t, c.Report(t.Context(), protocol.Report{Phase: protocol.PhaseReady, Serving: true, Time: time.Now(), Address: harness.Address(0)}))
 	return func(ctx context.Context) (err error) {
 		for err == nil {
-			if o, err = c.Poll(ctx, o.Revision); len(o.Chores) == 0 {
+			if o, err = c.Poll(ctx, o.Revision); len(o.Tasks) == 0 {
 				continue
 			}
-			results := make([]protocol.ChoreResult, len(o.Chores))
-			for i, chore := range o.Chores {
-				results[i] = protocol.ChoreResult{ID: chore.ID, Node: chore.Admission.Name}
-				if chore.Attempt != 0 {
-					results[i].Token = &protocol.Token{Value: fmt.Sprintf("%06s.0123456789secret", chore.ID), Expires: time.Now().Add(10 * time.Minute)}
+			results := make([]protocol.TaskResult, len(o.Tasks))
+			for i, task := range o.Tasks {
+				results[i] = protocol.TaskResult{ID: task.ID, Node: task.Admission.Name}
+				if task.Attempt != 0 {
+					results[i].Token = &protocol.Token{Value: fmt.Sprintf("%06s.0123456789secret", task.ID), Expires: time.Now().Add(10 * time.Minute)}
 				}
 			}
 			err = c.Settle(ctx, results)
@@ -106,7 +106,7 @@ func (r rendezvous) admit(t *testing.T, n int) sample {
 	}))
 	harness.Must(t, atOnce(ctx, n, func(ctx context.Context, i int) error {
 		err := clients[i].Report(ctx, protocol.Report{Phase: protocol.PhaseJoining, Attempt: 1, Time: time.Now()})
-		for o := (protocol.Orders{}); err == nil && o.Token == nil; {
+		for o := (protocol.DesiredState{}); err == nil && o.Token == nil; {
 			o, err = clients[i].Poll(ctx, o.Revision)
 		}
 		return err

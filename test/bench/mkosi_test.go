@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/builder/debian"
+	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/test/harness"
 	"github.com/kiln/kiln/test/need"
 )

@@ -15,8 +15,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/kiln/kiln/bootstrap/containerd"
-	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/bootstrap/node/containerd"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/test/harness"
 	"github.com/kiln/kiln/test/need"
@@ -40,7 +40,7 @@ type object = map[string]any
 // plain makes machines that a script sets up. Where there is a choice it gets the faster
 // one: ECDSA keys, only its role's images, and a pod network that is there beforehand.
 type plain struct {
-	image layout.Contents
+	image osimage.Contents
 	// archives holds an images.tar for each role, by the role's name.
 	archives string
 }
@@ -49,20 +49,20 @@ type plain struct {
 func newPlain(t *testing.T, p *harness.Project) plain {
 	need.Tool(t, "unsquashfs")
 	root := filepath.Join(t.TempDir(), "root")
-	if out, err := exec.Command("unsquashfs", "-d", root, p.Path("out", "demo.root.squashfs"), layout.ImagesDir, layout.ContentsPath).CombinedOutput(); err != nil {
+	if out, err := exec.Command("unsquashfs", "-d", root, p.Path("out", "demo.root.squashfs"), osimage.ImagesDir, osimage.ContentsPath).CombinedOutput(); err != nil {
 		t.Fatalf("unsquashfs: %v\n%s", err, out)
 	}
-	text, err := os.ReadFile(root + layout.ContentsPath)
+	text, err := os.ReadFile(root + osimage.ContentsPath)
 	harness.Must(t, err)
 	s := plain{archives: t.TempDir()}
-	s.image, err = layout.ParseContents(text)
+	s.image, err = osimage.ParseContents(text)
 	harness.Must(t, err)
 	m, err := manifests.Parse("cluster.yaml", []byte(pairManifest), nil)
 	harness.Must(t, err)
 	for _, machine := range m.Machines() {
 		f, err := os.Create(filepath.Join(s.archives, machine.Role))
 		harness.Must(t, err)
-		harness.Must(t, errors.Join(layout.ExportImages(f, root+layout.ImagesDir, containerd.Needed(s.image, machine).Images), f.Close()))
+		harness.Must(t, errors.Join(osimage.ExportImages(f, root+osimage.ImagesDir, containerd.Needed(s.image, machine).Images), f.Close()))
 	}
 	harness.Must(t, os.RemoveAll(root))
 	return s
@@ -81,7 +81,7 @@ func (s plain) install(t *testing.T, root string, m manifests.Manifest, role str
 		}
 		return text
 	}
-	pause, _ := s.image.Image(layout.Pause)
+	pause, _ := s.image.Image(osimage.Pause)
 	runtime, err := containerd.Config(pause.Ref, "/etc/containerd/certs.d", nil, machine.Containerd)
 	harness.Must(t, err)
 
@@ -156,9 +156,9 @@ func (s plain) init(c manifests.Cluster, m manifests.Machine) []object {
 		first,
 		{
 			"apiVersion": first["apiVersion"], "kind": "ClusterConfiguration", "kubernetesVersion": "v" + s.image.Kubernetes,
-			"imageRepository": layout.Repository, "encryptionAlgorithm": "ECDSA-P256",
+			"imageRepository": osimage.Repository, "encryptionAlgorithm": "ECDSA-P256",
 			"networking": object{"podSubnet": c.Network.Pods, "serviceSubnet": c.Network.Services},
-			"dns":        image(layout.CoreDNS), "etcd": object{"local": withArgs(image(layout.Etcd), c.Etcd)},
+			"dns":        image(osimage.CoreDNS), "etcd": object{"local": withArgs(image(osimage.Etcd), c.Etcd)},
 			"apiServer":         withArgs(object{}, c.APIServer.Component),
 			"controllerManager": withArgs(object{}, c.ControllerManager),
 			"scheduler":         withArgs(object{}, c.Scheduler),

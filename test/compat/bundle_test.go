@@ -14,12 +14,12 @@ import (
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/kiln/kiln/builder/bundle"
-	"github.com/kiln/kiln/builder/cache"
-	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/builder/dist/bundle"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/artifact"
 	"github.com/kiln/kiln/builder/oci/cosign"
+	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/test/registry"
 )
@@ -27,7 +27,7 @@ import (
 const (
 	imageRepository = "kiln/fixture"
 	input           = "an input of the build"
-	diskSize        = 4 * layout.MiB
+	diskSize        = 4 * osimage.MiB
 )
 
 func TestBundleImageAndDisk(t *testing.T) { eachRelease(t, checkBundle) }
@@ -60,22 +60,22 @@ func checkBundle(r release) {
 	disk := must(os.Create(filepath.Join(r.TempDir(), "disk")))
 	defer disk.Close()
 	r.check(im.FetchDisk(ctx, &oci.Transfer{}, disk))
-	table, err := layout.ReadTable(disk, im.Disk.Size, layout.SectorSize)
+	table, err := osimage.ReadTable(disk, im.Disk.Size, osimage.SectorSize)
 	r.check(err)
-	boot, err := layout.ParseCmdline(string(r.read("cmdline.txt")))
+	boot, err := osimage.ParseCmdline(string(r.read("cmdline.txt")))
 	if err != nil || boot != im.Boot() {
 		r.Errorf("the kernel command line says %+v (%v)", boot, err)
 	}
 	// A node finds its partitions by these.
-	rootType, verityType := layout.SlotTypes(im.Arch)
-	for guid, kind := range map[layout.GUID]layout.GUID{boot.RootHash.RootGUID(): rootType, boot.RootHash.VerityGUID(): verityType} {
+	rootType, verityType := osimage.SlotTypes(im.Arch)
+	for guid, kind := range map[osimage.GUID]osimage.GUID{boot.RootHash.RootGUID(): rootType, boot.RootHash.VerityGUID(): verityType} {
 		if p, _ := table.Find(guid); p.Type != kind {
 			r.Errorf("the disk has no partition %s of the type %s", guid, kind)
 		}
 	}
 	expect(r, "disk.json", map[string]string{
-		"sha256": must(digest.FromReader(disk)).Encoded(), "esp": layout.TypeESP.String(), "state": layout.TypeState.String(),
-		"derived": boot.RootHash.Derive("esp").String(), "kernel": layout.UKIPath(1, boot.RootHash),
+		"sha256": must(digest.FromReader(disk)).Encoded(), "esp": osimage.TypeESP.String(), "state": osimage.TypeState.String(),
+		"derived": boot.RootHash.Derive("esp").String(), "kernel": osimage.UKIPath(1, boot.RootHash),
 	})
 }
 
@@ -101,23 +101,23 @@ func recordBundle(r release) {
 }
 
 func recordImage(r release, set *oci.Set) artifact.Config {
-	boot := layout.Boot{RootHash: sha256.Sum256([]byte("root")), RootSize: layout.BlockSize, Slot: layout.GiB}
+	boot := osimage.Boot{RootHash: sha256.Sum256([]byte("root")), RootSize: osimage.BlockSize, Slot: osimage.GiB}
 	r.write("cmdline.txt", []byte(boot.Cmdline("amd64")+"\n"))
-	rootType, verityType := layout.SlotTypes("amd64")
-	head, _ := layout.Table{Disk: boot.RootHash.Derive("disk"), Partitions: []layout.Partition{
-		{Type: verityType, GUID: boot.RootHash.VerityGUID(), Span: layout.Span{Start: layout.MiB, Size: layout.MiB}},
-		{Type: rootType, GUID: boot.RootHash.RootGUID(), Span: layout.Span{Start: 2 * layout.MiB, Size: layout.MiB}},
-	}}.Encode(diskSize, layout.SectorSize)
-	files := map[string][]byte{"table": head, artifact.Root: []byte(strings.Repeat("root", layout.BlockSize/4))}
+	rootType, verityType := osimage.SlotTypes("amd64")
+	head, _ := osimage.Table{Disk: boot.RootHash.Derive("disk"), Partitions: []osimage.Partition{
+		{Type: verityType, GUID: boot.RootHash.VerityGUID(), Span: osimage.Span{Start: osimage.MiB, Size: osimage.MiB}},
+		{Type: rootType, GUID: boot.RootHash.RootGUID(), Span: osimage.Span{Start: 2 * osimage.MiB, Size: osimage.MiB}},
+	}}.Encode(diskSize, osimage.SectorSize)
+	files := map[string][]byte{"table": head, artifact.Root: []byte(strings.Repeat("root", osimage.BlockSize/4))}
 	for _, name := range []string{artifact.Verity, artifact.Kernel, artifact.Stub, artifact.Loader, artifact.Network, artifact.Lock, artifact.SBOM, artifact.Provenance} {
 		files[name] = []byte(name)
 	}
 	c := artifact.Config{
-		Version: artifact.Version, Layout: layout.Version, Name: "fixture", Arch: "amd64", Kubernetes: "1.37.2", Inputs: digest.FromString(input), Time: then,
+		Version: artifact.Version, Layout: osimage.Version, Name: "fixture", Arch: "amd64", Kubernetes: "1.37.2", Inputs: digest.FromString(input), Time: then,
 		RootHash: boot.RootHash.String(), Slot: boot.Slot, KernelArgs: []string{"console=ttyS1"}, Files: map[string]artifact.File{},
 		SecureBoot: &artifact.SecureBoot{Enrolment: map[string][]byte{"db.auth": {1}}, Signatures: map[string][]byte{"ab": {2}}},
-		Disk: artifact.Disk{Size: diskSize, Capacity: 20 * layout.GiB, Extents: []artifact.Extent{
-			{File: "table"}, {Offset: layout.MiB, File: artifact.Verity}, {Offset: 2 * layout.MiB, File: artifact.Root},
+		Disk: artifact.Disk{Size: diskSize, Capacity: 20 * osimage.GiB, Extents: []artifact.Extent{
+			{File: "table"}, {Offset: osimage.MiB, File: artifact.Verity}, {Offset: 2 * osimage.MiB, File: artifact.Root},
 		}},
 	}
 	for name, data := range files {

@@ -12,13 +12,13 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/kiln/kiln/bootstrap/backup"
+	"github.com/kiln/kiln/bootstrap/keyring"
+	"github.com/kiln/kiln/bootstrap/operator/backup"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous"
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
 	"github.com/kiln/kiln/bootstrap/rendezvous/page"
-	"github.com/kiln/kiln/bootstrap/state"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -142,8 +142,8 @@ func (r release) restore(name, header string, withSnapshot bool) string {
 	if withSnapshot {
 		seed.Snapshot, snapshot = stream, &protocol.Restore{ID: checksum, Size: contents.SnapshotSize, Taken: contents.Taken}
 	}
-	seed.Records = must(formation.Revive(later(), contents.Records, snapshot, must(state.GenerationOf(contents.Keys)))).Records
-	st, _, err := state.Import(r.TempDir(), contents.Pin, contents.Keys)
+	seed.Records = must(formation.Revive(later(), contents.Records, snapshot, must(keyring.GenerationOf(contents.Keys)))).Records
+	st, _, err := keyring.Import(r.TempDir(), contents.Pin, contents.Keys)
 	r.check(err)
 	must(rendezvous.Plant(st, seed, later()))
 	return st.Dir
@@ -171,7 +171,7 @@ func checkSeed(r release) {
 		s.replay("restoring.jsonl", func() []exchange { return []exchange{ask(operator, protocol.RouteStatus, protocol.Poll{})} })
 		passed.Store(int64(time.Minute))
 		fresh := s.enrol("control-plane", "cp1", 11)
-		o := fresh.await(func(o protocol.Orders) bool { return o.Step == protocol.StepInit })
+		o := fresh.await(func(o protocol.DesiredState) bool { return o.Step == protocol.StepInit })
 		if got := must(fresh.SnapshotGet(r.Context(), protocol.Piece{ID: o.Restore.ID})).Data; !bytes.Equal(got, snapshot()) {
 			r.Errorf("the snapshot is %q", got)
 		}

@@ -9,14 +9,14 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/pki"
-	"github.com/kiln/kiln/bootstrap/state"
 )
 
 // The callers that are no machine.
 const (
 	stranger = ""
-	owner    = state.OwnerName
+	owner    = keyring.OwnerName
 	operator = "ann"
 )
 
@@ -113,8 +113,8 @@ func (s site) certificate(caller string) *tls.Certificate {
 	return must(load[map[string]pki.Pair](s.release, s.machines)[caller].TLS())
 }
 
-func (r release) imported(name string) *state.State {
-	st, _, err := state.Import(r.TempDir(), "", r.read(name))
+func (r release) imported(name string) *keyring.State {
+	st, _, err := keyring.Import(r.TempDir(), "", r.read(name))
 	r.check(err)
 	return st
 }

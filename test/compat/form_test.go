@@ -12,12 +12,12 @@ import (
 
 	"filippo.io/age"
 
-	"github.com/kiln/kiln/bootstrap/backup"
 	"github.com/kiln/kiln/bootstrap/client"
+	"github.com/kiln/kiln/bootstrap/keyring"
+	"github.com/kiln/kiln/bootstrap/operator/backup"
 	"github.com/kiln/kiln/bootstrap/payload"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/bootstrap/state"
 )
 
 // machine speaks the protocol as a node would.
@@ -44,7 +44,7 @@ func (s site) enrol(role, name string, host byte) machine {
 	return machine{s.dial(must(pair.TLS())), s, pair}
 }
 
-func (m machine) await(wanted func(protocol.Orders) bool) (o protocol.Orders) {
+func (m machine) await(wanted func(protocol.DesiredState) bool) (o protocol.DesiredState) {
 	ctx, cancel := context.WithTimeout(m.site.Context(), time.Minute)
 	defer cancel()
 	for !wanted(o) {
@@ -66,15 +66,15 @@ func report(host byte, r protocol.Report) protocol.Report {
 func (m machine) work() {
 	for ctx := m.site.Context(); ; {
 		o := must(m.Poll(ctx, ""))
-		if len(o.Chores)+len(o.Removals) == 0 {
+		if len(o.Tasks)+len(o.Removals) == 0 {
 			return
 		}
-		for _, c := range o.Chores {
-			result := protocol.ChoreResult{ID: c.ID, Node: c.Admission.Name}
+		for _, c := range o.Tasks {
+			result := protocol.TaskResult{ID: c.ID, Node: c.Admission.Name}
 			if c.Attempt != 0 {
 				result.Token = &protocol.Token{Value: fmt.Sprintf("%06s.fixturenotsecret", c.ID), Expires: then.Add(15 * time.Minute)}
 			}
-			m.site.check(m.Settle(ctx, []protocol.ChoreResult{result}))
+			m.site.check(m.Settle(ctx, []protocol.TaskResult{result}))
 		}
 		for _, r := range o.Removals {
 			m.site.check(m.Removed(ctx, protocol.RemovalReport{ID: r.ID, Name: r.Name}))
@@ -91,7 +91,7 @@ func snapshot() []byte {
 // recordCluster leaves a record of every kind in a state folder, and a backup of it.
 func recordCluster(r release) {
 	ctx, m := r.Context(), r.manifest()
-	st := must(state.Open(filepath.Join(r.TempDir(), "state"), m, then))
+	st := must(keyring.Open(filepath.Join(r.TempDir(), "state"), m, then))
 	r.write("operator.export", must(st.ExportOperator(operator, then, 24*time.Hour)))
 	r.write("renderer.export", must(st.ExportRenderer()))
 	node, role := must(m.ForNode(namedNode)), must(m.ForRole("worker"))
@@ -101,7 +101,7 @@ func recordCluster(r release) {
 
 	s := r.serve(st.Dir, m, func() time.Time { return then })
 	admin, cp1 := s.dial(must(st.Operator(then))), s.enrol("control-plane", "cp1", 11)
-	r.check(cp1.Commit(ctx, protocol.Commit{Fence: cp1.await(func(o protocol.Orders) bool { return o.Step == protocol.StepInit }).Fence}))
+	r.check(cp1.Commit(ctx, protocol.Commit{Fence: cp1.await(func(o protocol.DesiredState) bool { return o.Step == protocol.StepInit }).Fence}))
 	r.check(cp1.Report(ctx, report(11, protocol.Report{Phase: protocol.PhaseReady, Serving: true})))
 	cp2 := s.enrol("control-plane", "cp2", 12)
 	pairs := map[string]pki.Pair{"cp1": cp1.pair, "cp2": cp2.pair}
@@ -137,7 +137,7 @@ func (s site) backUp(plane machine, name string) {
 		_, err := backup.Take(s.Context(), admin, s.state, backup.Lock{identity.Recipient()}, s.path(name), then)
 		taken <- err
 	}()
-	id := plane.await(func(o protocol.Orders) bool { return o.Snapshot != "" }).Snapshot
+	id := plane.await(func(o protocol.DesiredState) bool { return o.Snapshot != "" }).Snapshot
 	s.check(plane.SnapshotPut(s.Context(), protocol.Piece{ID: id, Size: int64(len(snapshot())), Data: snapshot()}))
 	s.check(<-taken)
 }

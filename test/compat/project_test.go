@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/builder/cache"
-	"github.com/kiln/kiln/builder/debian"
 	"github.com/kiln/kiln/builder/lock"
+	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/manifests/addon"
 )

@@ -35,13 +35,6 @@ func eachRelease(t *testing.T, test func(release)) {
 	}
 }
 
-// skipIfUnreleased passes over the one folder that is older than rollouts, and than the first release.
-func (r release) skipIfUnreleased() {
-	if filepath.Base(r.dir) == "2026-12" {
-		r.Skip("it has no such fixture")
-	}
-}
-
 func TestRecord(t *testing.T) {
 	if *toRecord == "" {
 		t.Skip("only with -record")
@@ -53,7 +46,7 @@ func TestRecord(t *testing.T) {
 	for _, step := range []func(release){
 		recordChart, recordLocks, recordBundle, recordCluster, recordRollouts,
 		checkManifest, checkBundle, checkUserData, checkStore, checkBackup, checkSeed,
-		checkApplying, checkUpgrading, checkUpgradeBackup, checkExported,
+		checkApplying, checkUpgrading, checkUpgradeBackup,
 	} {
 		step(r)
 	}

@@ -10,9 +10,9 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/bootstrap/state"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -53,7 +53,7 @@ func (f fleet) machine(name string) machine {
 }
 
 // until has the machines obey, and returns before any acts on orders that are as wanted.
-func (f fleet) until(wanted func(name string, o protocol.Orders) bool) {
+func (f fleet) until(wanted func(name string, o protocol.DesiredState) bool) {
 	const round = 100 * time.Millisecond
 	machines := map[string]machine{}
 	for name := range f.members {
@@ -78,7 +78,7 @@ func (f fleet) status() protocol.Status {
 	return must(admin.Status(f.Context(), ""))
 }
 
-func (m machine) obey(o protocol.Orders, r *protocol.Report) {
+func (m machine) obey(o protocol.DesiredState, r *protocol.Report) {
 	ctx := m.site.Context()
 	for _, job := range o.UpgradeJobs {
 		m.site.check(m.Upgraded(ctx, protocol.UpgradeReport{ID: job.ID, Name: job.Name}))
@@ -89,8 +89,8 @@ func (m machine) obey(o protocol.Orders, r *protocol.Report) {
 			r.Booted = booted(u.Image)
 		}
 	}
-	if t := o.Turn; t != nil {
-		if r.Turn = (protocol.TurnReport{Number: t.Number, Manifest: t.Manifest, Shared: t.Shared}); t.Shared == nil {
+	if t := o.ApplyStep; t != nil {
+		if r.ApplyStep = (protocol.ApplyReport{Number: t.Number, Manifest: t.Manifest, Shared: t.Shared}); t.Shared == nil {
 			r.Parts = o.Parts
 		}
 	}
@@ -122,7 +122,7 @@ func upgradeRequest() protocol.UpgradeRequest {
 // recordRollouts puts a cluster aside in the middle of kiln apply, and again in the middle of kiln upgrade.
 func recordRollouts(r release) {
 	ctx, m := r.Context(), r.manifest()
-	st := must(state.Open(r.TempDir()+"/state", m, then))
+	st := must(keyring.Open(r.TempDir()+"/state", m, then))
 	f := r.serveFleet(st.Dir, m, then)
 	for i, name := range []string{"cp1", "w1", "w2"} {
 		host, role := byte(11+i), "worker"
@@ -130,7 +130,7 @@ func recordRollouts(r release) {
 			role = "control-plane"
 		}
 		n := f.enrol(role, name, host)
-		o := n.await(func(o protocol.Orders) bool { return o.Step == protocol.StepInit || o.Step == protocol.StepJoin })
+		o := n.await(func(o protocol.DesiredState) bool { return o.Step == protocol.StepInit || o.Step == protocol.StepJoin })
 		r.check(n.Commit(ctx, protocol.Commit{Fence: o.Fence}))
 		f.members[name] = &member{n.pair, report(host, protocol.Report{
 			Phase: protocol.PhaseReady, Serving: i == 0, Parts: o.Parts, Booted: booted(imageWith(m.Image.Kubernetes)),
@@ -143,21 +143,21 @@ func recordRollouts(r release) {
 	change.DryRun = true
 	change.Consent, change.DryRun = must(admin.Change(ctx, change)).Consent, false
 	must(admin.Change(ctx, change))
-	f.until(func(name string, o protocol.Orders) bool {
-		if name != "w1" || o.Turn == nil {
+	f.until(func(name string, o protocol.DesiredState) bool {
+		if name != "w1" || o.ApplyStep == nil {
 			return false
 		}
-		f.members[name].Report.Turn = protocol.TurnReport{Number: o.Turn.Number, Manifest: o.Turn.Manifest, Doing: "restarts kubelet"}
+		f.members[name].Report.ApplyStep = protocol.ApplyReport{Number: o.ApplyStep.Number, Manifest: o.ApplyStep.Manifest, Doing: "restarts kubelet"}
 		return true
 	})
 	r.check(f.machine("w1").Report(ctx, f.members["w1"].Report))
-	f.machine("cp1").await(func(o protocol.Orders) bool { return len(o.Chores) == 2 })
+	f.machine("cp1").await(func(o protocol.DesiredState) bool { return len(o.Tasks) == 2 })
 	f.putAside("applying")
 
 	f = r.resume(st.Dir, "applying")
 	f.finishApply()
 	must(f.dial(f.certificate(owner)).Upgrade(ctx, upgradeRequest()))
-	f.until(func(_ string, o protocol.Orders) bool {
+	f.until(func(_ string, o protocol.DesiredState) bool {
 		return o.Upgrade != nil && o.Upgrade.Step == protocol.UpgradeReboot
 	})
 	f.backUp(f.machine("cp1"), "upgrading.backup")
@@ -175,7 +175,6 @@ func (f fleet) survey() (all []exchange) {
 func TestApplyUnderWay(t *testing.T) { eachRelease(t, checkApplying) }
 
 func checkApplying(r release) {
-	r.skipIfUnreleased()
 	f := r.resume(r.unpack("applying.tar.zst"), "applying")
 	f.replay("applying.jsonl", func() []exchange {
 		again := r.changed()
@@ -187,7 +186,7 @@ func checkApplying(r release) {
 
 func (f fleet) finishApply() {
 	plane := f.machine("cp1")
-	f.until(func(name string, _ protocol.Orders) bool {
+	f.until(func(name string, _ protocol.DesiredState) bool {
 		plane.work()
 		return name == "w2" && f.status().Change.Behind == 0
 	})
@@ -196,7 +195,6 @@ func (f fleet) finishApply() {
 func TestUpgradeUnderWay(t *testing.T) { eachRelease(t, checkUpgrading) }
 
 func checkUpgrading(r release) {
-	r.skipIfUnreleased()
 	f := r.resume(r.unpack("upgrading.tar.zst"), "upgrading")
 	f.replay("upgrading.jsonl", func() []exchange {
 		// A blob comes back bare, so this one is JSON, as all other answers are.
@@ -215,7 +213,7 @@ func checkUpgrading(r release) {
 			ask(owner, protocol.RouteStatus, protocol.Poll{}),
 		)
 	})
-	f.until(func(_ string, o protocol.Orders) bool { return o.Upgraded != "" })
+	f.until(func(_ string, o protocol.DesiredState) bool { return o.Upgraded != "" })
 	if got := f.status().Rollout; got.State != protocol.RolloutDone || got.Done != len(f.members) {
 		r.Errorf("the upgrade ended as %+v", got)
 	}
@@ -224,7 +222,6 @@ func checkUpgrading(r release) {
 func TestBackupOfAnUpgrade(t *testing.T) { eachRelease(t, checkUpgradeBackup) }
 
 func checkUpgradeBackup(r release) {
-	r.skipIfUnreleased()
 	f := r.resume(r.restore("upgrading", "upgrading.backup.json", false), "upgrading")
 	f.replay("upgrading.revived.jsonl", f.survey)
 }

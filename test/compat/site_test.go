@@ -15,16 +15,16 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/rendezvous"
 	"github.com/kiln/kiln/bootstrap/rendezvous/store"
-	"github.com/kiln/kiln/bootstrap/state"
 	"github.com/kiln/kiln/manifests"
 )
 
 // site is a rendezvous that runs.
 type site struct {
 	release
-	state *state.State
+	state *keyring.State
 	url   string
 	stop  func()
 	// machines is the file that has the certificates of its nodes.
@@ -33,7 +33,7 @@ type site struct {
 
 // serve takes an empty manifest for a folder that must have stored its own.
 func (r release) serve(dir string, m manifests.Manifest, now func() time.Time) site {
-	st, err := state.Load(dir, m)
+	st, err := keyring.Load(dir, m)
 	r.check(err)
 	etcd, err := store.Open(store.Config{Dir: st.StoreDir(), ID: strings.TrimPrefix(st.Pin(), "sha256:")[:16]})
 	r.check(err)

@@ -18,8 +18,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kiln/kiln/builder/layout"
 	"github.com/kiln/kiln/builder/lock"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/test/harness"
 	"github.com/kiln/kiln/test/need"
@@ -193,7 +193,7 @@ func TestReferenceToolsAcceptTheImage(t *testing.T) {
 
 	// Every byte of every file is unpacked, and none is written.
 	run("unsquashfs", "-pf", os.DevNull, root)
-	contents, err := layout.ParseContents([]byte(run("unsquashfs", "-cat", root, layout.ContentsPath)))
+	contents, err := osimage.ParseContents([]byte(run("unsquashfs", "-cat", root, osimage.ContentsPath)))
 	if err != nil || len(contents.Images) != 8 {
 		t.Errorf("the image holds %+v, %v", contents, err)
 	}

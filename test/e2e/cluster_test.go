@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kiln/kiln/bootstrap/check"
 	"github.com/kiln/kiln/bootstrap/kube"
-	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/bootstrap/operator/check"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/test/harness"
 	"github.com/kiln/kiln/test/need"
@@ -158,17 +158,17 @@ func imagesAreBaked(t *testing.T, p *harness.Project) {
 		}
 	}
 	for _, node := range nodes {
-		baked, err := layout.ParseContents([]byte(p.Exec(node, "cat", layout.ContentsPath)))
+		baked, err := osimage.ParseContents([]byte(p.Exec(node, "cat", osimage.ContentsPath)))
 		harness.Must(t, err)
 		held := harness.Decode[images](t, p.Exec(node, "crictl", "images", "--output", "json")).Images
 		if !strings.HasPrefix(node, "control-plane") {
-			baked.Images = slices.DeleteFunc(baked.Images, func(i layout.Image) bool { return i.Role == layout.RoleControlPlane })
+			baked.Images = slices.DeleteFunc(baked.Images, func(i osimage.Image) bool { return i.Role == osimage.RoleControlPlane })
 		}
 		if len(held) != len(baked.Images) {
 			t.Errorf("%s has the images %+v, and needs %+v", node, held, baked.Images)
 		}
 		for _, image := range held {
-			if !image.Pinned || !slices.ContainsFunc(baked.Images, func(i layout.Image) bool { return slices.Contains(image.RepoTags, i.Ref) }) {
+			if !image.Pinned || !slices.ContainsFunc(baked.Images, func(i osimage.Image) bool { return slices.Contains(image.RepoTags, i.Ref) }) {
 				t.Errorf("%s has %+v, which is not baked in or not pinned", node, image)
 			}
 		}

@@ -11,8 +11,8 @@ import (
 
 	cdx "github.com/CycloneDX/cyclonedx-go"
 
+	"github.com/kiln/kiln/builder/format"
 	"github.com/kiln/kiln/builder/inspect"
-	"github.com/kiln/kiln/builder/output"
 	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/test/harness"
 	"github.com/kiln/kiln/test/need"
@@ -24,7 +24,7 @@ func TestEveryFormatOfASignedImage(t *testing.T) {
 	read := func(name ...string) string { return fileText(t, p.Path(name...)) }
 	build := func() (sums string) {
 		harness.Must(t, os.RemoveAll(p.Path("all")))
-		p.Run("build", "--locked", "-o", "all", "--secure-boot", "secureboot", "--format", strings.Join(output.Names(), ","))
+		p.Run("build", "--locked", "-o", "all", "--secure-boot", "secureboot", "--format", strings.Join(format.Names(), ","))
 		return read("all", "SHA256SUMS")
 	}
 	sums := build()
@@ -53,8 +53,8 @@ func TestEveryFormatOfASignedImage(t *testing.T) {
 
 	unsigned := harness.Decode[inspect.Report](t, p.Run("inspect", "--json", "out/demo.raw"))
 	certificate := harness.SHA256(t, p.Path("secureboot", "db.cer"))
-	for _, name := range output.Names() {
-		format, _ := output.Lookup(name)
+	for _, name := range format.Names() {
+		format, _ := format.Lookup(name)
 		if out := p.Run("inspect", "all/demo"+format.Suffix); !strings.Contains(out, unsigned.Disk.RootHash+" (verified)") || !strings.Contains(out, certificate) {
 			t.Errorf("%s:\n%s", name, out)
 		}

@@ -15,8 +15,8 @@ import (
 
 	"golang.org/x/mod/module"
 
-	"github.com/kiln/kiln/builder/gobuild"
 	"github.com/kiln/kiln/builder/lock"
+	"github.com/kiln/kiln/builder/source/gobuild"
 	"github.com/kiln/kiln/test/harness"
 	"github.com/kiln/kiln/test/need"
 )

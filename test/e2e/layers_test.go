@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/test/harness"
 	"github.com/kiln/kiln/test/need"
 )
@@ -85,7 +85,7 @@ func TestLayersOnANode(t *testing.T) {
 
 	const kubectl = "kubectl --kubeconfig /etc/kubernetes/admin.conf "
 	harness.Eventually(t, time.Minute, "a pod with the RuntimeClass crun to be accepted", func() error {
-		return p.TryExec("control-plane-1", strings.Fields(kubectl+"run crun --image "+layout.ProbeRef+` --overrides {"spec":{"runtimeClassName":"crun"}} --command -- sleep 600`)...).Err
+		return p.TryExec("control-plane-1", strings.Fields(kubectl+"run crun --image "+osimage.ProbeRef+` --overrides {"spec":{"runtimeClassName":"crun"}} --command -- sleep 600`)...).Err
 	})
 	// crun, unlike runc, keeps a file called status for the sandbox and for the container.
 	if got := on(kubectl + "wait --for condition=Ready --timeout 2m pod/crun >/dev/null; ls /run/containerd/runc/k8s.io/*/status | wc -l"); got != "2" {

@@ -16,9 +16,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/kiln/kiln/builder/cache"
-	"github.com/kiln/kiln/builder/debian"
 	"github.com/kiln/kiln/builder/lock"
+	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/test/harness"
 	"github.com/kiln/kiln/test/need"

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/builder/gobuild"
+	"github.com/kiln/kiln/builder/source/gobuild"
 	"github.com/kiln/kiln/test/harness"
 )
 

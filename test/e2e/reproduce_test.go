@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/builder/gobuild"
 	"github.com/kiln/kiln/builder/lock"
+	"github.com/kiln/kiln/builder/source/gobuild"
 	"github.com/kiln/kiln/test/harness"
 )
 

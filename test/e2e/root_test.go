@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kiln/kiln/builder/cache"
-	"github.com/kiln/kiln/builder/debian"
-	"github.com/kiln/kiln/builder/download"
 	"github.com/kiln/kiln/builder/rootfs"
+	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/source/debian"
+	"github.com/kiln/kiln/builder/source/download"
 	"github.com/kiln/kiln/layers"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"

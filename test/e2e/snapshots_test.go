@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/test/harness"
 )
 
@@ -36,9 +36,9 @@ func layersAreUnpackedRight(t *testing.T, p *harness.Project) {
 	if strings.Contains(kept, "gc.root") {
 		t.Errorf("a snapshot would outlive its images:\n%s", kept)
 	}
-	baked, err := layout.ParseContents([]byte(p.Exec(node, "cat", layout.ContentsPath)))
+	baked, err := osimage.ParseContents([]byte(p.Exec(node, "cat", osimage.ContentsPath)))
 	harness.Must(t, err)
-	for name, holds := range map[string]string{layout.Proxy: "link to", layout.CoreDNS: "security.capability", layout.Etcd: "etcdutl"} {
+	for name, holds := range map[string]string{osimage.Proxy: "link to", osimage.CoreDNS: "security.capability", osimage.Etcd: "etcdutl"} {
 		image, _ := baked.Image(name)
 		p.Exec(node, "sh", "-ec", `ctr -n k8s.io images export --local - "$1" | ctr -n again images import --local -`, "sh", image.Ref)
 		got := p.Exec(node, "sh", "-ec", describeImage, "sh", "k8s.io", image.Ref)

@@ -27,9 +27,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	tarlayer "github.com/google/go-containerregistry/pkg/v1/tarball"
 
-	"github.com/kiln/kiln/builder/layout"
 	"github.com/kiln/kiln/builder/lock"
-	"github.com/kiln/kiln/builder/squashfs"
+	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/builder/rootfs/squashfs"
 	"github.com/kiln/kiln/test/harness"
 )
 
@@ -157,7 +157,7 @@ func TestBuildFromUpstreamAndReplacements(t *testing.T) {
 			t.Errorf("%s is not the one that was served", path)
 		}
 	}
-	contents, err := layout.ParseContents(read(layout.ContentsPath))
+	contents, err := osimage.ParseContents(read(osimage.ContentsPath))
 	harness.Must(t, err)
 	for _, repository := range official {
 		if !strings.Contains(fmt.Sprint(contents.Images), " registry.k8s.io/"+repository+" ") {

@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/client"
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/bootstrap/state"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -37,7 +37,7 @@ func FreeAddresses(t *testing.T, n int) (addresses []string) {
 type Rendezvous struct {
 	*Project
 	Manifest manifests.Manifest
-	State    *state.State
+	State    *keyring.State
 	Members  []*exec.Cmd
 }
 
@@ -55,7 +55,7 @@ func Serve(t *testing.T, manifest string, members int, flags ...string) *Rendezv
 	r := &Rendezvous{Project: New(t, manifest)}
 	r.Manifest, err = manifests.Parse("cluster.yaml", []byte(manifest), nil)
 	Must(t, err)
-	r.State, err = state.Open(r.Path(".kiln"), r.Manifest, time.Now())
+	r.State, err = keyring.Open(r.Path(".kiln"), r.Manifest, time.Now())
 	Must(t, err)
 	for i, url := range urls {
 		own := []string{"--listen", strings.TrimPrefix(url, "https://")}
@@ -82,7 +82,7 @@ func (r *Rendezvous) startMember(flags []string) {
 	t, dir := r.t, r.Path(fmt.Sprint("member-", len(r.Members)))
 	export, err := r.State.ExportServer()
 	Must(t, err)
-	_, _, err = state.Import(dir, "", export)
+	_, _, err = keyring.Import(dir, "", export)
 	Must(t, err)
 	log, err := os.Create(dir + ".log")
 	Must(t, err)

@@ -15,7 +15,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/kube"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/test/harness"
 )
 
@@ -124,7 +124,7 @@ func proxyAndDNS(c edited) {
 		c.wantIn(c.Exec(node, "cat", "/proc/net/tcp"), fmt.Sprintf("0100007F:%04X", 10349))
 	}
 	c.apply("cluster.dns.hosts={new.example: [192.0.2.77]}")
-	c.create(pods, `{"metadata": {"name": "asker"}, "spec": {"containers": [{"name": "main", "image": "`+layout.ProbeRef+`",
+	c.create(pods, `{"metadata": {"name": "asker"}, "spec": {"containers": [{"name": "main", "image": "`+osimage.ProbeRef+`",
 		"command": ["sh", "-c", "until nslookup -type=a new.example. | grep 192.0.2; do sleep 1; done; nslookup -type=a old.example. | grep 192.0.2 || echo forgotten"]}]}}`)
 	c.awaitText(pods+"/asker/log", "192.0.2.77\nforgotten")
 	harness.Must(c.t, c.API().Delete(c.t.Context(), pods+"/asker"))

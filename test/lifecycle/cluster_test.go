@@ -20,7 +20,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/kube"
 	"github.com/kiln/kiln/bootstrap/lab/supervisor"
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/test/harness"
 )
 
@@ -232,5 +232,5 @@ func sleeperOn(node, name string) string {
 	const script = `trap exit TERM; until wget -T 2 -O - http://$KUBERNETES_SERVICE_HOST:443 2>&1 | grep -q 400; do sleep 1; done; echo \"reached the API's Service\"; sleep 9999 & wait`
 	return `{"metadata": {"name": "` + name + `", "labels": {"app": "` + name + `"}}, "spec": {
 		"nodeSelector": {"kubernetes.io/hostname": "` + node + `"}, "terminationGracePeriodSeconds": 1,
-		"containers": [{"name": "main", "image": "` + layout.ProbeRef + `", "command": ["sh", "-c", "` + script + `"]}]}}`
+		"containers": [{"name": "main", "image": "` + osimage.ProbeRef + `", "command": ["sh", "-c", "` + script + `"]}]}}`
 }

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/kube"
-	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/test/harness"
 )
 
@@ -81,7 +81,7 @@ func (c cluster) startWriter() func(cluster) {
 const (
 	// web is an application as it should be: two replicas, a budget, and a pause before it ends.
 	web = `{"metadata": {"name": "web"}, "spec": {"replicas": 2, "selector": {"matchLabels": {"app": "web"}}, "template": {"metadata": {"labels": {"app": "web"}}, "spec": {
-		"containers": [{"name": "main", "image": "` + layout.ProbeRef + `", "lifecycle": {"preStop": {"sleep": {"seconds": 3}}},
+		"containers": [{"name": "main", "image": "` + osimage.ProbeRef + `", "lifecycle": {"preStop": {"sleep": {"seconds": 3}}},
 			"command": ["sh", "-c", "trap exit TERM; mkdir /www; echo served > /www/index.html; httpd -f -p 8080 -h /www & wait"],
 			"readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 2}}]}}}}`
 	// Each life of a caller writes a file. In a container the uptime is the host's, and so one clock for all.
@@ -89,7 +89,7 @@ const (
 	callers    = `{"metadata": {"name": "caller"}, "spec": {"selector": {"matchLabels": {"app": "caller"}}, "template": {"metadata": {"labels": {"app": "caller"}}, "spec": {
 		"tolerations": [{"operator": "Exists"}], "dnsConfig": {"options": [{"name": "timeout", "value": "1"}, {"name": "ndots", "value": "1"}]},
 		"volumes": [{"name": "calls", "hostPath": {"path": "/var/calls", "type": "DirectoryOrCreate"}}],
-		"containers": [{"name": "main", "image": "` + layout.ProbeRef + `", "command": ["sh", "-c", "` + callScript + `"], "volumeMounts": [{"name": "calls", "mountPath": "/calls"}]}]}}}}`
+		"containers": [{"name": "main", "image": "` + osimage.ProbeRef + `", "command": ["sh", "-c", "` + callScript + `"], "volumeMounts": [{"name": "calls", "mountPath": "/calls"}]}]}}}}`
 )
 
 // calls is what a caller saw in one life, from its first answer on: before that its own node is still booting.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/bootstrap/podnet"
+	"github.com/kiln/kiln/bootstrap/node/podnet"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/test/harness"
 )

@@ -68,7 +68,7 @@ func (s *site) enrol(role string, e protocol.Enrolment) (*node, error) {
 	return &node{Client: c, t: s.t, report: protocol.Report{Phase: protocol.PhaseEnrolled, BootID: fmt.Sprintf("%032x", number)}}, err
 }
 
-// boot enrols a node that keeps reporting, does its chores, and has this log.
+// boot enrols a node that keeps reporting, does its tasks, and has this log.
 func (s *site) boot(role string, e protocol.Enrolment, log string) *node {
 	s.t.Helper()
 	n, err := s.enrol(role, e)
@@ -80,9 +80,9 @@ func (s *site) boot(role string, e protocol.Enrolment, log string) *node {
 		// Whatever fails, as during an election, is tried in the next round.
 		for ; ctx.Err() == nil; time.Sleep(time.Second) {
 			orders, _ := n.Poll(ctx, "")
-			var results []protocol.ChoreResult
-			for _, chore := range orders.Chores {
-				results = append(results, protocol.ChoreResult{ID: chore.ID, Node: chore.Admission.Name})
+			var results []protocol.TaskResult
+			for _, task := range orders.Tasks {
+				results = append(results, protocol.TaskResult{ID: task.ID, Node: task.Admission.Name})
 			}
 			if results != nil {
 				_ = n.Settle(ctx, results)

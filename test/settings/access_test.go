@@ -20,7 +20,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/kube"
-	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/test/harness"
 )
 
@@ -114,7 +114,7 @@ func checkSignIn(c cluster) {
 
 func checkPodSecurity(c cluster) {
 	run := func(namespace string, more ...string) string {
-		out, _ := c.try(append([]string{"run", "p", "--dry-run=server", "--image", layout.ProbeRef, "-n", namespace}, more...)...)
+		out, _ := c.try(append([]string{"run", "p", "--dry-run=server", "--image", osimage.ProbeRef, "-n", namespace}, more...)...)
 		return out
 	}
 	c.kubectl("create", "namespace", "trusted")

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/pki"
-	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/test/harness"
 )
 
@@ -95,8 +95,8 @@ func start(t *testing.T) cluster {
 		return c.TryExec("web", "sh", "-c", "ip route | grep -q default && ip address add "+secondAddress+"/24 dev eth0").Err
 	})
 	harness.Eventually(t, 3*time.Minute, "the cluster to form", func() error { return c.Try("kubeconfig").Err })
-	c.push(layout.Pause, "hub/library/pause:9")
-	c.push(layout.Probe, "hub/library/app:1")
+	c.push(osimage.Pause, "hub/library/pause:9")
+	c.push(osimage.Probe, "hub/library/app:1")
 	c.write("kubeconfig", c.Run("kubeconfig"))
 	c.kubectl("wait", "--for=create", "--timeout=3m", "node/web")
 

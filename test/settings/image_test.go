@@ -10,11 +10,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kiln/kiln/bootstrap/kubeadm"
+	"github.com/kiln/kiln/bootstrap/node/kubeadm"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/builder/layout"
-	"github.com/kiln/kiln/builder/squashfs"
+	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/builder/rootfs/squashfs"
 	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/test/harness"
 )
@@ -47,7 +47,7 @@ func TestTheImageAndItsKubeadm(t *testing.T) {
 	}
 
 	harness.Must(t, os.WriteFile(p.Path("kubeadm"), read("/usr/bin/kubeadm"), 0o700))
-	image, err := layout.ParseContents(read(layout.ContentsPath))
+	image, err := osimage.ParseContents(read(osimage.ContentsPath))
 	harness.Must(t, err)
 	ca, err := pki.NewAuthority("site", time.Now(), time.Hour)
 	harness.Must(t, err)
@@ -60,7 +60,7 @@ func TestTheImageAndItsKubeadm(t *testing.T) {
 	} {
 		m, err := manifests.Parse(name, []byte(text), nil)
 		harness.Must(t, err)
-		o := protocol.Orders{ClusterName: m.Name, Cluster: m.Cluster, Machine: m.Machines()[0]}
+		o := protocol.DesiredState{ClusterName: m.Name, Cluster: m.Cluster, Machine: m.Machines()[0]}
 		o.Machine.Name, o.Machine.IP = "cp", netip.MustParseAddr("192.0.2.11")
 		files, err := kubeadm.InitFiles(o, image, "abcdef.0123456789abcdef")
 		harness.Must(t, err)

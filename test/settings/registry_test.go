@@ -23,7 +23,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
-	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/test/harness"
 )
 
@@ -79,7 +79,7 @@ func (s *site) serveRegistries() string {
 // push stores one of the baked images with a layer that no node has.
 func (c cluster) push(baked, as string) {
 	c.t.Helper()
-	image, _ := harness.Decode[layout.Contents](c.t, c.Exec("cp", "cat", layout.ContentsPath)).Image(baked)
+	image, _ := harness.Decode[osimage.Contents](c.t, c.Exec("cp", "cat", osimage.ContentsPath)).Image(baked)
 	archive := c.Exec("cp", "ctr", "-n", "k8s.io", "images", "export", "--local", "-", image.Ref)
 	base, err := tarball.Image(func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader(archive)), nil }, nil)
 	harness.Must(c.t, err)
@@ -101,7 +101,7 @@ func checkMirror(c cluster) {
 }
 
 func checkInsecureRegistry(c cluster) {
-	c.push(layout.Pause, "plain:1")
+	c.push(osimage.Pause, "plain:1")
 	harness.Must(c.t, c.pull("plain.site.example:5001/plain:1"))
 	has(c.t, strings.Join(c.noted("mirror "), "\n"), "/v2/empty/plain/manifests/1")
 }
@@ -119,7 +119,7 @@ func checkClosedRegistries(c cluster) {
 }
 
 func checkProxy(c cluster) {
-	c.push(layout.Pause, "far:1")
+	c.push(osimage.Pause, "far:1")
 	harness.Must(c.t, c.pull("far.example/far:1"))
 	if asked := strings.Join(c.noted("proxy "), ", "); asked != "proxy far.example:443" {
 		c.t.Errorf("the proxy saw: %s", asked)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/kube"
 	"github.com/kiln/kiln/bootstrap/lab"
-	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/test/harness"
 )
 
@@ -64,7 +64,7 @@ func (c cluster) create(t *testing.T, path, name string, spec object) {
 func (c cluster) start(t *testing.T, p pod, phases string) (phase string) {
 	t.Helper()
 	container := object{
-		"name": "probe", "image": layout.ProbeRef, "imagePullPolicy": "Never", "command": []string{"sh", "-c", p.Script},
+		"name": "probe", "image": osimage.ProbeRef, "imagePullPolicy": "Never", "command": []string{"sh", "-c", p.Script},
 		"securityContext": object{"privileged": p.Host, "runAsUser": 0},
 	}
 	spec := object{

@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/lab/qemu"
+	"github.com/kiln/kiln/bootstrap/node/slot"
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/bootstrap/slot"
 	"github.com/kiln/kiln/builder/inspect"
-	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/test/harness"
 	"github.com/kiln/kiln/test/need"
@@ -27,8 +27,8 @@ func TestTrial(t *testing.T) {
 	need.Root(t)
 	const second = "image.files=[{path: /etc/demo, content: two}]"
 	p, r := harness.New(t, plain), registry.Start(t)
-	bootOf := func(disk string) layout.Boot {
-		boot, err := layout.ParseCmdline(harness.Decode[inspect.Report](t, p.Run("inspect", "--json", disk)).Disk.Cmdline)
+	bootOf := func(disk string) osimage.Boot {
+		boot, err := osimage.ParseCmdline(harness.Decode[inspect.Report](t, p.Run("inspect", "--json", disk)).Disk.Cmdline)
 		harness.Must(t, err)
 		return boot
 	}
@@ -38,8 +38,8 @@ func TestTrial(t *testing.T) {
 	_, image.Digest, _ = strings.Cut(strings.TrimSpace(p.Run(append([]string{"push", image.Repository, "--set", second}, r.Flags()...)...)), "@")
 	password := manifests.Secret{File: r.PasswordFile}
 	var from slot.Sources
-	from.Orders.Cluster.Registries = map[string]manifests.Registry{r.Host: {CA: readFile(t, r.CAFile), Username: registry.Username, Password: password}}
-	from.Orders.Secrets = manifests.SecretValues{"file:" + password.File: []byte(registry.Password)}
+	from.DesiredState.Cluster.Registries = map[string]manifests.Registry{r.Host: {CA: readFile(t, r.CAFile), Username: registry.Username, Password: password}}
+	from.DesiredState.Secrets = manifests.SecretValues{"file:" + password.File: []byte(registry.Password)}
 
 	harness.Must(t, os.Truncate(disk, 10*gib))
 	out, err := exec.Command(need.Tool(t, "losetup"), "--find", "--show", disk).Output()
@@ -55,7 +55,7 @@ func TestTrial(t *testing.T) {
 		harness.Must(t, old.Arm(two.RootHash.String(), patience))
 	}
 	// endsIn follows the console until an image has started systemd, and pulls the plug.
-	endsIn := func(m *machine, want layout.Boot) {
+	endsIn := func(m *machine, want osimage.Boot) {
 		m.expect("kiln: root " + want.RootHash.String()[:12])
 		m.expect(booted)
 		harness.Must(t, m.PowerOff())
@@ -69,7 +69,7 @@ func TestTrial(t *testing.T) {
 	endsIn(start(t, config), one)
 
 	try(time.Hour)
-	overwrite(t, disk, layout.NewPlan(one.Slot).RootB.Start, []byte("damage"))
+	overwrite(t, disk, osimage.NewPlan(one.Slot).RootB.Start, []byte("damage"))
 	m := start(t, config)
 	m.expect("going back to the old image")
 	endsIn(m, one)

@@ -18,7 +18,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/lab/qemu"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/builder/inspect"
-	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/test/harness"
 	"github.com/kiln/kiln/test/registry"
 )
@@ -118,7 +118,7 @@ func newFleet(t *testing.T) *fleet {
 
 // files is the setting that tells one image from another. Every image trusts the test's key alone.
 func (f *fleet) files(version string, more ...object) string {
-	list := append([]object{{"path": layout.KeysDir + "/test.pub", "content": f.trust}}, more...)
+	list := append([]object{{"path": osimage.KeysDir + "/test.pub", "content": f.trust}}, more...)
 	for _, path := range []string{"/etc/demo", "/var/lib/demo/seeded", "/var/lib/demo/changed"} {
 		list = append(list, object{"path": path, "content": version + "\n"})
 	}
@@ -190,8 +190,8 @@ func (f *fleet) losePower(t *testing.T, p *harness.Project, powerOn func()) {
 	harness.Must(t, err)
 	defer disk.Close()
 	written := func(mib int64) bool {
-		block := make([]byte, layout.BlockSize)
-		_, err := disk.ReadAt(block, layout.NewPlan(3*gib).RootB.Start+mib*layout.MiB)
+		block := make([]byte, osimage.BlockSize)
+		_, err := disk.ReadAt(block, osimage.NewPlan(3*gib).RootB.Start+mib*osimage.MiB)
 		harness.Must(t, err)
 		return len(bytes.Trim(block, "\x00")) > 0
 	}
@@ -222,8 +222,8 @@ func (f *fleet) switchSlots(t *testing.T, p *harness.Project) {
 	var r harness.Result
 	traffic := f.registry.Traffic(func() { r = p.Try(args...) })
 	harness.Must(t, r.Err)
-	t.Logf("%.1f MiB came from the registry\n%s%s", float64(traffic)/layout.MiB, r.Stderr, r.Stdout)
-	if traffic > 60*layout.MiB {
+	t.Logf("%.1f MiB came from the registry\n%s%s", float64(traffic)/osimage.MiB, r.Stderr, r.Stdout)
+	if traffic > 60*osimage.MiB {
 		t.Error("the running root's chunks were fetched again")
 	}
 	f.vm.expect("this image is on trial")
@@ -234,9 +234,9 @@ func (f *fleet) switchSlots(t *testing.T, p *harness.Project) {
 	raw, err := os.Open(f.config.Drives[0].Path)
 	harness.Must(t, err)
 	defer raw.Close()
-	table, err := layout.ReadTable(raw, 12*gib, layout.SectorSize)
+	table, err := osimage.ReadTable(raw, 12*gib, osimage.SectorSize)
 	harness.Must(t, err)
-	if b := table.Partitions[4]; b.Label != layout.LabelRootB || !strings.HasPrefix(two, strings.ReplaceAll(b.GUID.String(), "-", "")) {
+	if b := table.Partitions[4]; b.Label != osimage.LabelRootB || !strings.HasPrefix(two, strings.ReplaceAll(b.GUID.String(), "-", "")) {
 		t.Errorf("slot B is %+v, and the new root is %s", b, two)
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/kiln/kiln/bootstrap/host"
+	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/bootstrap/lab"
 	"github.com/kiln/kiln/bootstrap/lab/vswitch"
 )

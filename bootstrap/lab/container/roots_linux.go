@@ -11,17 +11,17 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/kiln/kiln/bootstrap/host"
+	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/bootstrap/lab"
-	"github.com/kiln/kiln/bootstrap/slot"
-	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/bootstrap/node/slot"
+	"github.com/kiln/kiln/builder/osimage"
 )
 
 // roots stands in for the boot loader. It mounts each image once for all nodes, so that they share its pages.
 type roots struct {
 	config Config
 	// first describes the lab's own image.
-	first func() (layout.Boot, error)
+	first func() (osimage.Boot, error)
 
 	mu      sync.Mutex
 	mounted map[string]bool
@@ -39,15 +39,15 @@ func newRoots(c Config) *roots {
 	return r
 }
 
-func (c Config) describeRoot() (layout.Boot, error) {
+func (c Config) describeRoot() (osimage.Boot, error) {
 	f, err := os.Open(c.Root)
 	if err != nil {
-		return layout.Boot{}, err
+		return osimage.Boot{}, err
 	}
 	defer f.Close()
-	boot := layout.Boot{Slot: c.Slot}
+	boot := osimage.Boot{Slot: c.Slot}
 	if boot.RootSize, err = f.Seek(0, io.SeekEnd); err == nil {
-		boot.RootHash, _, err = layout.HashRoot(context.Background(), io.NewSectionReader(f, 0, boot.RootSize))
+		boot.RootHash, _, err = osimage.HashRoot(context.Background(), io.NewSectionReader(f, 0, boot.RootSize))
 	}
 	return boot, err
 }
@@ -59,7 +59,7 @@ func (r *roots) choose(node lab.Spec) (root, error) {
 		return root{}, err
 	}
 	entry, file, err := slot.BootStandIn(filepath.Join(node.Dir, slotsFolder), first)
-	chosen := root{r.config.rootfs(), entry.Standing != layout.Kept}
+	chosen := root{r.config.rootfs(), entry.Standing != osimage.Kept}
 	if err != nil || file == "" {
 		return chosen, err
 	}

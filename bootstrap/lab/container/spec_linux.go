@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kiln/kiln/bootstrap/lab"
-	"github.com/kiln/kiln/bootstrap/slot"
+	"github.com/kiln/kiln/bootstrap/node/slot"
 )
 
 // capabilities are all but those that reach past a container's namespaces: the

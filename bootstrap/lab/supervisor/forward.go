@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kiln/kiln/bootstrap/balancer"
+	"github.com/kiln/kiln/bootstrap/internal/balancer"
 	"github.com/kiln/kiln/bootstrap/lab"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"

@@ -108,9 +108,9 @@ func Halt(l *lab.Lab) error {
 	return errors.New("the lab's supervisor does not end, even when killed")
 }
 
-// Turn waits until no other command is making, changing or removing the lab
-// in a state folder, which must exist. Closing the result ends the turn.
-func Turn(ctx context.Context, stateDir string) (*os.File, error) {
+// Lock waits until no other command is making, changing or removing the lab
+// in a state folder, which must exist. Closing the result ends the lock.
+func Lock(ctx context.Context, stateDir string) (*os.File, error) {
 	dir, err := os.Open(filepath.Clean(stateDir))
 	if err != nil {
 		return nil, err

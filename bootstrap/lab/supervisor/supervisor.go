@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/kiln/kiln/bootstrap/balancer"
+	"github.com/kiln/kiln/bootstrap/internal/balancer"
 	"github.com/kiln/kiln/bootstrap/lab"
 )
 

@@ -52,8 +52,8 @@ func (s *State) Addons(now time.Time, key string) (protocol.Addons, error) {
 	return a, nil
 }
 
-// orderAddons gives the add-ons to the control plane that has the chores, and the NFS server its clients.
-func (s *State) orderAddons(n *node, o *protocol.Orders) {
+// orderAddons gives the add-ons to the control plane that has the tasks, and the NFS server its clients.
+func (s *State) orderAddons(n *node, o *protocol.DesiredState) {
 	if n == s.doer && !s.change.Frozen {
 		o.Addons = s.addons().Revision
 	}

@@ -13,7 +13,7 @@ func TestAddonsGoToOneControlPlane(t *testing.T) {
 	const three = "roles: {control-plane: {count: 3}}\n"
 	f := start(t, three)
 	planes, worker := f.form("a", "b", "c"), f.enrolled("worker", "w")
-	f.doChores(planes[0])
+	f.doTasks(planes[0])
 	m := parse(three + "image: {addons: [./web]}\ncluster: {addons: {web: {}}}")
 	f.fails(f.Apply(f.now, m), protocol.CodeInvalid, "objects of the add-on web are not at hand")
 	m.Objects = map[string]manifests.AddonObjects{"web": {Namespace: "one"}, "off": {}}

@@ -239,7 +239,7 @@ func (s *State) remove(n *node) {
 	}
 	if s.Formed() && (n.inKubernetes() || s.votes(n)) {
 		n.Attempt = 0
-		c := s.addChore(n)
+		c := s.addTask(n)
 		c.Revoked, c.Voter = true, s.votes(n)
 	}
 	s.touch(n)

@@ -60,7 +60,7 @@ func TestATakenNameIsRefusedUntilRevoked(t *testing.T) {
 	f.fails(f.try(first), refused, "revoked")
 	f.fails(f.Hear(f.now, first.Key), refused, "revoked")
 	f.ok(f.Hear(f.now, planes[0].Key))
-	if c := f.doChores(planes[0]); len(c) != 1 || !c[0].Revoked || c[0].Admission.Name != "w1" {
+	if c := f.doTasks(planes[0]); len(c) != 1 || !c[0].Revoked || c[0].Admission.Name != "w1" {
 		t.Fatalf("chores %+v", c)
 	}
 	f.ok(f.try(second))

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kiln/kiln/bootstrap/change"
+	"github.com/kiln/kiln/bootstrap/internal/change"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
 )
@@ -104,7 +104,7 @@ func (s *State) Change(now time.Time, r protocol.ChangeRequest) (protocol.Change
 	}
 	for _, n := range s.byKey {
 		had := s.marks(n)
-		n.Marks = &had
+		n.LabelsAndTaints = &had
 	}
 	if differs {
 		s.change.Manifest++

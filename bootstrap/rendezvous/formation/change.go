@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/kiln/kiln/bootstrap/change"
+	"github.com/kiln/kiln/bootstrap/internal/change"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
 )
@@ -42,8 +42,8 @@ type settled struct {
 	Parts protocol.Parts `json:"parts,omitempty"`
 	// Changing is its turn. It lasts through silence, since the change may be the cause of that.
 	Changing *turn `json:"changing,omitempty"`
-	// Marks are those of its last chore.
-	Marks *protocol.Marks `json:"marks,omitempty"`
+	// LabelsAndTaints are those of its last task.
+	LabelsAndTaints *protocol.LabelsAndTaints `json:"marks,omitempty"`
 }
 
 type turn struct {
@@ -134,7 +134,7 @@ func (s *State) joinsBehind() bool {
 }
 
 // orderChange gives a node its parts, and its turn.
-func (s *State) orderChange(n *node, o *protocol.Orders) {
+func (s *State) orderChange(n *node, o *protocol.DesiredState) {
 	o.Parts, o.Frozen = s.withEtcd(s.plan.partsOf(n)), s.change.Frozen
 	switch {
 	case o.Step == protocol.StepJoin && (o.Frozen || s.joinsBehind()):
@@ -147,15 +147,15 @@ func (s *State) orderChange(n *node, o *protocol.Orders) {
 	if n.Changing == nil || o.Frozen {
 		return
 	}
-	o.Turn = &protocol.Turn{Number: n.Changing.Number, Manifest: s.change.Manifest}
+	o.ApplyStep = &protocol.ApplyStep{Number: n.Changing.Number, Manifest: s.change.Manifest}
 	// Beside healthy others, as after a reboot, it has every means to become healthy too.
 	if _, voters := s.voters(); n.capped() && s.mending(n) {
-		o.Turn.Mending = voters == 1 || s.unfitBeside(n) != nil
+		o.ApplyStep.Mending = voters == 1 || s.unfitBeside(n) != nil
 	}
 	if n.Changing.Shared != nil {
-		o.Turn.Shared = protocol.Parts{}
+		o.ApplyStep.Shared = protocol.Parts{}
 		for _, p := range n.Changing.Shared {
-			o.Turn.Shared[p] = s.withEtcd(s.plan.sharedParts())[p]
+			o.ApplyStep.Shared[p] = s.withEtcd(s.plan.sharedParts())[p]
 		}
 	}
 }
@@ -167,33 +167,33 @@ func (s *State) noteChange(n *node, r protocol.Report) {
 		s.save(n)
 	}
 	t := n.Changing
-	if t == nil || t.Number != r.Turn.Number {
+	if t == nil || t.Number != r.ApplyStep.Number {
 		return
 	}
-	if r.Turn.Doing != "" {
-		s.pending.Status = s.pending.Status || t.doing != r.Turn.Doing
-		if t.doing = r.Turn.Doing; !t.Begun {
+	if r.ApplyStep.Doing != "" {
+		s.pending.Status = s.pending.Status || t.doing != r.ApplyStep.Doing
+		if t.doing = r.ApplyStep.Doing; !t.Begun {
 			t.Begun = true
 			s.save(n)
 		}
 		return
 	}
 	for _, p := range t.Shared {
-		if digest, touched := r.Turn.Shared[p]; touched {
+		if digest, touched := r.ApplyStep.Shared[p]; touched {
 			s.change.Shared[p], s.pending.WakeAll = digest, true
 		}
 	}
 	// What happened under an earlier manifest says nothing of this one.
-	switch current := r.Turn.Manifest == s.change.Manifest; {
-	case r.Turn.Failure != "":
-		s.note("change-failed", n.Name, "%s", r.Turn.Failure)
+	switch current := r.ApplyStep.Manifest == s.change.Manifest; {
+	case r.ApplyStep.Failure != "":
+		s.note("change-failed", n.Name, "%s", r.ApplyStep.Failure)
 		if current && s.change.Stopped == "" {
-			s.change.Stopped = n.Name + ": " + r.Turn.Failure
+			s.change.Stopped = n.Name + ": " + r.ApplyStep.Failure
 		}
 	case t.Shared != nil:
 		s.note("changed", n.Name, "for the cluster: %s", change.Describe(t.Shared))
 	default:
-		s.note("changed", n.Name, "to manifest %d", r.Turn.Manifest)
+		s.note("changed", n.Name, "to manifest %d", r.ApplyStep.Manifest)
 		if current && !slices.Contains(s.change.Proven, n.Role) {
 			s.change.Proven = append(s.change.Proven, n.Role)
 		}

@@ -7,9 +7,9 @@ import (
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
-func (p *plan) marksOf(n *node) protocol.Marks {
+func (p *plan) marksOf(n *node) protocol.LabelsAndTaints {
 	m, _ := p.machine(n.Name, n.Role)
-	return protocol.Marks{Labels: m.Labels, Taints: m.Taints}
+	return protocol.LabelsAndTaints{Labels: m.Labels, Taints: m.Taints}
 }
 
 // marksBehind reports whether the node's Node has other labels or taints than the plan gives it.
@@ -21,30 +21,30 @@ func (s *State) marksBehind(p *plan, n *node) bool {
 	return !maps.Equal(had.Labels, want.Labels) || !slices.Equal(had.Taints, want.Taints)
 }
 
-// marks takes a node that has had no chore of this release to have the manifest's.
-func (s *State) marks(n *node) protocol.Marks {
-	if n.Marks == nil {
+// marks takes a node that has had no task of this release to have the manifest's.
+func (s *State) marks(n *node) protocol.LabelsAndTaints {
+	if n.LabelsAndTaints == nil {
 		return s.plan.marksOf(n)
 	}
-	return *n.Marks
+	return *n.LabelsAndTaints
 }
 
-// remark adds to a node's new chore what has changed, and what the chore that it replaces had yet to do.
-func (s *State) remark(n *node, c *chore) {
+// remark adds to a node's new task what has changed, and what the task that it replaces had yet to do.
+func (s *State) remark(n *node, c *task) {
 	had, want := s.marks(n), s.plan.marksOf(n)
-	if n.Marks = &had; !n.Committed {
+	if n.LabelsAndTaints = &had; !n.Committed {
 		return
 	}
-	var owed protocol.Remarking
-	if e := s.chores[n.Name]; e != nil {
-		owed = e.Value.(*chore).Remarking
+	var owed protocol.Relabelling
+	if e := s.tasks[n.Name]; e != nil {
+		owed = e.Value.(*task).Relabelling
 	}
 	pick := func(keep func(string) bool, lists ...[]string) []string {
 		all := slices.DeleteFunc(slices.Concat(lists...), func(item string) bool { return !keep(item) })
 		slices.Sort(all)
 		return slices.Compact(all)
 	}
-	n.Marks, c.Remarking = &want, protocol.Remarking{
+	n.LabelsAndTaints, c.Relabelling = &want, protocol.Relabelling{
 		Unlabel: pick(func(key string) bool { _, kept := want.Labels[key]; return !kept }, owed.Unlabel, slices.Collect(maps.Keys(had.Labels))),
 		Untaint: pick(func(t string) bool { return !slices.Contains(want.Taints, t) }, owed.Untaint, had.Taints),
 		Taint:   pick(func(t string) bool { return !slices.Contains(had.Taints, t) || slices.Contains(owed.Taint, t) }, want.Taints),
@@ -60,9 +60,9 @@ func (s *State) tickMarks() {
 		}
 	}
 	slices.SortFunc(due, byName)
-	for _, n := range due[:min(len(due), choreBatch/2)] {
-		e := s.chores[n.Name]
-		s.addChore(n).OnlyMarks = e == nil || e.Value.(*chore).OnlyMarks
+	for _, n := range due[:min(len(due), taskBatch/2)] {
+		e := s.tasks[n.Name]
+		s.addTask(n).OnlyMarks = e == nil || e.Value.(*task).OnlyMarks
 	}
 }
 
@@ -76,6 +76,6 @@ func (s *State) countRemarking() (count int) {
 }
 
 func (s *State) onlyMarks(n *node) bool {
-	e := s.chores[n.Name]
-	return e != nil && e.Value.(*chore).OnlyMarks
+	e := s.tasks[n.Name]
+	return e != nil && e.Value.(*task).OnlyMarks
 }

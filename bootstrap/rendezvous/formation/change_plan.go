@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kiln/kiln/bootstrap/addons"
-	"github.com/kiln/kiln/bootstrap/change"
+	"github.com/kiln/kiln/bootstrap/internal/addons"
+	"github.com/kiln/kiln/bootstrap/internal/change"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
 )

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/kiln/kiln/bootstrap/change"
+	"github.com/kiln/kiln/bootstrap/internal/change"
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
@@ -60,7 +60,7 @@ func TestOnlyAWorkerThatBeganKeepsItsTurnInSilence(t *testing.T) {
 	f.apply("")
 	f.seconds(60)
 	second := f.named("w02")
-	second.turn = protocol.TurnReport{Number: f.orders(second).Turn.Number, Doing: "restarts kubelet"}
+	second.turn = protocol.ApplyReport{Number: f.orders(second).ApplyStep.Number, Doing: "restarts kubelet"}
 	f.beat(second)
 	second.off = true
 	f.restart()
@@ -88,7 +88,7 @@ func TestAWorkerThatReturnsGetsItsTaints(t *testing.T) {
 	f.apply("node: {taints: [a:NoSchedule]}")
 	f.seconds(3)
 	f.join("worker", "w1")
-	if chores := f.orders(f.named("cp1")).Chores; len(chores) != 1 || !slices.Equal(chores[0].Remarking.Taint, []string{"a:NoSchedule"}) {
-		t.Errorf("the chores are %+v", chores)
+	if tasks := f.orders(f.named("cp1")).Tasks; len(tasks) != 1 || !slices.Equal(tasks[0].Relabelling.Taint, []string{"a:NoSchedule"}) {
+		t.Errorf("the chores are %+v", tasks)
 	}
 }

@@ -15,7 +15,7 @@ import (
 type runner struct {
 	Application
 	parts     protocol.Parts
-	turn      protocol.TurnReport
+	turn      protocol.ApplyReport
 	off, sick bool
 }
 
@@ -46,7 +46,7 @@ func newCrew(t *testing.T, planes, etcd, workers int) *crew {
 	return f
 }
 
-func (f *crew) orders(r *runner) protocol.Orders { return must(f.Orders(r.Key)) }
+func (f *crew) orders(r *runner) protocol.DesiredState { return must(f.DesiredState(r.Key)) }
 
 func (f *crew) join(role, name string) {
 	f.Helper()
@@ -70,9 +70,9 @@ func (f *crew) beat(r *runner) {
 	if r.sick {
 		phase = protocol.PhaseNotReady
 	}
-	f.say(r.Application, protocol.Report{Phase: phase, Parts: r.parts, Turn: r.turn, Serving: role == "control-plane" && !r.sick, EtcdReady: role == "etcd" && !r.sick})
-	if chores := f.orders(r).Chores; len(chores) > 0 {
-		f.ok(f.Settle(f.now, r.Key, f.results(chores)))
+	f.say(r.Application, protocol.Report{Phase: phase, Parts: r.parts, ApplyStep: r.turn, Serving: role == "control-plane" && !r.sick, EtcdReady: role == "etcd" && !r.sick})
+	if tasks := f.orders(r).Tasks; len(tasks) > 0 {
+		f.ok(f.Settle(f.now, r.Key, f.results(tasks)))
 	}
 }
 
@@ -96,11 +96,11 @@ func (f *crew) apply(cluster string) protocol.ChangePlan {
 // end finishes the runner's turn.
 func (f *crew) end(r *runner, failure string) {
 	o := f.orders(r)
-	r.turn = protocol.TurnReport{Number: o.Turn.Number, Manifest: o.Turn.Manifest, Failure: failure}
+	r.turn = protocol.ApplyReport{Number: o.ApplyStep.Number, Manifest: o.ApplyStep.Manifest, Failure: failure}
 	switch {
 	case failure != "":
-	case o.Turn.Shared != nil:
-		r.turn.Shared = o.Turn.Shared
+	case o.ApplyStep.Shared != nil:
+		r.turn.Shared = o.ApplyStep.Shared
 	default:
 		r.parts = o.Parts
 	}
@@ -112,7 +112,7 @@ func (f *crew) turns() (holders []*runner, text string) {
 	f.seconds(2)
 	var names []string
 	for _, r := range f.all {
-		if t := f.orders(r).Turn; t != nil {
+		if t := f.orders(r).ApplyStep; t != nil {
 			holders, names = append(holders, r), append(names, r.Hostname)
 			if t.Shared != nil {
 				names[len(names)-1] += fmt.Sprint(slices.Sorted(maps.Keys(t.Shared)))
@@ -171,9 +171,9 @@ func TestAFailureStopsUntilAManifestIsApplied(t *testing.T) {
 	f.apply("apiServer: {args: {bad: 1}}")
 	f.turns()
 	cp1 := f.named("cp1")
-	turn := f.orders(cp1).Turn
+	turn := f.orders(cp1).ApplyStep
 	f.apply("apiServer: {args: {good: 1}}")
-	cp1.turn = protocol.TurnReport{Number: turn.Number, Manifest: turn.Manifest, Failure: "unknown flag"}
+	cp1.turn = protocol.ApplyReport{Number: turn.Number, Manifest: turn.Manifest, Failure: "unknown flag"}
 	f.goes("cp1", "cp2", "cp3", "cp1[kubeadm]", "")
 }
 
@@ -203,8 +203,8 @@ func TestWhatIsDownCanBeMended(t *testing.T) {
 	f.apply("apiServer: {args: {good: 1}}")
 	for _, r := range f.all[:2] {
 		// The second has healthy company, so its own health is asked for.
-		if _, got := f.turns(); got != r.Hostname || f.orders(r).Turn.Mending != (got == "cp1") {
-			t.Fatalf("the turn is with %q: %+v", got, f.orders(r).Turn)
+		if _, got := f.turns(); got != r.Hostname || f.orders(r).ApplyStep.Mending != (got == "cp1") {
+			t.Fatalf("the turn is with %q: %+v", got, f.orders(r).ApplyStep)
 		}
 		r.sick = false
 		f.end(r, "")
@@ -229,7 +229,7 @@ func TestJoinsAndChanges(t *testing.T) {
 	f.goes("w1", "cp1[kube-proxy]", "")
 }
 
-func TestLabelsAndTaintsOutliveAReplacedChore(t *testing.T) {
+func TestLabelsAndTaintsOutliveAReplacedTask(t *testing.T) {
 	f := newCrew(t, 1, 0, 0)
 	f.apply("node: {labels: {a: b, c: d}, taints: [x=1:NoSchedule]}")
 	f.seconds(3)
@@ -240,7 +240,7 @@ func TestLabelsAndTaintsOutliveAReplacedChore(t *testing.T) {
 		f.restart()
 		f.say(cp.Application, protocol.Report{Phase: protocol.PhaseReady, Serving: true, Parts: cp.parts})
 	}
-	if got := fmt.Sprint(f.orders(cp).Chores[0].Remarking); got != "{[a c] [x=1:NoSchedule] [x=2:NoSchedule]}" || !f.Status().Nodes[0].Ready {
+	if got := fmt.Sprint(f.orders(cp).Tasks[0].Relabelling); got != "{[a c] [x=1:NoSchedule] [x=2:NoSchedule]}" || !f.Status().Nodes[0].Ready {
 		t.Errorf("the chore is %s, of %+v", got, f.Status().Nodes[0])
 	}
 	f.goes("")

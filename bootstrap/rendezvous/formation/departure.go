@@ -25,14 +25,14 @@ var (
 )
 
 func (s *State) depart(n *node, fate protocol.Code) {
-	d := &departure{Name: n.Name, Fate: fate, Number: s.cluster.Chore, Wiped: n.Leaving != nil && n.Leaving.Wiped}
+	d := &departure{Name: n.Name, Fate: fate, Number: s.cluster.Task, Wiped: n.Leaving != nil && n.Leaving.Wiped}
 	s.remove(n)
 	s.ban(n.Name, n.Key)
 	s.departed[n.Key] = d
 	s.put(departedRecord+"/"+n.Key, d)
 	s.note("removed", n.Name, "key %s, wiped: %t", shortKey(n.Key), d.Wiped)
 	if s.cluster.Wiped {
-		s.dropChore(n.Name)
+		s.dropTask(n.Name)
 	}
 }
 
@@ -80,9 +80,9 @@ func (s *State) sweepGhost(name string) {
 	if s.byName[name] != nil || !s.Formed() || s.cluster.Wiped {
 		return
 	}
-	c := &chore{Number: s.nextNumber(), Admission: protocol.Admission{Name: name}, Revoked: true, Ghost: true}
-	s.dropChore(name)
+	c := &task{Number: s.nextNumber(), Admission: protocol.Admission{Name: name}, Revoked: true, Ghost: true}
+	s.dropTask(name)
 	s.enqueue(c)
-	s.put(choreRecord+"/"+name, c)
+	s.put(taskRecord+"/"+name, c)
 	s.wake(s.doer)
 }

@@ -36,9 +36,9 @@ func (s *State) Commit(now time.Time, key string, fence uint64) error {
 	}
 	n.Committed, n.Attempt = true, 0
 	returned := !controlPlane && n.Minted == 0
-	if c := s.addChore(n); returned && !s.change.Frozen {
+	if c := s.addTask(n); returned && !s.change.Frozen {
 		// It had no token, so it is a member of old, and may have missed new taints.
-		c.Remarking.Taint = s.plan.marksOf(n).Taints
+		c.Relabelling.Taint = s.plan.marksOf(n).Taints
 	}
 	if !controlPlane {
 		s.note("joined", n.Name, "as %s", n.Role)
@@ -89,9 +89,9 @@ func (s *State) grantLease(now time.Time) {
 	s.cluster.Fence++
 	s.cluster.Lease = &lease{Key: n.Key, Fence: s.cluster.Fence, since: now, renewed: now}
 	s.saveCluster()
-	n.Turn = s.cluster.Fence
+	n.LastFence = s.cluster.Fence
 	s.save(n)
-	s.note("lease", n.Name, "to %s, under fence %d", s.step(n), n.Turn)
+	s.note("lease", n.Name, "to %s, under fence %d", s.step(n), n.LastFence)
 	s.tend(n)
 }
 
@@ -100,7 +100,7 @@ func (s *State) grantLease(now time.Time) {
 func (s *State) candidate() *node {
 	var next *node
 	for _, n := range s.core {
-		if s.mayLease(n) && (next == nil || n.Turn < next.Turn) {
+		if s.mayLease(n) && (next == nil || n.LastFence < next.LastFence) {
 			next = n
 		}
 	}
@@ -122,7 +122,7 @@ func (s *State) mayLease(n *node) bool {
 }
 
 func (s *State) halfJoined(n *node) bool {
-	return s.Formed() && !n.Committed && n.Turn > s.cluster.Founding
+	return s.Formed() && !n.Committed && n.LastFence > s.cluster.Founding
 }
 
 func (s *State) serving() bool { return slices.ContainsFunc(s.core, (*node).serves) }

@@ -106,39 +106,39 @@ func TestTokens(t *testing.T) {
 	f := start(t, "")
 	founder, worker := f.form("cp1")[0], f.enrolled("worker", "w1")
 	f.say(worker, protocol.Report{Attempt: 1})
-	late := f.results(f.expect(founder, protocol.StepRun).Chores)
+	late := f.results(f.expect(founder, protocol.StepRun).Tasks)
 	f.say(worker, protocol.Report{Attempt: 2})
 	f.ok(f.Settle(f.now, founder.Key, late))
-	f.fails(f.Settle(f.now, worker.Key, f.results(f.expect(founder, protocol.StepRun).Chores)), refused, "not a control plane")
+	f.fails(f.Settle(f.now, worker.Key, f.results(f.expect(founder, protocol.StepRun).Tasks)), refused, "not a control plane")
 	if token := f.expect(worker, protocol.StepJoin).Token; token != nil {
 		t.Fatalf("got %+v, from a late result or the worker's own", token)
 	}
-	f.doChores(founder)
+	f.doTasks(founder)
 	f.say(worker, protocol.Report{Attempt: 1})
 	f.restart()
 	first := *f.expect(worker, protocol.StepJoin).Token
 
 	f.pass(9*time.Minute, founder, worker)
-	f.doChores(founder)
+	f.doTasks(founder)
 	if second := f.expect(worker, protocol.StepJoin).Token; first.Attempt != 2 || second.Attempt != 2 || second.Value == first.Value {
 		t.Fatalf("%+v was followed by %+v", first, second)
 	}
 	f.pass(9*time.Minute, founder)
-	if c := f.doChores(founder); len(c) != 1 || c[0].Attempt != 0 {
+	if c := f.doTasks(founder); len(c) != 1 || c[0].Attempt != 0 {
 		t.Fatalf("for a silent node: %+v", c)
 	}
 	f.ok(f.Settle(f.now, founder.Key, late))
-	if c := f.doChores(founder); len(c) != 1 || c[0].Attempt != 0 {
+	if c := f.doTasks(founder); len(c) != 1 || c[0].Attempt != 0 {
 		t.Fatalf("after a late mint: %+v", c)
 	}
 }
 
-func TestChoresLeaveAControlPlaneThatDoesNotDoThem(t *testing.T) {
+func TestTasksLeaveAControlPlaneThatDoesNotDoThem(t *testing.T) {
 	f := start(t, threePlanes)
 	planes := f.form("cp1", "cp2")
 	f.say(f.enrolled("worker", "w1"), protocol.Report{Attempt: 1})
 	count := func() [2]int {
-		return [2]int{len(f.expect(planes[0], protocol.StepRun).Chores), len(f.expect(planes[1], protocol.StepRun).Chores)}
+		return [2]int{len(f.expect(planes[0], protocol.StepRun).Tasks), len(f.expect(planes[1], protocol.StepRun).Tasks)}
 	}
 	before := count()
 	f.pass(testLease/2, planes...)
@@ -181,10 +181,10 @@ func TestAWorkerThatMovesIsAdmittedAtItsNewAddress(t *testing.T) {
 	f := start(t, "")
 	plane, worker := f.form("cp1")[0], f.enrolled("worker", "w1")
 	f.ok(f.Commit(f.now, worker.Key, 0))
-	f.doChores(plane)
+	f.doTasks(plane)
 	moved := netip.MustParseAddr("192.0.2.99")
 	f.say(worker, protocol.Report{Address: moved})
-	if c := f.doChores(plane); len(c) != 1 || c[0].Admission.Address != moved || f.expect(worker, protocol.StepRun).Machine.IP != moved {
+	if c := f.doTasks(plane); len(c) != 1 || c[0].Admission.Address != moved || f.expect(worker, protocol.StepRun).Machine.IP != moved {
 		t.Fatalf("chores %+v", c)
 	}
 }
@@ -198,7 +198,7 @@ func TestAWorkersEventsTouchNoOtherWorker(t *testing.T) {
 	must(f.Take())
 	worker := f.enrolled("worker", "last")
 	f.say(worker, protocol.Report{Phase: protocol.PhaseJoining, Attempt: 1})
-	f.doChores(plane)
+	f.doTasks(plane)
 	f.ok(f.Commit(f.now, worker.Key, 0))
 	changes := must(f.Take())
 	for _, key := range changes.Wake {

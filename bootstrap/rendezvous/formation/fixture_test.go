@@ -93,9 +93,9 @@ func (f *fixture) enrolled(role, hostname string) Application {
 	return a
 }
 
-func (f *fixture) expect(a Application, step protocol.Step) protocol.Orders {
+func (f *fixture) expect(a Application, step protocol.Step) protocol.DesiredState {
 	f.Helper()
-	o, err := f.Orders(a.Key)
+	o, err := f.DesiredState(a.Key)
 	if err != nil || o.Step != step {
 		f.Fatalf("%s is to %q (%s, %v), want %q", a.Hostname, o.Step, o.Reason, err, step)
 	}
@@ -122,20 +122,20 @@ func (f *fixture) form(names ...string) (planes []Application) {
 	for _, name := range names {
 		planes, step = append(planes, f.finish(f.enrolled("control-plane", name), step)), protocol.StepJoin
 	}
-	f.doChores(planes[0])
+	f.doTasks(planes[0])
 	return planes
 }
 
-func (f *fixture) doChores(doer Application) []protocol.Chore {
+func (f *fixture) doTasks(doer Application) []protocol.Task {
 	f.Helper()
-	chores := f.expect(doer, protocol.StepRun).Chores
-	f.ok(f.Settle(f.now, doer.Key, f.results(chores)))
-	return chores
+	tasks := f.expect(doer, protocol.StepRun).Tasks
+	f.ok(f.Settle(f.now, doer.Key, f.results(tasks)))
+	return tasks
 }
 
-func (f *fixture) results(chores []protocol.Chore) (results []protocol.ChoreResult) {
-	for _, c := range chores {
-		r := protocol.ChoreResult{ID: c.ID, Node: c.Admission.Name}
+func (f *fixture) results(tasks []protocol.Task) (results []protocol.TaskResult) {
+	for _, c := range tasks {
+		r := protocol.TaskResult{ID: c.ID, Node: c.Admission.Name}
 		if c.Attempt != 0 {
 			r.Token = &protocol.Token{Value: "token-" + c.ID, Expires: f.now.Add(10 * time.Minute)}
 		}

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kiln/kiln/bootstrap/change"
+	"github.com/kiln/kiln/bootstrap/internal/change"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
 )
@@ -22,7 +22,7 @@ const (
 	nodeRecord        = "node"
 	revokedRecord     = "revoked"
 	approvalRecord    = "approval"
-	choreRecord       = "chore"
+	taskRecord        = "chore"
 )
 
 // Changes are what some events did.
@@ -84,11 +84,11 @@ func (s *State) put(name string, record any) {
 
 func (s *State) saveCluster() { s.put(clusterRecord, &s.cluster) }
 
-// nextNumber sets a chore, a step or a turn apart from all before it, so that a late report settles nothing newer.
+// nextNumber sets a task, a step or a turn apart from all before it, so that a late report settles nothing newer.
 func (s *State) nextNumber() uint64 {
-	s.cluster.Chore++
+	s.cluster.Task++
 	s.saveCluster()
-	return s.cluster.Chore
+	return s.cluster.Task
 }
 
 func (s *State) save(n *node) {
@@ -144,7 +144,7 @@ func empty(lease time.Duration) *State {
 		departed:   map[string]*departure{},
 		approvals:  map[string]protocol.Approval{},
 		applicants: map[string]*applicant{},
-		chores:     map[string]*list.Element{},
+		tasks:      map[string]*list.Element{},
 	}
 }
 
@@ -158,7 +158,7 @@ func Load(now time.Time, records map[string][]byte, lease time.Duration) (*State
 		}
 	}
 	var m manifests.Manifest
-	var chores []*chore
+	var tasks []*task
 	for name, data := range records {
 		var err error
 		switch kind, id, _ := strings.Cut(name, "/"); kind {
@@ -185,16 +185,16 @@ func Load(now time.Time, records map[string][]byte, lease time.Duration) (*State
 			var a protocol.Approval
 			err = json.Unmarshal(data, &a)
 			s.approvals[id] = a
-		case choreRecord:
-			chores = append(chores, new(chore))
-			err = json.Unmarshal(data, chores[len(chores)-1])
+		case taskRecord:
+			tasks = append(tasks, new(task))
+			err = json.Unmarshal(data, tasks[len(tasks)-1])
 		}
 		if err != nil {
 			return nil, fmt.Errorf("reading the record %s: %w", name, err)
 		}
 	}
-	slices.SortFunc(chores, func(a, b *chore) int { return cmp.Compare(a.Number, b.Number) })
-	for _, c := range chores {
+	slices.SortFunc(tasks, func(a, b *task) int { return cmp.Compare(a.Number, b.Number) })
+	for _, c := range tasks {
 		s.enqueue(c)
 	}
 	if l := s.cluster.Lease; l != nil {

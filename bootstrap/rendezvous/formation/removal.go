@@ -112,7 +112,7 @@ func (s *State) removalsFor(doer *node) (all []protocol.Removal) {
 		return nil
 	}
 	for _, n := range s.underWay() {
-		if r := n.Leaving; r.Step != protocol.RemovalWipe && len(all) < choreBatch {
+		if r := n.Leaving; r.Step != protocol.RemovalWipe && len(all) < taskBatch {
 			all = append(all, protocol.Removal{ID: r.Number, Step: r.Step, Name: n.Name, Address: n.Address, Force: r.Force, Silent: r.silent})
 		}
 	}

@@ -33,7 +33,7 @@ func (f *fixture) doStep(doer Application, step protocol.RemovalStep, waiting st
 
 func (f *fixture) told(a Application, code protocol.Code) {
 	f.Helper()
-	_, err := f.Orders(a.Key)
+	_, err := f.DesiredState(a.Key)
 	f.fails(err, code, "")
 }
 
@@ -89,13 +89,13 @@ func TestRemovalKeepsTheQuorum(t *testing.T) {
 	f.doStep(planes[0], protocol.RemovalEtcd, "")
 	f.pass(time.Second, planes[:2]...)
 	f.doStep(planes[0], protocol.RemovalDelete, "")
-	f.doChores(planes[0])
+	f.doTasks(planes[0])
 
 	// It returns, and its kubelet may have registered again.
 	f.told(planes[2], protocol.CodeWipe)
 	f.ok(f.Wiped(f.now, planes[2].Key))
-	if chores := f.doChores(planes[0]); len(chores) != 1 || !chores[0].Ghost || chores[0].Admission.Name != "c" {
-		t.Errorf("the chores are %+v", chores)
+	if tasks := f.doTasks(planes[0]); len(tasks) != 1 || !tasks[0].Ghost || tasks[0].Admission.Name != "c" {
+		t.Errorf("the chores are %+v", tasks)
 	}
 }
 

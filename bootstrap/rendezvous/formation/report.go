@@ -96,8 +96,8 @@ func (s *State) follow(n *node, address netip.Addr) netip.Addr {
 		s.pending.WakeAll = true
 	}
 	if n.Committed || n.Minted != 0 {
-		// Once minted, a token is lost by this chore, and the node gets another.
-		s.addChore(n)
+		// Once minted, a token is lost by this task, and the node gets another.
+		s.addTask(n)
 	}
 	return netip.Addr{}
 }

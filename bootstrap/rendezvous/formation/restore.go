@@ -33,7 +33,7 @@ func Revive(now time.Time, records map[string][]byte, snapshot *protocol.Restore
 	}
 	// Numbers were given out after the backup, though fewer than one a second.
 	s.cluster.Fence = max(s.cluster.Fence, uint64(now.Unix()))
-	s.cluster.Chore = max(s.cluster.Chore, uint64(now.Unix()))
+	s.cluster.Task = max(s.cluster.Task, uint64(now.Unix()))
 	s.credentials.Generation = max(s.credentials.Generation, generation)
 	s.put(credentialsRecord, &s.credentials)
 	// A removal may have been cancelled since, or a replacement have taken the name.
@@ -69,18 +69,18 @@ func (s *State) loseControlPlane(snapshot protocol.Restore) []string {
 		case n.inKubernetes():
 			// The snapshot is a moment newer than the records, and its tokens have ended.
 			n.Attempt = 0
-			s.addChore(n)
+			s.addTask(n)
 		}
 	}
 	// The restored etcd has none of the old members.
-	for name, e := range s.chores {
-		c := e.Value.(*chore)
+	for name, e := range s.tasks {
+		c := e.Value.(*task)
 		c.Voter = false
-		s.put(choreRecord+"/"+name, c)
+		s.put(taskRecord+"/"+name, c)
 	}
 	snapshot.Token = fmt.Sprint("kiln-restore-", s.cluster.Fence)
 	// kube-proxy comes back with the snapshot, as far behind as it was.
-	s.cluster = cluster{Fence: s.cluster.Fence, Chore: s.cluster.Chore, Restore: &snapshot, Moving: s.cluster.Moving}
+	s.cluster = cluster{Fence: s.cluster.Fence, Task: s.cluster.Task, Restore: &snapshot, Moving: s.cluster.Moving}
 	return snapshot.Lost
 }
 
@@ -125,7 +125,7 @@ func (s *State) releaseHold(now time.Time) {
 }
 
 // addLifecycle adds to a node's orders what removals, backups and restores want of it.
-func (s *State) addLifecycle(n *node, o *protocol.Orders) {
+func (s *State) addLifecycle(n *node, o *protocol.DesiredState) {
 	o.Removals, o.Snapshot, o.JoinEtcd = s.removalsFor(n), n.snapshot, n.Late
 	if s.Restoring() && n.capped() {
 		o.Restore = s.cluster.Restore

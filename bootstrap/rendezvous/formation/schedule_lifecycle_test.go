@@ -82,7 +82,7 @@ func (w *world) restore(backup map[string][]byte) {
 	w.network, w.oracle.founder, w.oracle.members, w.oracle.restoring = nil, nil, 0, true
 	w.load()
 	for _, m := range w.machines {
-		m.orders, m.approved = protocol.Orders{}, false
+		m.orders, m.approved = protocol.DesiredState{}, false
 		m.lost = m.role != "worker"
 	}
 	w.machines = slices.DeleteFunc(w.machines, func(m *simMachine) bool {

@@ -43,15 +43,15 @@ type simMachine struct {
 	// These are lost at a reboot.
 	boot    int
 	polls   int
-	orders  protocol.Orders
+	orders  protocol.DesiredState
 	asking  bool
-	settled map[string]protocol.ChoreResult
+	settled map[string]protocol.TaskResult
 }
 
 func (m *simMachine) reboot() {
 	m.boot++
 	m.slots.leaveTrial()
-	m.orders, m.asking, m.settled = protocol.Orders{}, false, nil
+	m.orders, m.asking, m.settled = protocol.DesiredState{}, false, nil
 	if m.stage == working {
 		m.stage = fresh
 	}
@@ -69,7 +69,7 @@ func (m *simMachine) send(handle func() (witness, answer func(), err error)) {
 				}
 				m.dismissed = m.dismissed || protocol.CodeOf(err) == protocol.CodeWipe
 				if protocol.CodeOf(err) == protocol.CodeEnrolAgain {
-					m.enrolled, m.orders = false, protocol.Orders{}
+					m.enrolled, m.orders = false, protocol.DesiredState{}
 					if m.stage != member {
 						m.stage = fresh
 					}
@@ -125,7 +125,7 @@ func (m *simMachine) poll() {
 	number := m.polls
 	m.send(func() (_, _ func(), err error) {
 		may, err := m.state.Entitlement(m.now, m.key)
-		o, dismissal := m.state.Orders(m.key)
+		o, dismissal := m.state.DesiredState(m.key)
 		if dismissal != nil {
 			return nil, nil, dismissal
 		}
@@ -141,7 +141,7 @@ func (m *simMachine) work() {
 	o := m.orders
 	switch {
 	case m.stage == member:
-		m.doChores()
+		m.doTasks()
 	case m.stage == finished:
 		m.commit()
 	case m.stage == working && (o.Step != m.made || o.Fence != m.fence):
@@ -174,13 +174,13 @@ func (m *simMachine) commit() {
 	})
 }
 
-func (m *simMachine) doChores() {
-	var results []protocol.ChoreResult
-	settled := map[string]protocol.ChoreResult{}
-	for _, c := range m.orders.Chores {
+func (m *simMachine) doTasks() {
+	var results []protocol.TaskResult
+	settled := map[string]protocol.TaskResult{}
+	for _, c := range m.orders.Tasks {
 		r, done := m.settled[c.ID]
 		if !done {
-			r = protocol.ChoreResult{ID: c.ID, Node: c.Admission.Name}
+			r = protocol.TaskResult{ID: c.ID, Node: c.Admission.Name}
 			delete(m.oracle.tokens, r.Node)
 			if c.Attempt != 0 {
 				r.Token = &protocol.Token{Value: fmt.Sprint(r.Node, " ", m.Uint32()), Expires: m.now.Add(3 * time.Minute)}
@@ -208,8 +208,8 @@ type oracle struct {
 	tokens map[string]protocol.Token
 }
 
-func (o *oracle) sawOrders(m *simMachine, orders protocol.Orders, may Entitlement) {
-	if m.role != "control-plane" && (orders.Step == protocol.StepInit || orders.Fence != 0 || len(orders.Chores) > 0 || may.Authorities) ||
+func (o *oracle) sawOrders(m *simMachine, orders protocol.DesiredState, may Entitlement) {
+	if m.role != "control-plane" && (orders.Step == protocol.StepInit || orders.Fence != 0 || len(orders.Tasks) > 0 || may.Authorities) ||
 		m.role != "etcd" && may.Etcd || orders.Step != "" && orders.Machine.Role != m.role {
 		fail("a grant to the wrong role: %s got %+v and %+v", m.role, orders, may)
 	}

@@ -257,7 +257,7 @@ func (w *world) write(n int) {
 }
 
 func (w *world) event(run func() (witness, answer func())) {
-	var before []protocol.Orders
+	var before []protocol.DesiredState
 	if w.thorough {
 		before = w.allOrders()
 	}
@@ -276,9 +276,9 @@ func (w *world) event(run func() (witness, answer func())) {
 	}
 }
 
-func (w *world) allOrders() (all []protocol.Orders) {
+func (w *world) allOrders() (all []protocol.DesiredState) {
 	for _, m := range w.machines {
-		o, _ := w.state.Orders(m.key)
+		o, _ := w.state.DesiredState(m.key)
 		all = append(all, o)
 	}
 	return all
@@ -296,7 +296,7 @@ func (w *world) settleDown() {
 }
 
 func (w *world) whole() bool {
-	if w.state.Chores()+len(w.state.leaving) > 0 {
+	if w.state.Tasks()+len(w.state.leaving) > 0 {
 		return false
 	}
 	for _, token := range w.oracle.tokens {

@@ -119,7 +119,7 @@ func (m *simMachine) upgradeWork() bool {
 	if len(m.orders.UpgradeJobs) > 0 {
 		// As kiln-boot does, it goes by fresh orders.
 		m.send(func() (witness, _ func(), err error) {
-			o, err := m.state.Orders(m.key)
+			o, err := m.state.DesiredState(m.key)
 			return func() { m.doUpgradeJobs(o.UpgradeJobs) }, nil, err
 		})
 	}

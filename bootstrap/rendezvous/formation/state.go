@@ -48,9 +48,9 @@ type State struct {
 	rollout *rollout
 	rolling map[string]*node
 
-	queue  list.List
-	chores map[string]*list.Element
-	// doer is the control plane that has the chores, and progress is when it
+	queue list.List
+	tasks map[string]*list.Element
+	// doer is the control plane that has the tasks, and progress is when it
 	// got them or last settled one.
 	doer     *node
 	progress time.Time
@@ -65,9 +65,9 @@ type cluster struct {
 	Founder string `json:"founder,omitempty"`
 	// Founding is that init's fence.
 	Founding uint64 `json:"founding,omitempty"`
-	// Fence and Chore are the last numbers given out.
+	// Fence and Task are the last numbers given out.
 	Fence uint64 `json:"fence"`
-	Chore uint64 `json:"chore"`
+	Task  uint64 `json:"chore"`
 	Lease *lease `json:"lease,omitempty"`
 	// Vacant counts, for each place, the seats that only approval may fill.
 	Vacant map[string]int `json:"vacant,omitempty"`
@@ -99,11 +99,11 @@ type node struct {
 	// Committed means that its init or join counts, under Fence.
 	Committed bool   `json:"committed,omitempty"`
 	Fence     uint64 `json:"fence,omitempty"`
-	// Turn is the fence of its last lease.
-	Turn uint64 `json:"turn,omitempty"`
+	// LastFence is the fence of its last lease.
+	LastFence uint64 `json:"turn,omitempty"`
 	// Absent means that it went before the cluster formed, and has not been back.
 	Absent bool `json:"absent,omitempty"`
-	// Minted is the attempt of its last chore.
+	// Minted is the attempt of its last task.
 	Minted uint64          `json:"minted,omitempty"`
 	Token  *protocol.Token `json:"token,omitempty"`
 	// Renew is when Token is too near its end to be of use.

@@ -85,9 +85,9 @@ func (s *State) voters() (alive, all int) {
 			}
 		}
 	}
-	// Urgent chores are at the front.
-	for e := s.queue.Front(); e != nil && e.Value.(*chore).Urgent; e = e.Next() {
-		if e.Value.(*chore).Voter {
+	// Urgent tasks are at the front.
+	for e := s.queue.Front(); e != nil && e.Value.(*task).Urgent; e = e.Next() {
+		if e.Value.(*task).Voter {
 			all++
 		}
 	}
@@ -115,7 +115,7 @@ func (s *State) describe(n *node) protocol.NodeStatus {
 	} else if n.heard {
 		d.Seen = n.seen
 	}
-	unsettled := s.chores[n.Name] != nil && !s.onlyMarks(n)
+	unsettled := s.tasks[n.Name] != nil && !s.onlyMarks(n)
 	switch {
 	case d.Step == protocol.StepWait && (d.Phase == protocol.PhaseWaiting || d.Detail == ""):
 		d.Detail = s.reason(n)
@@ -201,5 +201,5 @@ func (s *State) firstAddress(match func(*node) bool) string {
 // ClusterName is the served manifest's name.
 func (s *State) ClusterName() string { return s.plan.Name }
 
-// Chores counts those outstanding.
-func (s *State) Chores() int { return s.queue.Len() }
+// Tasks counts those outstanding.
+func (s *State) Tasks() int { return s.queue.Len() }

@@ -74,12 +74,12 @@ func (f *fleet) run(seconds int) {
 }
 
 func (f *fleet) act(name, key string) {
-	o := must(f.Orders(key))
+	o := must(f.DesiredState(key))
 	if o.Step == protocol.StepJoin || o.Step == protocol.StepInit {
 		f.ok(f.Commit(f.now, key, o.Fence))
 	}
-	if o.Chores != nil {
-		f.ok(f.Settle(f.now, key, f.results(o.Chores)))
+	if o.Tasks != nil {
+		f.ok(f.Settle(f.now, key, f.results(o.Tasks)))
 	}
 	done := func(id uint64, step protocol.UpgradeStep, name string) {
 		if line := strings.TrimSpace(fmt.Sprint(step, " ", name)); !slices.Contains(f.log, line) {

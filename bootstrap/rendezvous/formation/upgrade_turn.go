@@ -183,7 +183,7 @@ func (s *State) upgrader() *node {
 	return nil
 }
 
-func (s *State) orderUpgrade(n *node, o *protocol.Orders) {
+func (s *State) orderUpgrade(n *node, o *protocol.DesiredState) {
 	if n.Late {
 		o.LeastEtcd = s.cluster.Etcd
 	}

@@ -12,8 +12,8 @@ import (
 
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/kiln/kiln/builder/layout"
 	"github.com/kiln/kiln/builder/oci"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -38,8 +38,8 @@ func split(t *testing.T, set *oci.Set, data []byte) File {
 
 func describe(t *testing.T, set *oci.Set, arch string, root []byte) Config {
 	c := Config{
-		Version: Version, Layout: layout.Version, Name: "demo", Arch: arch, RootHash: strings.Repeat("ab", 32), Slot: layout.GiB,
-		Disk:  Disk{Size: 16 * layout.MiB, Capacity: 20 * layout.GiB, Extents: []Extent{{512, Kernel}, {layout.MiB, Root}}},
+		Version: Version, Layout: osimage.Version, Name: "demo", Arch: arch, RootHash: strings.Repeat("ab", 32), Slot: osimage.GiB,
+		Disk:  Disk{Size: 16 * osimage.MiB, Capacity: 20 * osimage.GiB, Extents: []Extent{{512, Kernel}, {osimage.MiB, Root}}},
 		Files: map[string]File{Root: split(t, set, root)},
 	}
 	for _, name := range []string{Verity, Kernel, Stub, Loader, Network, Lock, SBOM, Provenance} {
@@ -78,7 +78,7 @@ func TestReadsBackEachArchitecture(t *testing.T) {
 		got, want := make(memory, im.Disk.Size), make([]byte, im.Disk.Size)
 		must(t, im.FetchDisk(t.Context(), &oci.Transfer{}, got))
 		copy(want[512:], arch+" kernel")
-		copy(want[layout.MiB:], root)
+		copy(want[osimage.MiB:], root)
 		if !bytes.Equal(got, want) || im.Boot().RootSize != int64(len(root)) {
 			t.Errorf("the %s disk differs", arch)
 		}

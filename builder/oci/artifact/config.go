@@ -13,7 +13,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/kiln/kiln/builder/layout"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -48,9 +48,9 @@ const (
 
 // Limits on one image.
 const (
-	maxDisk = 64 * layout.GiB
+	maxDisk = 64 * osimage.GiB
 	// maxInMemory is for all files but the root, together.
-	maxInMemory = 256 * layout.MiB
+	maxInMemory = 256 * osimage.MiB
 	maxFiles    = 256
 )
 
@@ -75,7 +75,7 @@ type Config struct {
 	SecureBoot *SecureBoot     `json:"secureBoot,omitempty"`
 	Files      map[string]File `json:"files"`
 	// Contents is the root's own description, for judging an upgrade before the root is fetched.
-	Contents layout.Contents `json:"contents,omitzero"`
+	Contents osimage.Contents `json:"contents,omitzero"`
 
 	// slotOnly marks an image that has no Disk, and of the files only those of a slot.
 	slotOnly bool
@@ -131,8 +131,8 @@ func (c Config) Blobs(names ...string) (blobs []v1.Descriptor) {
 }
 
 // Boot is what the image's kernel command line says.
-func (c Config) Boot() layout.Boot {
-	b := layout.Boot{RootSize: c.Files[Root].Size, Slot: c.Slot}
+func (c Config) Boot() osimage.Boot {
+	b := osimage.Boot{RootSize: c.Files[Root].Size, Slot: c.Slot}
 	hash, _ := hex.DecodeString(c.RootHash) // check has read it.
 	copy(b.RootHash[:], hash)
 	return b
@@ -143,9 +143,9 @@ func parseConfig(data []byte, slotOnly bool) (c Config, err error) {
 	// A later format may give any other key another type.
 	var versions struct{ Version, Layout int }
 	_ = json.Unmarshal(data, &versions)
-	if versions.Version > Version || versions.Layout > layout.Version {
+	if versions.Version > Version || versions.Layout > osimage.Version {
 		return c, manifests.Inputf("the image has format %d and disk layout %d, and this Kiln reads up to %d and %d; use a newer Kiln",
-			versions.Version, versions.Layout, Version, layout.Version)
+			versions.Version, versions.Layout, Version, osimage.Version)
 	}
 	if err = json.Unmarshal(data, &c); err == nil {
 		err = c.check()
@@ -167,14 +167,14 @@ func (c Config) check() error {
 		return fmt.Errorf("%.80q cannot name a file", c.Name)
 	case c.Arch != "amd64" && c.Arch != "arm64":
 		return fmt.Errorf("%.80q is no architecture", c.Arch)
-	case err != nil || len(hash) != len(layout.RootHash{}):
+	case err != nil || len(hash) != len(osimage.RootHash{}):
 		return errors.New("it has no root hash")
-	case c.Slot > layout.GiB<<10 || c.Slot%layout.MiB != 0 || c.Files[Root].Size > c.Slot:
+	case c.Slot > osimage.GiB<<10 || c.Slot%osimage.MiB != 0 || c.Files[Root].Size > c.Slot:
 		return errors.New("its root does not fit its slot")
 	case c.slotOnly:
-	case c.Disk.Size < 2*layout.MiB || c.Disk.Size > min(maxDisk, c.Disk.Capacity, layout.NewPlan(c.Slot).MinDisk()) || c.Disk.Size%layout.MiB != 0:
-		return fmt.Errorf("its disk must be whole MiB, within its slot and at most %d GiB", maxDisk/layout.GiB)
-	case c.Disk.Capacity > layout.GiB<<16 || c.Disk.Capacity%layout.MiB != 0:
+	case c.Disk.Size < 2*osimage.MiB || c.Disk.Size > min(maxDisk, c.Disk.Capacity, osimage.NewPlan(c.Slot).MinDisk()) || c.Disk.Size%osimage.MiB != 0:
+		return fmt.Errorf("its disk must be whole MiB, within its slot and at most %d GiB", maxDisk/osimage.GiB)
+	case c.Disk.Capacity > osimage.GiB<<16 || c.Disk.Capacity%osimage.MiB != 0:
 		return errors.New("its capacity must be whole MiB, and at most 64 TiB")
 	}
 	if err := c.checkFiles(); err != nil {
@@ -209,7 +209,7 @@ func (c Config) checkFiles() error {
 		left := f.Size
 		for _, chunk := range f.Chunks {
 			if chunk.Size <= 0 || chunk.Size > maxChunk {
-				return fmt.Errorf("a chunk of %.80q is empty or over %d MiB", name, maxChunk/layout.MiB)
+				return fmt.Errorf("a chunk of %.80q is empty or over %d MiB", name, maxChunk/osimage.MiB)
 			}
 			left -= chunk.Size
 		}
@@ -221,7 +221,7 @@ func (c Config) checkFiles() error {
 		}
 	}
 	if others > maxInMemory {
-		return fmt.Errorf("its files besides the root are over %d MiB", maxInMemory/layout.MiB)
+		return fmt.Errorf("its files besides the root are over %d MiB", maxInMemory/osimage.MiB)
 	}
 	return nil
 }

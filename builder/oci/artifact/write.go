@@ -14,9 +14,9 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/restic/chunker"
 
-	"github.com/kiln/kiln/builder/layout"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/cosign"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -72,7 +72,7 @@ func AddSlot(set *oci.Set, c Config, key *cosign.PrivateKey) (v1.Descriptor, err
 // AddManifest adds one architecture's manifest to the set that holds its chunks, and
 // returns its entry for the index. A key, if not nil, seals it.
 func AddManifest(set *oci.Set, c Config, key *cosign.PrivateKey) (v1.Descriptor, error) {
-	c.Version, c.Layout = Version, layout.Version
+	c.Version, c.Layout = Version, osimage.Version
 	if err := c.check(); err != nil {
 		return v1.Descriptor{}, manifests.Inputf("the image cannot go into a registry: %w", err)
 	}

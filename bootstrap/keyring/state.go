@@ -1,0 +1,231 @@
+// Package keyring keeps the folder of a cluster's secrets, .kiln by default.
+package keyring
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/google/renameio/v2"
+
+	"github.com/kiln/kiln/bootstrap/pki"
+	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/manifests"
+)
+
+const (
+	keysFile = "keys.json"
+	lockFile = "keys.lock"
+	// storeDir holds the embedded store.
+	storeDir = "store"
+)
+
+// State is an opened folder.
+type State struct {
+	// Dir is the folder.
+	Dir string
+	// Created is true when opening made the keys.
+	Created bool
+
+	keys keys
+	ca   *x509.Certificate
+}
+
+// Open loads the folder, or makes it if the manifest pins none.
+func Open(dir string, m manifests.Manifest, now time.Time) (*State, error) {
+	s, err := Load(dir, m)
+	if !errors.Is(err, fs.ErrNotExist) || m.Rendezvous.Pin != "" {
+		return s, err
+	}
+	s = &State{Dir: dir}
+	err = s.update(func(k *keys) (err error) {
+		if k.Version != 0 {
+			return nil // Another process was first.
+		}
+		if _, err := os.Stat(s.StoreDir()); err == nil {
+			return manifests.Inputf("%s has a store but no %s, and new keys could not open it; bring the keys back with kiln state import", dir, keysFile)
+		}
+		s.Created = true
+		*k, err = newKeys(now)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Load opens a folder that exists. The error for one that does not is fs.ErrNotExist.
+func Load(dir string, m manifests.Manifest) (*State, error) {
+	s := &State{Dir: dir}
+	pin := m.Rendezvous.Pin
+	switch err := s.read(); {
+	case errors.Is(err, fs.ErrNotExist) && pin != "":
+		return nil, manifests.Inputf("rendezvous.pin is set but there is no state (%w); name its folder with --state, or bring it here with kiln state import", err)
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, manifests.Inputf("there is no state yet (%w); start kiln serve or kiln lab up, name the folder with --state, or bring it here with kiln state import", err)
+	case err != nil:
+		return nil, err
+	case pin != "" && pin != s.Pin():
+		return nil, manifests.Inputf("the state in %s has the pin %s, but rendezvous.pin is %s; name the right folder with --state", dir, s.Pin(), pin)
+	}
+	return s, nil
+}
+
+// Pin names the rendezvous' CA.
+func (s *State) Pin() string { return pki.Pin(s.ca) }
+
+// StoreDir is where the embedded store keeps its data.
+func (s *State) StoreDir() string { return filepath.Join(s.Dir, storeDir) }
+
+// Server returns the rendezvous' keys.
+func (s *State) Server() (*ServerKeys, error) {
+	if s.keys.Server == nil {
+		return nil, s.lacks(Server)
+	}
+	return s.keys.Server, nil
+}
+
+// Generation is that of the credentials that Ticket makes, or 0 if it makes none.
+func (s *State) Generation() uint64 {
+	if s.keys.Renderer == nil {
+		return 0
+	}
+	return s.keys.Renderer.Generation
+}
+
+// OwnerName is the operator who holds the server's keys.
+const OwnerName = "owner"
+
+// Operator returns the certificate that operators' commands present.
+func (s *State) Operator(now time.Time) (*tls.Certificate, error) {
+	pair := s.keys.Operator
+	if s.keys.Server != nil {
+		// It lives in this process's memory only, so it need not end.
+		own, err := s.issueOperator(OwnerName, now, 0)
+		if err != nil {
+			return nil, err
+		}
+		pair = &own
+	}
+	if pair == nil {
+		return nil, s.lacks(Operator)
+	}
+	return pair.TLS()
+}
+
+func (s *State) issueOperator(name string, now time.Time, life time.Duration) (pki.Pair, error) {
+	ca, err := pki.ParseAuthority(s.keys.Server.CA)
+	if err != nil {
+		return pki.Pair{}, err
+	}
+	return ca.Issue(pki.Leaf{Name: name, Group: pki.GroupOperators, Client: true, Life: life}, now)
+}
+
+// SetRenderKey makes Ticket use a newer generation.
+func (s *State) SetRenderKey(key protocol.RenderKey) error {
+	return s.update(func(k *keys) error {
+		if k.Renderer == nil || k.Renderer.Generation < key.Generation {
+			k.Renderer = &key
+		}
+		return nil
+	})
+}
+
+// MarkFormed sets ServerKeys.Formed.
+func (s *State) MarkFormed() error {
+	return s.update(func(k *keys) error {
+		if k.Server == nil {
+			return s.lacks(Server)
+		}
+		k.Server.Formed = true
+		return nil
+	})
+}
+
+func (s *State) lacks(p Part) error {
+	return manifests.Inputf("the state in %s has no %s's credentials; run kiln state export --as %[2]s where they are, and kiln state import here", s.Dir, p)
+}
+
+func (s *State) read() error {
+	path := filepath.Join(s.Dir, keysFile)
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if s.keys, s.ca, err = decodeKeys(data); err != nil {
+		return manifests.Inputf("reading %s: %w", path, err)
+	}
+	return nil
+}
+
+// update changes the keys under a lock. They are zero if there are none yet.
+func (s *State) update(change func(*keys) error) error {
+	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
+		return fmt.Errorf("making the state folder: %w", err)
+	}
+	lock := flock.New(filepath.Join(s.Dir, lockFile))
+	if err := lock.Lock(); err != nil {
+		return fmt.Errorf("locking the state folder: %w", err)
+	}
+	defer lock.Close()
+
+	var k keys
+	switch err := s.read(); {
+	case err == nil:
+		k = s.keys
+	case !errors.Is(err, fs.ErrNotExist):
+		return err
+	default:
+		// The folder may have been there, open to others.
+		if err := os.Chmod(s.Dir, 0o700); err != nil {
+			return fmt.Errorf("making the state folder private: %w", err)
+		}
+	}
+	if err := change(&k); err != nil {
+		return err
+	}
+	data, err := k.encode()
+	if err != nil {
+		return err
+	}
+	if s.keys, s.ca, err = decodeKeys(data); err != nil {
+		return fmt.Errorf("changing the state in %s: %w", s.Dir, err)
+	}
+	return s.write(keysFile, data)
+}
+
+func (s *State) write(name string, data []byte) error {
+	path := filepath.Join(s.Dir, name)
+	if err := replace(path, data); err != nil {
+		return fmt.Errorf("writing %s: %w", path, err)
+	}
+	return nil
+}
+
+func replace(path string, data []byte) error {
+	file, err := renameio.NewPendingFile(path, renameio.WithPermissions(0o600), renameio.WithTempDir(filepath.Dir(path)))
+	if err != nil {
+		return err
+	}
+	defer file.Cleanup() //nolint:errcheck // The write's own error matters more.
+	// A command run with sudo must not lock the service's user out of its keys.
+	if folder, err := os.Stat(filepath.Dir(path)); err == nil && os.Geteuid() == 0 {
+		if owner, ok := folder.Sys().(*syscall.Stat_t); ok && owner.Uid != 0 {
+			if err := file.Chown(int(owner.Uid), int(owner.Gid)); err != nil {
+				return err
+			}
+		}
+	}
+	if _, err := file.Write(data); err != nil {
+		return err
+	}
+	return file.CloseAtomicallyReplace()
+}

@@ -1,0 +1,82 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strconv"
+
+	"github.com/kiln/kiln/bootstrap/internal/change"
+	"github.com/kiln/kiln/bootstrap/internal/host"
+	"github.com/kiln/kiln/bootstrap/kube"
+	"github.com/kiln/kiln/bootstrap/node/cluster/coredns"
+	"github.com/kiln/kiln/bootstrap/node/cluster/kubeproxy"
+	"github.com/kiln/kiln/bootstrap/node/kubeadm"
+	"github.com/kiln/kiln/bootstrap/protocol"
+)
+
+// changeCluster returns the parts that it has touched. One that has failed is vouched
+// for no longer, so that even the old manifest brings it back in line.
+func (a *agent) changeCluster(ctx context.Context, o protocol.DesiredState, say func(string)) (protocol.Parts, error) {
+	admin, err := connect(kubeadm.AdminConf)
+	if err != nil {
+		return nil, err
+	}
+	defer admin.Close()
+	touched := protocol.Parts{}
+	for _, group := range together(change.Behind(nil, o.ApplyStep.Shared)) {
+		part := group[len(group)-1]
+		say(change.Describe([]protocol.Part{part}))
+		undo, err := a.changeShared(ctx, admin, o, part)
+		for _, p := range group {
+			if touched[p] = ""; err == nil {
+				touched[p] = o.ApplyStep.Shared[p]
+			}
+		}
+		switch {
+		case err == nil:
+		case undo == nil:
+			return touched, fmt.Errorf("%s: %w", part, err)
+		default:
+			say(fmt.Sprintf("undoing the change, since %s failed", part))
+			return touched, undone(part, err, undo(ctx))
+		}
+	}
+	return touched, nil
+}
+
+// together groups the parts that the change of the last covers: that of CoreDNS' Deployment writes the Corefile too.
+func together(parts []protocol.Part) (groups [][]protocol.Part) {
+	for i, part := range parts {
+		if part == protocol.PartCoreDNS && i > 0 && parts[i-1] == protocol.PartCorefile {
+			groups[len(groups)-1] = parts[i-1 : i+1]
+		} else {
+			groups = append(groups, parts[i:i+1])
+		}
+	}
+	return groups
+}
+
+func (a *agent) changeShared(ctx context.Context, admin *kube.Client, o protocol.DesiredState, part protocol.Part) (undo func(context.Context) error, err error) {
+	r := kubeadm.Renderer{DesiredState: o, Image: a.image}
+	if part == protocol.PartKubeadm {
+		return nil, r.Upload(ctx)
+	}
+	if part == protocol.PartKubeProxy {
+		objects, err := r.Addon(ctx, "kube-proxy")
+		if err != nil {
+			return nil, err
+		}
+		return kubeproxy.Change(ctx, admin, objects)
+	}
+	dns := coredns.Change{DNS: o.Cluster.DNS, Mark: strconv.FormatUint(o.ApplyStep.Number, 10)}
+	if dns.ResolvConf, err = os.ReadFile(host.ResolvConf); err == nil && part == protocol.PartCoreDNS {
+		if dns.Objects, err = r.Addon(ctx, "coredns"); err == nil {
+			err = kubeadm.WritePatches(o.Machine)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return dns.Apply(ctx, admin)
+}

@@ -1,0 +1,176 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/kiln/kiln/bootstrap/internal/host"
+	"github.com/kiln/kiln/bootstrap/node/kubeadm"
+	"github.com/kiln/kiln/bootstrap/pki"
+	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/manifests"
+)
+
+const (
+	kubeletCertificate = "/var/lib/kubelet/pki/kubelet-client-current.pem"
+	// etcdctlBase is the client certificate with which a joiner tidies the member list.
+	etcdctlBase = "/run/kiln/etcdctl"
+)
+
+// pastEtcd are the phases that a join skips when its etcd member already has a vote.
+var pastEtcd = []string{"preflight", "check-etcd", "kubelet-start", "etcd-join"}
+
+func (a *agent) join(ctx context.Context, o protocol.DesiredState) (err error) {
+	var secrets map[string]string
+	var resume bool
+	if o.Machine.Plays(manifests.ControlPlane) {
+		a.enter(protocol.PhaseJoining, "")
+		if secrets, err = a.authorities(ctx); err != nil {
+			return err
+		}
+		if len(o.Etcd) == 0 {
+			if resume, err = tidyEtcd(ctx, o, secrets); err != nil {
+				return err
+			}
+		}
+	}
+	if !resume && a.memory.get().Stage != stageNew {
+		if err := a.wipe(ctx); err != nil {
+			return err
+		}
+	}
+
+	token, err := a.awaitToken(ctx)
+	if err != nil {
+		return err
+	}
+	files, err := kubeadm.JoinFiles(o, a.memory.get().ClusterCA, token)
+	if err != nil {
+		return err
+	}
+	if err := a.memory.reach(stageJoin, o.Fence); err != nil {
+		return err
+	}
+	job := kubeadm.Job{Verb: "join", Files: files, Phase: func(p string) { a.enter(protocol.PhaseJoining, p) }}
+	if resume {
+		job.Skip, err = pastEtcd, a.resumeVoter(ctx)
+	} else if secrets != nil {
+		if err = a.furnish(ctx, secrets, o); err == nil {
+			err = a.signForKubelet()
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if err := job.Run(ctx); err != nil {
+		return err
+	}
+	return a.memory.reach(stageJoinDone, o.Fence)
+}
+
+// awaitToken asks for a new token, which also ends the one of the try before.
+func (a *agent) awaitToken(ctx context.Context) (string, error) {
+	if err := a.memory.remember(func(f *facts) { f.Attempt++ }); err != nil {
+		return "", err
+	}
+	attempt := a.memory.get().Attempt
+	a.enter(protocol.PhaseJoining, "waiting for a token")
+	a.report.update(func(r *protocol.Report) { r.Attempt = attempt })
+	o, err := a.orders.await(ctx, func(o protocol.DesiredState) bool { return o.Token != nil && o.Token.Attempt == attempt })
+	if err != nil {
+		return "", err
+	}
+	return o.Token.Value, nil
+}
+
+// tidyEtcd removes the members that abandoned joins have left, since etcd takes
+// one learner at a time. It reports whether this machine's own member stays.
+func tidyEtcd(ctx context.Context, o protocol.DesiredState, secrets map[string]string) (keep bool, err error) {
+	if err := writeEtcdClient(secrets, etcdctlBase, "kiln-boot"); err != nil {
+		return false, err
+	}
+	if err := writeFiles(map[string]string{etcdctlBase + "-ca.crt": secrets["etcd/ca.crt"]}); err != nil {
+		return false, err
+	}
+	etcdctl := func(args ...string) ([]byte, error) {
+		return host.Command{Args: append([]string{
+			"etcdctl", "--endpoints", strings.Join(kubeadm.EtcdURLs(o.ControlPlanes), ","), "--dial-timeout", "10s", "--command-timeout", "20s",
+			"--cacert", etcdctlBase + "-ca.crt", "--cert", etcdctlBase + ".crt", "--key", etcdctlBase + ".key",
+		}, args...)}.Output(ctx)
+	}
+	// The list is linearizable, so without a quorum nothing is decided and nothing wiped.
+	out, err := etcdctl("member", "list", "--write-out", "json")
+	if err != nil {
+		return false, err
+	}
+	var list struct {
+		Members []etcdMember `json:"members"`
+	}
+	if err := json.Unmarshal(out, &list); err != nil {
+		return false, fmt.Errorf("reading etcd's members: %w", err)
+	}
+	remove, keep := planEtcd(list.Members, o, hasEtcdData(), answers)
+	for _, id := range remove {
+		slog.Info("removing etcd member " + strconv.FormatUint(id, 16) + ", left by an unfinished join")
+		if _, err := etcdctl("member", "remove", strconv.FormatUint(id, 16)); err != nil {
+			return false, err
+		}
+	}
+	return keep, nil
+}
+
+func hasEtcdData() bool {
+	return host.Exists(kubeadm.EtcdManifest) && host.Exists(kubeadm.EtcdDataDir+"/member")
+}
+
+func answers(peerURL string) bool {
+	conn, err := net.DialTimeout("tcp", strings.TrimPrefix(peerURL, "https://"), 3*time.Second)
+	if err == nil {
+		conn.Close()
+	}
+	return err == nil
+}
+
+// resumeVoter starts the etcd member of an unfinished join before asking anyone:
+// if it has its vote, the cluster may have no quorum without it.
+func (a *agent) resumeVoter(ctx context.Context) error {
+	f := a.memory.get()
+	if f.Stage != stageJoin && f.Stage != stageJoinDone || !hasEtcdData() {
+		return nil
+	}
+	verb := "start"
+	if !host.Exists(kubeletCertificate) {
+		// Its token may be gone, and no other is minted without a quorum.
+		if err := a.signForKubelet(); err != nil {
+			return err
+		}
+		verb = "restart"
+	}
+	if _, err := a.writeKubeletEnv(); err != nil {
+		return err
+	}
+	return host.Systemctl(ctx, verb, kubeletUnit)
+}
+
+// signForKubelet gives a control plane's kubelet its first certificate.
+// Left to itself it would ask its own API server, which is not up yet,
+// and then pause for up to half a minute.
+func (a *agent) signForKubelet() error {
+	f := a.memory.get()
+	key, err := os.ReadFile(kubeadm.PKIDir + "/ca.key")
+	if err != nil {
+		return err
+	}
+	pair, err := issue(pki.Pair{Certificate: f.ClusterCA, Key: string(key)}, pki.Kubelet(f.DesiredState.Machine.Name, f.DesiredState.Cluster.Life()))
+	if err != nil {
+		return err
+	}
+	return placeKubeletCertificate(pair)
+}

@@ -1,0 +1,149 @@
+package agent
+
+import (
+	"crypto/ecdsa"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+
+	"github.com/kiln/kiln/bootstrap/internal/host"
+	"github.com/kiln/kiln/bootstrap/pki"
+	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/manifests"
+)
+
+const (
+	memoryPath    = "/var/lib/kiln/node.json"
+	memoryVersion = 1
+)
+
+// stage is how far the node has come. Each is on the disk before the work that
+// it names begins, since none of kubeadm's own files proves that it finished.
+type stage string
+
+const (
+	stageNew stage = ""
+	// stageInit and stageJoin mean that kubeadm was started.
+	stageInit stage = "init"
+	stageJoin stage = "join"
+	// stageInitDone and stageJoinDone mean that it succeeded, and that the commit
+	// may or may not have been recorded.
+	stageInitDone stage = "init-done"
+	stageJoinDone stage = "join-done"
+	// stageMember is final: no orders wipe anything from here on. Only a dismissal does.
+	stageMember stage = "member"
+)
+
+// facts are what a node remembers across a reboot, enough to run without the rendezvous.
+type facts struct {
+	Version int   `json:"version"`
+	Stage   stage `json:"stage"`
+	// Fence is the lease under which Stage was reached.
+	Fence uint64 `json:"fence,omitempty"`
+	// Attempt counts the tries at joining.
+	Attempt uint64 `json:"attempt,omitempty"`
+	// Identity is the node's towards the rendezvous.
+	Identity pki.Pair `json:"identity"`
+	// Reader is kiln-boot's read-only identity in the cluster.
+	Reader    pki.Pair `json:"reader,omitzero"`
+	ClusterCA string   `json:"clusterCA,omitempty"`
+	// DesiredState are the last, without what only holds for a moment.
+	DesiredState protocol.DesiredState `json:"orders,omitzero"`
+	// Settled means that the settings in DesiredState are those that the machine runs, and change only in a turn.
+	Settled bool `json:"settled,omitempty"`
+	// Undo holds the files that a turn is replacing, as they were. A nil one was not there.
+	Undo map[string][]byte `json:"undo,omitempty"`
+	// APIServers are those that the cluster last listed, as HOST:PORT.
+	APIServers []string     `json:"apiServers,omitempty"`
+	Upgrade    upgradeFacts `json:"upgrade,omitzero"`
+	// Dismissed is CodeWipe or CodeHalt, once the machine is out of the cluster.
+	Dismissed protocol.Code `json:"dismissed,omitempty"`
+}
+
+// committed dates the cluster whose data the machine holds: by the fence of a
+// control plane's commit, or the founding that an etcd machine last heard of.
+// It is zero for any other machine.
+func (f facts) committed() uint64 {
+	switch o := f.DesiredState; {
+	case f.Stage == stageMember && f.Fence != 0:
+		return f.Fence
+	case o.Machine.Plays(manifests.Etcd) && len(o.Etcd) > 0 && len(o.ControlPlanes) > 0:
+		return max(o.Restored, 1)
+	}
+	return 0
+}
+
+// memory holds facts. What it shows is already on the disk.
+type memory struct {
+	value[facts]
+	path    string
+	writing sync.Mutex
+}
+
+// openMemory makes the node's key on the first boot.
+func openMemory(path string) (*memory, *ecdsa.PrivateKey, error) {
+	m := &memory{path: path}
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		key, keyPEM, err := newKey()
+		if err != nil {
+			return nil, nil, err
+		}
+		return m, key, m.remember(func(f *facts) { f.Version, f.Identity.Key = memoryVersion, keyPEM })
+	}
+	if err == nil {
+		err = json.Unmarshal(text, &m.v)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("reading %s: %w", path, err)
+	}
+	if m.v.Version != memoryVersion {
+		return nil, nil, fmt.Errorf("%s has format %d and this image reads format %d; boot the image that wrote it", path, m.v.Version, memoryVersion)
+	}
+	key, err := pki.ParseKey(m.v.Identity.Key)
+	if err != nil {
+		return nil, nil, fmt.Errorf("reading the key in %s: %w", path, err)
+	}
+	return m, key, nil
+}
+
+func (m *memory) remember(change func(*facts)) error {
+	m.writing.Lock()
+	defer m.writing.Unlock()
+	f := m.get()
+	change(&f)
+	text, err := json.MarshalIndent(f, "", "  ")
+	if err != nil {
+		return err
+	}
+	if _, err := host.WriteFile(m.path, text, 0o600); err != nil {
+		return err
+	}
+	m.set(f)
+	return nil
+}
+
+func (m *memory) reach(s stage, fence uint64) error {
+	return m.remember(func(f *facts) { f.Stage, f.Fence = s, fence })
+}
+
+// lasting strips orders of their step, so that old ones never start or wipe anything.
+func lasting(o protocol.DesiredState) protocol.DesiredState {
+	return protocol.DesiredState{
+		Heartbeat: o.Heartbeat, ClusterName: o.ClusterName, Cluster: o.Cluster, Machine: o.Machine, Secrets: o.Secrets,
+		ControlPlanes: o.ControlPlanes, Balancers: o.Balancers, Etcd: o.Etcd, NFSClients: o.NFSClients,
+		Restore: o.Restore, Restored: o.Restored, Parts: o.Parts, JoinEtcd: o.JoinEtcd, LeastEtcd: o.LeastEtcd,
+	}
+}
+
+func newKey() (*ecdsa.PrivateKey, string, error) {
+	key, err := pki.NewKey()
+	if err != nil {
+		return nil, "", err
+	}
+	text, err := pki.EncodeKey(key)
+	return key, text, err
+}

@@ -1,0 +1,78 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/kiln/kiln/bootstrap/client"
+	"github.com/kiln/kiln/bootstrap/kube"
+	"github.com/kiln/kiln/bootstrap/node/cluster/drain"
+	"github.com/kiln/kiln/bootstrap/node/cluster/join"
+	"github.com/kiln/kiln/bootstrap/node/etcdadmin"
+	"github.com/kiln/kiln/bootstrap/node/kubeadm"
+	"github.com/kiln/kiln/bootstrap/protocol"
+)
+
+// restoredPhases would put kubeadm's own add-ons over the cluster's.
+var restoredPhases = []string{"addon", "kubelet-finalize", "show-join-command"}
+
+// restoreEtcd gives this machine the data of its member in a new etcd of the
+// peers. etcdutl checks the snapshot's own checksum.
+func (a *agent) restoreEtcd(ctx context.Context, o protocol.DesiredState, peers []protocol.Peer) error {
+	var members []etcdadmin.Member
+	for _, p := range peers {
+		members = append(members, etcdadmin.Member{Name: p.Name, PeerURL: peerURL(p.Address)})
+	}
+	return withSnapshotFolder(func() error {
+		if err := a.fetchSnapshot(ctx, *o.Restore); err != nil {
+			return err
+		}
+		self := etcdadmin.Member{Name: o.Machine.Name, PeerURL: peerURL(o.Machine.IP)}
+		return etcdadmin.Restore(ctx, snapshotPath, kubeadm.EtcdDataDir, o.Restore.Token, self, members)
+	})
+}
+
+func (a *agent) fetchSnapshot(ctx context.Context, r protocol.Restore) error {
+	file, err := os.Create(snapshotPath)
+	if err != nil {
+		return err
+	}
+	for offset := int64(0); err == nil && offset < r.Size; offset += protocol.PieceSize {
+		var p protocol.Piece
+		if err = a.call(ctx, "fetching the snapshot", func(c *client.Client) (err error) {
+			p, err = c.SnapshotGet(ctx, protocol.Piece{ID: r.ID, Offset: offset})
+			return err
+		}); err == nil {
+			_, err = file.Write(p.Data)
+		}
+	}
+	return errors.Join(err, file.Close())
+}
+
+// restoreBeforeInit makes kubeadm init bring the old cluster up, in place of a new one.
+func (a *agent) restoreBeforeInit(ctx context.Context, o protocol.DesiredState, job *kubeadm.Job) error {
+	if o.Restore == nil {
+		return nil
+	}
+	job.Skip = restoredPhases
+	// Members on machines of their own have restored themselves.
+	if len(o.Etcd) > 0 {
+		return nil
+	}
+	a.enter(protocol.PhaseInit, "restoring etcd")
+	return a.restoreEtcd(ctx, o, []protocol.Peer{{Name: o.Machine.Name, Address: o.Machine.IP}})
+}
+
+// finishRestore deletes init's token, and the lost machines' Nodes: kubeadm lets
+// no machine join under the name of one that was Ready. It also uploads the
+// configuration again, in which init has marked the add-ons that it skipped as disabled.
+func (a *agent) finishRestore(ctx context.Context, admin *kube.Client, o protocol.DesiredState, token string) error {
+	errs := []error{join.DeleteToken(ctx, admin, token), kubeadm.Renderer{DesiredState: o, Image: a.image}.Upload(ctx)}
+	for _, name := range o.Restore.Lost {
+		if name != o.Machine.Name {
+			errs = append(errs, drain.Delete(ctx, admin, name))
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,112 @@
+package component
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/mod/module"
+
+	"github.com/kiln/kiln/builder/lock"
+	"github.com/kiln/kiln/builder/source/download"
+	"github.com/kiln/kiln/builder/source/gobuild"
+	"github.com/kiln/kiln/layers/tree"
+)
+
+var bootProgram = gobuild.Program{Name: Boot, Package: "./cmd/kiln-boot"}
+
+// WantBoot finds the kiln-boot that belongs to the running Kiln. The two speak
+// one protocol and lay out one image, so that of another Kiln never stands in.
+func (s Supply) WantBoot(ctx context.Context, self Self, was lock.Component, arch string) (Want, error) {
+	w := Want{Name: Boot, Version: self.Version, Source: lock.SourceKiln}
+	fromModule := Want{Name: Boot, Version: self.Version, Source: lock.SourceGo}
+	if was.Version == self.Version && was.Source == lock.SourceGo {
+		return fromModule, nil
+	}
+	path, missing := self.beside(arch)
+	if missing == nil {
+		var err error
+		w.local, err = s.storeSmall(path)
+		return w, err
+	}
+	if digest, ok := was.Programs[arch][Boot]; ok && was.Version == self.Version && s.Download.From != nil {
+		var err error
+		w.local, err = s.Download.Fetch(ctx, download.File{SHA256: digest})
+		return w, err
+	}
+	if checkout, ok := checkoutAround(filepath.Dir(self.Executable)); ok {
+		var err error
+		w.local, err = s.bootFrom(ctx, checkout, arch)
+		return w, err
+	}
+	// Development builds that differ share a version.
+	if program, ok := s.Cache.Get(was.Programs[arch][Boot]); ok && was.Version == self.Version && self.Published {
+		w.local = program
+		return w, nil
+	}
+	if !self.Published {
+		return w, missing
+	}
+	var err error
+	w.local, err = s.bootOfRelease(ctx, self, arch)
+	switch {
+	case err == nil || ctx.Err() != nil:
+		return w, err
+	case was.Version != self.Version && self.Boots == "" && errors.Is(err, gobuild.ErrToolchain):
+		// Pinned like any other component, it can be compiled with whatever Go the lock names. A packed kiln had better get its own back.
+		s.Phase("The Go that compiled this release is not to be had here, so the lock gets a kiln-boot of its own")
+		return fromModule, nil
+	}
+	return w, fmt.Errorf("%w\nNor could it be compiled: %w", missing, err)
+}
+
+// bootOfRelease compiles the kiln-boot that the release's archives hold.
+func (s Supply) bootOfRelease(ctx context.Context, self Self, arch string) (tree.Content, error) {
+	programs, err := s.once(ctx, fmt.Sprintln("kiln-boot of", self.Version, self.Sum, arch), func() (map[string]tree.Content, error) {
+		t, err := s.tool(Boot, "compiling kiln-boot for "+arch)
+		if err != nil {
+			return nil, err
+		}
+		s.Phase(fmt.Sprintf("Compiling kiln-boot %s for %s", self.Version, arch))
+		programs := map[string]tree.Content{}
+		return programs, s.job(func(job gobuild.Job) error {
+			path, err := t.CompileRelease(ctx, job, module.Version{Path: gobuild.KilnModule, Version: "v" + self.Version}, self.Sum, bootProgram, arch)
+			if err == nil {
+				programs[Boot], err = s.Cache.PutFile(path)
+			}
+			return err
+		})
+	})
+	return programs[Boot], err
+}
+
+// storeSmall spares the write when the cache has the file, as it nearly always does.
+func (s Supply) storeSmall(path string) (tree.Content, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return tree.Content{}, err
+	}
+	program := tree.Bytes(data)
+	if _, ok := s.Cache.Get(program.SHA256); !ok {
+		_, err = s.Cache.PutFile(path)
+	}
+	return program, err
+}
+
+func (s Supply) bootFrom(ctx context.Context, checkout, arch string) (program tree.Content, err error) {
+	t, err := s.tool(Boot, "compiling kiln-boot for "+arch)
+	if err != nil {
+		return program, err
+	}
+	s.Phase(fmt.Sprintf("Compiling kiln-boot for %s, from %s", arch, checkout))
+	err = s.job(func(job gobuild.Job) error {
+		path, err := t.CompileIn(ctx, job, checkout, bootProgram, arch)
+		if err == nil {
+			program, err = s.storeSmall(path)
+		}
+		return err
+	})
+	return program, err
+}

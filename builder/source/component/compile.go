@@ -1,0 +1,123 @@
+package component
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+
+	"github.com/kiln/kiln/builder/lock"
+	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/source/gobuild"
+	"github.com/kiln/kiln/layers/tree"
+)
+
+// tool finds the go command, or says what it was wanted for.
+func (s Supply) tool(component, purpose string) (*gobuild.Tool, error) {
+	if s.Download.From != nil {
+		return nil, fmt.Errorf("%s: %w", purpose, s.Download.Refusal())
+	}
+	t, err := s.Go()
+	if errors.Is(err, gobuild.ErrNoGo) {
+		remedy := "install Go, or point KILN_CACHE at the cache of a build from the same lock"
+		if component != Boot {
+			remedy += ", or set image.source to upstream"
+		}
+		return nil, fmt.Errorf("%s needs Go, and %w; %s", purpose, err, remedy)
+	}
+	return t, err
+}
+
+// job gives work a folder, and removes it afterwards.
+func (s Supply) job(work func(gobuild.Job) error) error {
+	dir, err := s.Cache.TempDir()
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	defer s.Note("")
+	err = work(gobuild.Job{Dir: dir, Note: s.Note})
+	if err != nil && s.Download.Offline {
+		err = fmt.Errorf("%w\n--offline keeps the go command to its module cache", err)
+	}
+	return err
+}
+
+func (s Supply) resolve(ctx context.Context, w Want, was lock.Component) (*gobuild.Pins, error) {
+	t, err := s.tool(w.Name, fmt.Sprintf("locking %s %s", w.Name, w.Version))
+	if err != nil {
+		return nil, err
+	}
+	toolchain := t.Version()
+	if was.Go != nil && was.Version == w.Version {
+		// Only the recipe has changed, which is no reason to move the toolchain.
+		toolchain = was.Go.Toolchain
+	}
+	r := catalogue[w.Name].recipe(w.Version)
+	pins, err := cache.Memo(ctx, s.Cache, fmt.Sprintln("go modules", r.Digest(), toolchain, runtime.Version()), func() (pins gobuild.Pins, err error) {
+		s.Phase(fmt.Sprintf("Resolving the Go modules of %s %s", w.Name, w.Version))
+		err = s.job(func(job gobuild.Job) error {
+			pins, err = t.Resolve(ctx, job, r, toolchain)
+			return err
+		})
+		return pins, err
+	})
+	return &pins, err
+}
+
+// pinnedKey is the cache's key for something made from a recipe's pinned modules.
+func pinnedKey(what string, r gobuild.Recipe, pins gobuild.Pins, arch string) (string, error) {
+	pinned, err := json.Marshal(pins)
+	return fmt.Sprintln(what, r.Digest(), arch, cache.Digest(tree.Bytes(pinned).SHA256)), err
+}
+
+// compile needs no go command for programs that it has compiled before.
+func (s Supply) compile(ctx context.Context, w Want, pins gobuild.Pins, arch string) (map[string]tree.Content, error) {
+	r := catalogue[w.Name].recipe(w.Version)
+	key, err := pinnedKey("go programs", r, pins, arch)
+	if err != nil {
+		return nil, err
+	}
+	return s.once(ctx, key, func() (map[string]tree.Content, error) {
+		t, err := s.tool(w.Name, fmt.Sprintf("%s %s for %s is not in the cache; compiling it", w.Name, w.Version, arch))
+		if err != nil {
+			return nil, err
+		}
+		// Kubernetes is half the work. The others go one by one, since they have packages in common.
+		if w.Name == Kubernetes && t.HasRoomForTwo() {
+			s.lane = nil
+		}
+		leave, err := s.lane.enter(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer leave()
+		phase := fmt.Sprintf("Compiling %s %s for %s", w.Name, w.Version, arch)
+		if w.Name == Kubernetes {
+			phase += " (once; about ten minutes on two cores)"
+		}
+		s.Phase(phase)
+		programs := map[string]tree.Content{}
+		return programs, s.job(func(job gobuild.Job) error {
+			paths, err := t.Compile(ctx, job, r, pins, arch)
+			for name, path := range paths {
+				if programs[name], err = s.Cache.PutFile(path); err != nil {
+					break
+				}
+			}
+			return err
+		})
+	})
+}
+
+// once is a memo of programs. Each is a blob of its own, under the digest that the lock names.
+func (s Supply) once(ctx context.Context, key string, produce func() (map[string]tree.Content, error)) (map[string]tree.Content, error) {
+	s.Note("waiting for another build that shares the cache")
+	defer s.Note("")
+	return s.Cache.Blobs(ctx, key, func() (map[string]tree.Content, error) {
+		s.Note("")
+		return produce()
+	})
+}

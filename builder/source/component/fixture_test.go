@@ -1,0 +1,109 @@
+package component
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"debug/elf"
+	"encoding/binary"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/source/download"
+	"github.com/kiln/kiln/builder/source/gobuild"
+	"github.com/kiln/kiln/layers/tree"
+	"github.com/kiln/kiln/manifests"
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// program has the headers of an executable, and then its name.
+func program(arch, name string, segments ...elf.ProgType) []byte {
+	h := elf.Header64{Machine: uint16(machines[arch]), Phoff: 64, Phnum: uint16(len(segments))}
+	copy(h.Ident[:], elf.ELFMAG)
+	b := must(binary.Append(nil, binary.LittleEndian, h))
+	for _, segment := range segments {
+		b = must(binary.Append(b, binary.LittleEndian, elf.Prog64{Type: uint32(segment)}))
+	}
+	return append(b, name...)
+}
+
+// archive holds a program at each path, or a symlink where it is written "path>target".
+func archive(arch string, paths ...string) []byte {
+	var b bytes.Buffer
+	zipped := gzip.NewWriter(&b)
+	w := tar.NewWriter(zipped)
+	for _, path := range paths {
+		if name, target, ok := strings.Cut(path, ">"); ok {
+			must(0, w.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeSymlink, Linkname: target}))
+			continue
+		}
+		content := program(arch, path)
+		must(0, w.WriteHeader(&tar.Header{Name: path, Mode: 0o755, Size: int64(len(content))}))
+		must(w.Write(content))
+	}
+	must(0, w.Close())
+	must(0, zipped.Close())
+	return b.Bytes()
+}
+
+func hexOf(data []byte) string { return cache.Digest(tree.Bytes(data).SHA256).Hex() }
+
+// site is a server on loopback, with its files by path.
+type site struct {
+	url   string
+	files sync.Map
+}
+
+func newSite(t *testing.T) *site {
+	s := &site{}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if data, ok := s.files.Load(r.URL.Path[1:]); ok {
+			_, _ = w.Write(data.([]byte))
+		} else {
+			http.NotFound(w, r)
+		}
+	}))
+	t.Cleanup(server.Close)
+	s.url = server.URL
+	return s
+}
+
+// supply has an empty cache and no go command.
+func supply(t *testing.T, mirror string) Supply {
+	c := must(cache.Open(t.TempDir()))
+	return Supply{
+		Cache: c, Download: &download.Client{Cache: c, Backoff: 1}, Dir: t.TempDir(), Mirror: mirror,
+		Go:    func() (*gobuild.Tool, error) { return nil, gobuild.ErrNoGo },
+		Phase: func(string) {}, Note: func(string) {},
+	}
+}
+
+func want(t *testing.T, img manifests.Image, name string) Want {
+	t.Helper()
+	for _, w := range must(Wants(img, nil)) {
+		if w.Name == name {
+			return w
+		}
+	}
+	t.Fatalf("%s is not wanted", name)
+	return Want{}
+}
+
+func says(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			t.Errorf("want an error with %q, got %v", part, err)
+		}
+	}
+}

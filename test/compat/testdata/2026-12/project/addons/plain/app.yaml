@@ -1,5 +1,0 @@
-apiVersion: v1
-kind: Pod
-metadata: {name: plain}
-spec:
-  containers: [{name: app, image: registry.example/plain}]

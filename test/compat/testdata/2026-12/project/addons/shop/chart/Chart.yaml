@@ -1,3 +1,0 @@
-apiVersion: v2
-name: shop
-version: 1.0.0
