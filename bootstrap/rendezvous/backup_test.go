@@ -15,7 +15,6 @@ import (
 	"github.com/kiln/kiln/bootstrap/operator/backup"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
 )
 
 func (s *site) exportedOperator(name string, life time.Duration) *keyring.State {
@@ -62,10 +61,10 @@ func TestBackupBringsALostRendezvousBack(t *testing.T) {
 	file := must(os.ReadFile(path))
 	contents, stream, err := backup.Open(bytes.NewReader(file), backup.Key{identity})
 	check(t, err)
-	revival := must(formation.Revive(s.now(), contents.Records, &protocol.Restore{ID: "sum", Size: size}, 1))
+	restore := must(PlanRestore(s.now(), contents.Records, &protocol.Restore{ID: "sum", Size: size}, 1))
 	m.state, _, err = keyring.Import(m.state.Dir, contents.Pin, contents.Keys)
 	check(t, err)
-	must(Plant(m.state, Seed{"sum", revival.Records, stream}, time.Now()))
+	must(restore.Write(m.state, "sum", stream, time.Now()))
 	if left := must(os.ReadFile(filepath.Join(m.state.Dir, seedSnapshot))); bytes.Contains(left, snapshot[:64]) {
 		t.Error("the snapshot lies unsealed in the state folder")
 	}

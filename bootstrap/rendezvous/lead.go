@@ -129,7 +129,7 @@ func (s *server) load(ctx context.Context, term store.Term) (*ledger, error) {
 	if err != nil {
 		return nil, err
 	}
-	if records, err = s.sow(ctx, term, records); err != nil {
+	if records, err = s.applySeed(ctx, term, records); err != nil {
 		return nil, err
 	}
 	lost := fmt.Errorf("%w: the keys in %s have formed a cluster that the store knows nothing of, and serving could start a second one; put the store's data back, run kiln restore, or for a new cluster use a new state folder", errUnusable, s.State.Dir)

@@ -32,24 +32,31 @@ const (
 	// seedRecords goes once the store has them, and seedSnapshot once the cluster runs.
 	seedRecords  = "restore-1.records"
 	seedSnapshot = "restore-1.snapshot"
-	// seedRecord names the seed that a store grew from. It is written first, and the vault last.
+	// seedRecord names the seed that a store was filled from. It is written first, and the vault last.
 	seedRecord = "seed"
 	// sealedPiece is a nonce, a piece and a tag.
 	sealedPiece = chacha20poly1305.NonceSizeX + protocol.PieceSize + chacha20poly1305.Overhead
 )
 
-// Seed is a backup on its way into a state folder.
-type Seed struct {
-	// Backup tells one backup from another.
-	Backup  string
-	Records map[string][]byte
-	// Snapshot is nil if only the rendezvous is restored.
-	Snapshot io.Reader
+// RestorePlan is a backup's records on their way into state folders.
+type RestorePlan struct {
+	// Lost names the control planes and etcd machines that are given up, and Kept counts the other machines.
+	Lost []string
+	Kept int
+
+	records map[string][]byte
 }
 
-// Plant writes the seed and sets the folder's store aside, whose new path it
-// returns if there was one. After an interruption it can be run again.
-func Plant(st *keyring.State, seed Seed, now time.Time) (aside string, err error) {
+// PlanRestore changes nothing. snapshot is nil if only the rendezvous is
+// restored, and generation is that of the newest credentials.
+func PlanRestore(now time.Time, records map[string][]byte, snapshot *protocol.Restore, generation uint64) (RestorePlan, error) {
+	r, err := formation.Restore(now, records, snapshot, generation)
+	return RestorePlan{r.Lost, r.Kept, r.Records}, err
+}
+
+// Write puts the seed into a state folder and sets that folder's store aside, whose new path it returns
+// if there was one. checksum tells one backup from another. After an interruption it can be run again.
+func (p RestorePlan) Write(st *keyring.State, checksum string, snapshot io.Reader, now time.Time) (aside string, err error) {
 	keys, err := st.Server()
 	if err != nil {
 		return "", err
@@ -61,13 +68,13 @@ func Plant(st *keyring.State, seed Seed, now time.Time) (aside string, err error
 	if err := os.RemoveAll(filepath.Join(st.Dir, seedRecords)); err != nil {
 		return "", err
 	}
-	if seed.Snapshot != nil {
-		if err := sealSnapshot(filepath.Join(st.Dir, seedSnapshot), aead, seed.Snapshot); err != nil {
+	if snapshot != nil {
+		if err := sealSnapshot(filepath.Join(st.Dir, seedSnapshot), aead, snapshot); err != nil {
 			return "", err
 		}
 	}
-	records := maps.Clone(seed.Records)
-	id := sha256.Sum256(fmt.Appendln(nil, seed.Backup, seed.Snapshot != nil))
+	records := maps.Clone(p.records)
+	id := sha256.Sum256(fmt.Appendln(nil, checksum, snapshot != nil))
 	records[seedRecord] = hex.AppendEncode(nil, id[:])
 	data, err := json.Marshal(records)
 	if err != nil {
@@ -107,17 +114,17 @@ func sealSnapshot(path string, aead cipher.AEAD, snapshot io.Reader) error {
 	}
 }
 
-// sow fills an empty store from the seed, if there is one, and returns what the store then holds.
-func (s *server) sow(ctx context.Context, term store.Term, stored map[string][]byte) (map[string][]byte, error) {
+// applySeed fills an empty store from the seed, if there is one, and returns what the store then holds.
+func (s *server) applySeed(ctx context.Context, term store.Term, stored map[string][]byte) (map[string][]byte, error) {
 	seed, err := s.readSeed()
-	switch sown := stored[seedRecord]; {
-	case errors.Is(err, fs.ErrNotExist) && sown != nil && stored[vaultRecord] == nil:
+	switch applied := stored[seedRecord]; {
+	case errors.Is(err, fs.ErrNotExist) && applied != nil && stored[vaultRecord] == nil:
 		return nil, fmt.Errorf("%w: another member was filling it from a backup, and stopped; run kiln restore on every member again", errUnusable)
 	case errors.Is(err, fs.ErrNotExist):
 		return stored, nil
 	case err != nil:
 		return nil, fmt.Errorf("%w: reading what kiln restore left: %w", errUnusable, err)
-	case len(stored) > 0 && string(sown) != string(seed[seedRecord]):
+	case len(stored) > 0 && string(applied) != string(seed[seedRecord]):
 		return nil, fmt.Errorf("%w: kiln restore has run here, but the store is not empty; run it on every member, or delete this rendezvous' keys from the etcd of --etcd", errUnusable)
 	case stored[vaultRecord] != nil:
 		s.dropSeed(seedRecords)

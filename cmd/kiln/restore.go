@@ -16,7 +16,6 @@ import (
 	"github.com/kiln/kiln/bootstrap/operator/backup"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous"
-	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
 	"github.com/kiln/kiln/bootstrap/rendezvous/store"
 	"github.com/kiln/kiln/manifests"
 )
@@ -33,7 +32,7 @@ type restoration struct {
 
 	contents backup.Contents
 	checksum string
-	records  map[string][]byte
+	plan     rendezvous.RestorePlan
 	folders  []string
 }
 
@@ -162,28 +161,28 @@ func (o restoreOptions) plan(r *restoration) error {
 	if o.rendezvousOnly {
 		snapshot = nil
 	}
-	revival, err := formation.Revive(time.Now(), r.contents.Records, snapshot, generation)
+	r.plan, err = rendezvous.PlanRestore(time.Now(), r.contents.Records, snapshot, generation)
 	if err != nil {
 		return manifests.Inputf("%w", err)
 	}
-	if r.records = revival.Records; snapshot != nil {
+	if snapshot != nil {
 		r.Steps = append(r.Steps,
-			"give up "+strings.Join(revival.Lost, ", ")+": the restore waits until they are off, and one that returns later stops itself and keeps its disk",
+			"give up "+strings.Join(r.plan.Lost, ", ")+": the restore waits until they are off, and one that returns later stops itself and keeps its disk",
 			"admit fresh machines in their places, and start etcd on them from the snapshot")
 	} else {
 		r.Steps = append(r.Steps, "leave settings and add-ons as they run, until the next kiln apply")
 	}
-	r.Steps = append(r.Steps, fmt.Sprintf("take back the machines that are kept (%d), as they call", revival.Kept))
+	r.Steps = append(r.Steps, fmt.Sprintf("take back the machines that are kept (%d), as they call", r.plan.Kept))
 	return nil
 }
 
 func (o restoreOptions) plant(cmd *cobra.Command, r restoration, dir string, file *os.File, with backup.Key) (err error) {
-	seed := rendezvous.Seed{Backup: r.checksum, Records: r.records}
+	var snapshot io.Reader
 	if !o.rendezvousOnly {
 		if _, err := file.Seek(0, io.SeekStart); err != nil {
 			return manifests.Inputf("the backup is read twice, so it must be a plain file: %w", err)
 		}
-		if _, seed.Snapshot, err = backup.Open(file, with); err != nil {
+		if _, snapshot, err = backup.Open(file, with); err != nil {
 			return err
 		}
 	}
@@ -191,7 +190,7 @@ func (o restoreOptions) plant(cmd *cobra.Command, r restoration, dir string, fil
 	if err != nil {
 		return err
 	}
-	aside, err := rendezvous.Plant(st, seed, time.Now())
+	aside, err := r.plan.Write(st, r.checksum, snapshot, time.Now())
 	if aside != "" {
 		fmt.Fprintln(cmd.ErrOrStderr(), "The old store is now", aside)
 	}

@@ -17,7 +17,6 @@ import (
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous"
-	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
 	"github.com/kiln/kiln/bootstrap/rendezvous/page"
 	"github.com/kiln/kiln/manifests"
 )
@@ -138,14 +137,14 @@ func (r release) restore(name, header string, withSnapshot bool) string {
 	expect(r, header, contents.Header)
 	_, stream, err := backup.Open(bytes.NewReader(r.read(name+".backup")), key)
 	r.check(err)
-	seed, snapshot := rendezvous.Seed{Backup: checksum}, (*protocol.Restore)(nil)
-	if withSnapshot {
-		seed.Snapshot, snapshot = stream, &protocol.Restore{ID: checksum, Size: contents.SnapshotSize, Taken: contents.Taken}
+	snapshot := &protocol.Restore{ID: checksum, Size: contents.SnapshotSize, Taken: contents.Taken}
+	if !withSnapshot {
+		snapshot, stream = nil, nil
 	}
-	seed.Records = must(formation.Revive(later(), contents.Records, snapshot, must(keyring.GenerationOf(contents.Keys)))).Records
+	plan := must(rendezvous.PlanRestore(later(), contents.Records, snapshot, must(keyring.GenerationOf(contents.Keys))))
 	st, _, err := keyring.Import(r.TempDir(), contents.Pin, contents.Keys)
 	r.check(err)
-	must(rendezvous.Plant(st, seed, later()))
+	must(plan.Write(st, checksum, stream, later()))
 	return st.Dir
 }
 

@@ -10,7 +10,7 @@ import (
 )
 
 func (f *crew) revive(backup map[string][]byte, snapshot *protocol.Restore) {
-	f.store = must(Revive(f.now, backup, snapshot, 1)).Records
+	f.store = must(Restore(f.now, backup, snapshot, 1)).Records
 	f.State = must(Load(f.now, f.store, testLease))
 }
 

@@ -73,7 +73,7 @@ func TestSeparateEtcdIsRestoredWhole(t *testing.T) {
 	f.seat(false, "a", "b", "c")
 	f.form("cp")
 	f.restart()
-	f.store = must(Revive(f.now, f.store, &protocol.Restore{ID: "sum", Size: 100}, 1)).Records
+	f.store = must(Restore(f.now, f.store, &protocol.Restore{ID: "sum", Size: 100}, 1)).Records
 	f.State = must(Load(f.now, f.store, testLease))
 
 	straggler := f.machine("etcd", "after-the-backup")

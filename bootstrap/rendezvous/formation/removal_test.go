@@ -152,7 +152,7 @@ func TestRestoreNeverMakesASecondOrAnEmptyCluster(t *testing.T) {
 	old, worker := f.form("a", "b", "c"), f.joined("worker", "w")
 	f.ok(f.tryRemove(protocol.RemoveRequest{Name: "w"}))
 	f.restart()
-	f.store = must(Revive(f.now, f.store, &protocol.Restore{ID: "sum", Size: 100}, 1)).Records
+	f.store = must(Restore(f.now, f.store, &protocol.Restore{ID: "sum", Size: 100}, 1)).Records
 	f.State = must(Load(f.now, f.store, testLease))
 
 	fresh := f.enrolled("control-plane", "a")

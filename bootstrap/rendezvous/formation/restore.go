@@ -14,22 +14,22 @@ import (
 // begins. One that lives calls at least every 15 s.
 const hush = 20 * time.Second
 
-// Revival is a backup's records, ready to be served.
-type Revival struct {
+// Restored is a backup's records, ready to be served.
+type Restored struct {
 	Records map[string][]byte
 	// Lost names the control planes and etcd machines, and Kept counts the other machines.
 	Lost []string
 	Kept int
 }
 
-// Revive prepares a backup's records. With a snapshot, the cluster has no
+// Restore prepares a backup's records. With a snapshot, the cluster has no
 // control plane or etcd machine any more, and the next init must start from the
 // snapshot. Without one, only the rendezvous was lost. generation is that of the
 // newest credentials.
-func Revive(now time.Time, records map[string][]byte, snapshot *protocol.Restore, generation uint64) (Revival, error) {
+func Restore(now time.Time, records map[string][]byte, snapshot *protocol.Restore, generation uint64) (Restored, error) {
 	s, err := Load(now, records, time.Minute)
 	if err != nil {
-		return Revival{}, err
+		return Restored{}, err
 	}
 	// Numbers were given out after the backup, though fewer than one a second.
 	s.cluster.Fence = max(s.cluster.Fence, uint64(now.Unix()))
@@ -45,7 +45,7 @@ func Revive(now time.Time, records map[string][]byte, snapshot *protocol.Restore
 		}
 	}
 	s.abandonRollout()
-	var r Revival
+	var r Restored
 	if snapshot != nil {
 		r.Lost = s.loseControlPlane(*snapshot)
 	} else if s.Formed() {

@@ -78,7 +78,7 @@ func (w *world) replace(m *simMachine) {
 
 // restore leaves some of the old control planes running.
 func (w *world) restore(backup map[string][]byte) {
-	w.store = must(Revive(w.now, backup, &protocol.Restore{ID: "sum", Size: 1}, 1)).Records
+	w.store = must(Restore(w.now, backup, &protocol.Restore{ID: "sum", Size: 1}, 1)).Records
 	w.network, w.oracle.founder, w.oracle.members, w.oracle.restoring = nil, nil, 0, true
 	w.load()
 	for _, m := range w.machines {

@@ -61,7 +61,7 @@ type State struct {
 }
 
 type cluster struct {
-	// Founder is set by the commit of an init, and only Revive changes it again.
+	// Founder is set by the commit of an init, and only Restore changes it again.
 	Founder string `json:"founder,omitempty"`
 	// Founding is that init's fence.
 	Founding uint64 `json:"founding,omitempty"`

@@ -12,7 +12,7 @@ import (
 func (f *fleet) restoreOn(planes ...string) {
 	f.Helper()
 	f.restart()
-	f.store = must(Revive(f.now, maps.Clone(f.store), &protocol.Restore{ID: "sum", Size: 1}, 1)).Records
+	f.store = must(Restore(f.now, maps.Clone(f.store), &protocol.Restore{ID: "sum", Size: 1}, 1)).Records
 	f.State = must(Load(f.now, f.store, testLease))
 	for _, name := range planes {
 		delete(f.machines, name)

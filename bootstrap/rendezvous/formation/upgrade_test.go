@@ -270,7 +270,7 @@ func TestRendezvousRestoredFromBeforeAnUpgrade(t *testing.T) {
 	f.restart()
 	backup := maps.Clone(f.store)
 	f.run(30)
-	f.store = must(Revive(f.now, backup, nil, 1)).Records
+	f.store = must(Restore(f.now, backup, nil, 1)).Records
 	f.State = must(Load(f.now, f.store, testLease))
 	f.runs["cp1"] = booted(f.next)
 	f.run(5)
