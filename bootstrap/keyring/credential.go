@@ -17,7 +17,7 @@ import (
 const credentialPrefix = "kiln1"
 
 // Ticket returns what user-data tells the machine.
-func (s *State) Ticket(m manifests.Manifest, machine manifests.Machine) (protocol.Ticket, error) {
+func (s *Keyring) Ticket(m manifests.Manifest, machine manifests.Machine) (protocol.Ticket, error) {
 	if s.keys.Renderer == nil {
 		return protocol.Ticket{}, s.lacks(Renderer)
 	}

@@ -8,7 +8,7 @@ import (
 
 // OperatorDue reports whether an imported operator's certificate is past half of its life.
 // That is early, since only a command renews it.
-func (s *State) OperatorDue(now time.Time) bool {
+func (s *Keyring) OperatorDue(now time.Time) bool {
 	if s.keys.Server != nil || s.keys.Operator == nil {
 		return false
 	}
@@ -17,7 +17,7 @@ func (s *State) OperatorDue(now time.Time) bool {
 }
 
 // RenewOperator stores a new certificate for the operator's key.
-func (s *State) RenewOperator(certificate string) error {
+func (s *Keyring) RenewOperator(certificate string) error {
 	return s.update(func(k *keys) error {
 		if k.Operator == nil {
 			return s.lacks(Operator)

@@ -10,7 +10,7 @@ import (
 	"github.com/kiln/kiln/manifests"
 )
 
-// Part is a share of the state that can go to another machine.
+// Part is a share of the keyring that can go to another machine.
 type Part string
 
 // The parts.
@@ -24,7 +24,7 @@ const (
 )
 
 // ExportServer returns the keys that a member of the rendezvous needs.
-func (s *State) ExportServer() ([]byte, error) {
+func (s *Keyring) ExportServer() ([]byte, error) {
 	if s.keys.Server == nil {
 		return nil, s.lacks(Server)
 	}
@@ -32,7 +32,7 @@ func (s *State) ExportServer() ([]byte, error) {
 }
 
 // ExportRenderer returns the key of the current generation of credentials.
-func (s *State) ExportRenderer() ([]byte, error) {
+func (s *Keyring) ExportRenderer() ([]byte, error) {
 	if s.keys.Renderer == nil {
 		return nil, s.lacks(Renderer)
 	}
@@ -42,7 +42,7 @@ func (s *State) ExportRenderer() ([]byte, error) {
 var operatorName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,47}$`)
 
 // ExportOperator returns a new certificate for the named operator.
-func (s *State) ExportOperator(name string, now time.Time, life time.Duration) ([]byte, error) {
+func (s *Keyring) ExportOperator(name string, now time.Time, life time.Duration) ([]byte, error) {
 	switch {
 	case s.keys.Server == nil:
 		return nil, manifests.Inputf("only the server's keys can sign for an operator, and %s does not have them; export on the machine that runs kiln serve", s.Dir)
@@ -60,7 +60,7 @@ func (s *State) ExportOperator(name string, now time.Time, life time.Duration) (
 
 // Import adds an export to the folder, which is made if need be. It returns the
 // parts that the export held. pin is the manifest's, or empty.
-func Import(dir, pin string, export []byte) (*State, []Part, error) {
+func Import(dir, pin string, export []byte) (*Keyring, []Part, error) {
 	in, ca, err := decodeKeys(export)
 	if err != nil {
 		return nil, nil, manifests.Inputf("reading the export: %w", err)
@@ -68,7 +68,7 @@ func Import(dir, pin string, export []byte) (*State, []Part, error) {
 	if pin != "" && pin != pki.Pin(ca) {
 		return nil, nil, manifests.Inputf("the export has the pin %s, but rendezvous.pin is %s; it is another cluster's", pki.Pin(ca), pin)
 	}
-	s := &State{Dir: dir}
+	s := &Keyring{Dir: dir}
 	err = s.update(func(k *keys) error {
 		if k.Version != 0 && s.Pin() != pki.Pin(ca) {
 			return manifests.Inputf("the export has the pin %s, but %s holds other state, with the pin %s; import into another folder with --state", pki.Pin(ca), dir, s.Pin())
@@ -112,5 +112,5 @@ func GenerationOf(export []byte) (uint64, error) {
 	if err != nil {
 		return 0, manifests.Inputf("reading the keys: %w", err)
 	}
-	return (&State{keys: k}).Generation(), nil
+	return (&Keyring{keys: k}).Generation(), nil
 }

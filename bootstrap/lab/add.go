@@ -47,9 +47,9 @@ func (l *Lab) Add(ctx context.Context, rendezvous *client.Client, users manifest
 			return Node{}, err
 		}
 	}
-	st, err := l.State()
+	ring, err := l.Keyring()
 	if err == nil {
-		err = l.render(node, st, m, machine)
+		err = l.render(node, ring, m, machine)
 	}
 	if err != nil {
 		return Node{}, err

@@ -19,8 +19,8 @@ import (
 
 const rendezvousName = "rendezvous"
 
-// Wish is what a lab is made from.
-type Wish struct {
+// Options are what a lab is made from.
+type Options struct {
 	Manifest manifests.Manifest
 	// Image is the path of the raw disk for VMs, and of the root for containers.
 	Image string
@@ -40,24 +40,24 @@ type Wish struct {
 }
 
 // Origin is the digest of the manifest and the image.
-func (w Wish) Origin() (string, error) {
-	w.Manifest.Secrets, w.Manifest.Objects = nil, nil
-	text, err := json.Marshal(w.Manifest)
-	return fmt.Sprintf("sha256:%x", sha256.Sum256(append(text, w.RootDigest...))), err
+func (o Options) Origin() (string, error) {
+	o.Manifest.Secrets, o.Manifest.Objects = nil, nil
+	text, err := json.Marshal(o.Manifest)
+	return fmt.Sprintf("sha256:%x", sha256.Sum256(append(text, o.RootDigest...))), err
 }
 
 // Create makes a lab's folder, whole or not at all, and starts nothing. It also
 // returns what the lab changes in the manifest.
-func Create(stateDir string, w Wish, now time.Time) (*Lab, []Override, error) {
+func Create(stateDir string, o Options, now time.Time) (*Lab, []Override, error) {
 	if err := Remove(stateDir, nil); err != nil {
 		return nil, nil, err
 	}
-	l, err := plan(w)
+	l, err := plan(o)
 	if err != nil {
 		return nil, nil, err
 	}
 	l.Dir = filepath.Join(stateDir, scratch)
-	overrides, err := l.furnish(w, now)
+	overrides, err := l.populate(o, now)
 	if err == nil {
 		err = os.Rename(l.Dir, filepath.Join(stateDir, folder))
 	}
@@ -68,27 +68,27 @@ func Create(stateDir string, w Wish, now time.Time) (*Lab, []Override, error) {
 	return l, overrides, err
 }
 
-func plan(w Wish) (*Lab, error) {
-	gateway, err := chooseGateway(w.Manifest.Cluster.Network)
+func plan(o Options) (*Lab, error) {
+	gateway, err := chooseGateway(o.Manifest.Cluster.Network)
 	if err != nil {
 		return nil, err
 	}
-	ports, err := freePorts(1 + 2*w.Members)
+	ports, err := freePorts(1 + 2*o.Members)
 	if err != nil {
 		return nil, err
 	}
 	l := &Lab{
-		Version: version, ID: strings.ToLower(rand.Text()[:12]), Platform: w.Platform, Network: Network{gateway, w.Internet},
-		API: ports[0], Lease: w.Lease, CPUs: w.CPUs, MemoryMiB: w.MemoryMiB, Ignition: w.Ignition,
+		Version: version, ID: strings.ToLower(rand.Text()[:12]), Platform: o.Platform, Network: Network{gateway, o.Internet},
+		API: ports[0], Lease: o.Lease, CPUs: o.CPUs, MemoryMiB: o.MemoryMiB, Ignition: o.Ignition,
 	}
-	for i := range w.Members {
+	for i := range o.Members {
 		m := Member{rendezvousName, uint16(protocol.RendezvousPort + i), ports[1+2*i], ports[2+2*i]}
-		if w.Members > 1 {
+		if o.Members > 1 {
 			m.Name = fmt.Sprintf("%s-%d", rendezvousName, i+1)
 		}
 		l.Rendezvous = append(l.Rendezvous, m)
 	}
-	for _, machine := range w.Manifest.Machines() {
+	for _, machine := range o.Manifest.Machines() {
 		if _, err := l.place(machine); err != nil {
 			return nil, err
 		}
@@ -96,29 +96,29 @@ func plan(w Wish) (*Lab, error) {
 	return l, nil
 }
 
-func (l *Lab) furnish(w Wish, now time.Time) (overrides []Override, err error) {
+func (l *Lab) populate(o Options, now time.Time) (overrides []Override, err error) {
 	if err := os.MkdirAll(l.Path("consoles"), 0o700); err != nil {
 		return nil, err
 	}
-	if l.Origin, err = w.Origin(); err != nil {
+	if l.Origin, err = o.Origin(); err != nil {
 		return nil, err
 	}
-	if err := linkOrCopy(w.Image, l.ImagePath()); err != nil {
+	if err := linkOrCopy(o.Image, l.ImagePath()); err != nil {
 		return nil, err
 	}
-	if err := writeFrom(w.Kubectl, l.KubectlPath(), 0o700); err != nil {
+	if err := writeFrom(o.Kubectl, l.KubectlPath(), 0o700); err != nil {
 		return nil, err
 	}
-	m, overrides := l.Adapt(w.Manifest)
+	m, overrides := l.Adapt(o.Manifest)
 	if m, err = l.SaveManifest(m); err != nil {
 		return nil, err
 	}
-	st, err := l.makeKeys(m, now)
+	ring, err := l.makeKeys(m, now)
 	if err != nil {
 		return nil, err
 	}
 	for i, machine := range m.Machines() {
-		if err := l.render(l.Nodes[i], st, m, machine); err != nil {
+		if err := l.render(l.Nodes[i], ring, m, machine); err != nil {
 			return nil, err
 		}
 	}
@@ -154,18 +154,18 @@ func reread(m manifests.Manifest) (manifests.Manifest, []byte, error) {
 }
 
 // makeKeys gives every member of the rendezvous a state folder with the same keys.
-func (l *Lab) makeKeys(m manifests.Manifest, now time.Time) (*keyring.State, error) {
-	st, err := keyring.Open(l.Home(l.Rendezvous[0].Name), m, now)
+func (l *Lab) makeKeys(m manifests.Manifest, now time.Time) (*keyring.Keyring, error) {
+	ring, err := keyring.Open(l.Home(l.Rendezvous[0].Name), m, now)
 	if err != nil {
 		return nil, err
 	}
-	keys, err := st.ExportServer()
+	keys, err := ring.ExportServer()
 	for _, member := range l.Rendezvous[1:] {
 		if err == nil {
 			_, _, err = keyring.Import(l.Home(member.Name), "", keys)
 		}
 	}
-	return st, err
+	return ring, err
 }
 
 // linkOrCopy may link because a build replaces its outputs and never writes into them.

@@ -180,8 +180,8 @@ func (l *Lab) ConsolePath(name string) string { return l.Path("consoles", name+"
 // Manifest reads the lab's manifest.
 func (l *Lab) Manifest() (manifests.Manifest, error) { return manifests.Load(l.ManifestPath(), nil) }
 
-// State opens the lab's own secrets, which are no real cluster's.
-func (l *Lab) State() (*keyring.State, error) {
+// Keyring opens the lab's own secrets, which are no real cluster's.
+func (l *Lab) Keyring() (*keyring.Keyring, error) {
 	return keyring.Load(l.Home(l.Rendezvous[0].Name), manifests.Manifest{})
 }
 

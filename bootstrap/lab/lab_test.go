@@ -27,16 +27,16 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func wish(t *testing.T, manifest string, p Platform) Wish {
+func options(t *testing.T, manifest string, p Platform) Options {
 	t.Helper()
 	m, err := manifests.Parse("cluster.yaml", []byte(header+manifest), nil)
 	must(t, err)
 	image := filepath.Join(t.TempDir(), "image")
 	must(t, os.WriteFile(image, []byte("first"), 0o644))
-	return Wish{Manifest: m, Image: image, Kubectl: strings.NewReader("kubectl"), Platform: p, Members: 1}
+	return Options{Manifest: m, Image: image, Kubectl: strings.NewReader("kubectl"), Platform: p, Members: 1}
 }
 
-func create(t *testing.T, w Wish) (*Lab, manifests.Manifest) {
+func create(t *testing.T, w Options) (*Lab, manifests.Manifest) {
 	t.Helper()
 	l, _, err := Create(t.TempDir(), w, time.Now())
 	must(t, err)
@@ -46,7 +46,7 @@ func create(t *testing.T, w Wish) (*Lab, manifests.Manifest) {
 }
 
 func TestMachinesOfARoleShareUserDataAndNothingElse(t *testing.T) {
-	l, m := create(t, wish(t, "roles: {worker: {count: 3}}\nnodes: {worker-1: {role: worker, ip: 192.0.2.7}}", containers))
+	l, m := create(t, options(t, "roles: {worker: {count: 3}}\nnodes: {worker-1: {role: worker, ip: 192.0.2.7}}", containers))
 	if want := []string{"rendezvous", "worker-1", "control-plane-1", "worker-2", "worker-3"}; !slices.Equal(l.Names(), want) {
 		t.Fatalf("got %v, want %v", l.Names(), want)
 	}
@@ -70,7 +70,7 @@ func TestMachinesOfARoleShareUserDataAndNothingElse(t *testing.T) {
 }
 
 func TestLabLeavesTheRealClusterAlone(t *testing.T) {
-	w := wish(t, `rendezvous: {urls: ["https://192.0.2.1:7443"], pin: "sha256:`+strings.Repeat("a", 64)+`", admission: {approval: manual}}
+	w := options(t, `rendezvous: {urls: ["https://192.0.2.1:7443"], pin: "sha256:`+strings.Repeat("a", 64)+`", admission: {approval: manual}}
 cluster: {node: {kubelet: {config: {maxPods: 50}}}, scheduler: {args: {v: "2"}}}
 nodes: {cp: {role: control-plane, ip: 192.0.2.7}}`, containers)
 	w.Members = 3
@@ -99,7 +99,7 @@ nodes: {cp: {role: control-plane, ip: 192.0.2.7}}`, containers)
 // The rendezvous compares JSON, so another order of keys, or null for [], would count as a change.
 func TestAnUnchangedManifestIsWhatTheLabServes(t *testing.T) {
 	for _, platform := range []Platform{containers, {Driver: VM}} {
-		w := wish(t, "cluster: {node: {kubelet: {config: {maxPods: 50}}}}", platform)
+		w := options(t, "cluster: {node: {kubelet: {config: {maxPods: 50}}}}", platform)
 		l, stored := create(t, w)
 		served, err := l.Served(w.Manifest)
 		must(t, err)
@@ -129,7 +129,7 @@ func TestOverrides(t *testing.T) {
 		{"pods in the lab's range", "cluster: {network: {pods: 198.18.0.0/16}}", containers, "https://192.168.249.1:7443", "198.18.0.1"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			_, m := create(t, wish(t, c.manifest, c.platform))
+			_, m := create(t, options(t, c.manifest, c.platform))
 			if text, _ := json.Marshal(m); !strings.Contains(string(text), c.has) || strings.Contains(string(text), c.lacks) {
 				t.Errorf("want %s and no %s in %s", c.has, c.lacks, text)
 			}
@@ -143,7 +143,7 @@ func TestRefusalsLeaveNothing(t *testing.T) {
 		"nodes: {rendezvous: {role: worker}}":                                    "another name",
 	} {
 		dir := t.TempDir()
-		_, _, err := Create(dir, wish(t, manifest, containers), time.Now())
+		_, _, err := Create(dir, options(t, manifest, containers), time.Now())
 		if entries, _ := os.ReadDir(dir); !errors.Is(err, manifests.ErrInput) || !strings.Contains(err.Error(), want) || len(entries) > 0 {
 			t.Errorf("%s: %v, leaving %v", manifest, err, entries)
 		}
@@ -154,7 +154,7 @@ func TestFind(t *testing.T) {
 	if _, err := Find(t.TempDir()); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("no lab: %v", err)
 	}
-	l, _ := create(t, wish(t, "", containers))
+	l, _ := create(t, options(t, "", containers))
 	for record, want := range map[string]string{`{"version": 2, "nodes": 1}`: "has format 2", `{"version": 1}`: "damaged", "{": "damaged", "": "is not a lab"} {
 		must(t, os.WriteFile(l.Path(recordFile), []byte(record), 0o600))
 		if record == "" {

@@ -44,8 +44,8 @@ func (l *Lab) format(node Node) payload.Format {
 }
 
 // render writes what kiln render would.
-func (l *Lab) render(node Node, st *keyring.State, m manifests.Manifest, machine manifests.Machine) error {
-	ticket, err := st.Ticket(m, machine)
+func (l *Lab) render(node Node, ring *keyring.Keyring, m manifests.Manifest, machine manifests.Machine) error {
+	ticket, err := ring.Ticket(m, machine)
 	if err != nil {
 		return err
 	}

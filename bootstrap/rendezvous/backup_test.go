@@ -17,7 +17,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
-func (s *site) exportedOperator(name string, life time.Duration) *keyring.State {
+func (s *site) exportedOperator(name string, life time.Duration) *keyring.Keyring {
 	st, _, err := keyring.Import(s.t.TempDir(), "", must(s.members[0].state.ExportOperator(name, s.now(), life)))
 	check(s.t, err)
 	return st

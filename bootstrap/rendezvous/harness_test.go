@@ -90,7 +90,7 @@ type site struct {
 
 type member struct {
 	*site
-	state            *keyring.State
+	state            *keyring.Keyring
 	store            store.Config
 	address, monitor string
 	stop             func() error

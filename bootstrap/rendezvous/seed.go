@@ -56,7 +56,7 @@ func PlanRestore(now time.Time, records map[string][]byte, snapshot *protocol.Re
 
 // Write puts the seed into a state folder and sets that folder's store aside, whose new path it returns
 // if there was one. checksum tells one backup from another. After an interruption it can be run again.
-func (p RestorePlan) Write(st *keyring.State, checksum string, snapshot io.Reader, now time.Time) (aside string, err error) {
+func (p RestorePlan) Write(st *keyring.Keyring, checksum string, snapshot io.Reader, now time.Time) (aside string, err error) {
 	keys, err := st.Server()
 	if err != nil {
 		return "", err

@@ -26,7 +26,7 @@ import (
 
 // Options are what a member of the rendezvous runs with.
 type Options struct {
-	State *keyring.State
+	State *keyring.Keyring
 	// Manifest is served only if the store has none yet.
 	Manifest manifests.Manifest
 	Store    store.Store

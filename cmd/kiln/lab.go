@@ -59,11 +59,11 @@ func labOperator(l *lab.Lab) (operator, error) {
 	if err != nil {
 		return operator{}, err
 	}
-	st, err := l.State()
+	ring, err := l.Keyring()
 	if err != nil {
 		return operator{}, err
 	}
-	o, err := newOperator(m, st, l.URLs())
+	o, err := newOperator(m, ring, l.URLs())
 	o.lab = l
 	return o, err
 }

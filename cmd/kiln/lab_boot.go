@@ -33,7 +33,7 @@ func (up *labUp) boot(cmd *cobra.Command, drivers []lab.Kind, image builder.Resu
 
 	for _, file := range image.Files {
 		if file.Path == image.Root {
-			up.wish.RootDigest = file.SHA256.String()
+			up.options.RootDigest = file.SHA256.String()
 		}
 	}
 	l, err := up.find()
@@ -60,7 +60,7 @@ func (up *labUp) boot(cmd *cobra.Command, drivers []lab.Kind, image builder.Resu
 
 func (up *labUp) create(cmd *cobra.Command, drivers []lab.Kind, image builder.Result) (*lab.Lab, error) {
 	say := func(format string, args ...any) { fmt.Fprintf(cmd.ErrOrStderr(), format+"\n", args...) }
-	w := up.wish
+	w := up.options
 	w.Platform, w.Image = choosePlatform(cmd.Context(), drivers, image, say)
 	if err := cmd.Context().Err(); err != nil {
 		return nil, err
@@ -98,7 +98,7 @@ func (up *labUp) create(cmd *cobra.Command, drivers []lab.Kind, image builder.Re
 
 // checkSame refuses to pass an earlier lab off as the one asked for.
 func (up *labUp) checkSame(cmd *cobra.Command, l *lab.Lab) error {
-	origin, err := up.wish.Origin()
+	origin, err := up.options.Origin()
 	if err != nil {
 		return err
 	}
@@ -106,7 +106,7 @@ func (up *labUp) checkSame(cmd *cobra.Command, l *lab.Lab) error {
 	if origin != l.Origin {
 		return manifests.Inputf("the lab in %s was made from another manifest or image; %s", l.Dir, remedy)
 	}
-	w := up.wish
+	w := up.options
 	for _, flag := range []struct {
 		name string
 		same bool

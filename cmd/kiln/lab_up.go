@@ -24,10 +24,10 @@ const labKubeconfigLife = 90 * 24 * time.Hour
 type labUp struct {
 	*labGlobals
 	waitFlags
-	wish  lab.Wish
-	hold  []string
-	from  fromFlags
-	image string
+	options lab.Options
+	hold    []string
+	from    fromFlags
+	image   string
 	// made says that this run has made the lab, and so may take it back.
 	made bool
 }
@@ -50,21 +50,21 @@ Without --driver it uses VMs where KVM really works, else containers when run as
 	}
 	up.register(cmd)
 	flags := cmd.Flags()
-	flags.BoolVar(&up.wish.Internet, "internet", false, "let the nodes reach whatever this machine can, but its loopback")
+	flags.BoolVar(&up.options.Internet, "internet", false, "let the nodes reach whatever this machine can, but its loopback")
 	flags.StringSliceVar(&up.hold, "hold", nil, "leave these `machines` off, for kiln lab start")
-	flags.StringSliceVar(&up.wish.Ignition, "ignition", nil, "boot these `roles` from Ignition in place of cloud-init")
-	flags.IntVar(&up.wish.Members, "rendezvous", 1, "run the rendezvous as 1 or 3 `members`")
-	flags.DurationVar(&up.wish.Lease, "lease", 0, "the rendezvous' lease (default: that of kiln serve)")
+	flags.StringSliceVar(&up.options.Ignition, "ignition", nil, "boot these `roles` from Ignition in place of cloud-init")
+	flags.IntVar(&up.options.Members, "rendezvous", 1, "run the rendezvous as 1 or 3 `members`")
+	flags.DurationVar(&up.options.Lease, "lease", 0, "the rendezvous' lease (default: that of kiln serve)")
 	flags.StringVar(&up.image, "image", "", "boot the image that kiln pull wrote to this `folder`, and build none")
 	up.from.register(cmd)
 	cmd.MarkFlagsMutuallyExclusive("image", "from")
-	flags.IntVar(&up.wish.CPUs, "cpus", 2, "each VM's processors")
-	flags.IntVar(&up.wish.MemoryMiB, "memory", 2048, "each VM's memory, in `MiB`")
+	flags.IntVar(&up.options.CPUs, "cpus", 2, "each VM's processors")
+	flags.IntVar(&up.options.MemoryMiB, "memory", 2048, "each VM's memory, in `MiB`")
 	return cmd
 }
 
 func (up *labUp) checkUsage() error {
-	switch w := up.wish; {
+	switch w := up.options; {
 	case w.Members != 1 && w.Members != 3:
 		return manifests.Inputf("--rendezvous is %d; use 1 or 3", w.Members)
 	case w.Lease < 0:
@@ -79,12 +79,12 @@ func (up *labUp) run(cmd *cobra.Command) (err error) {
 	if err := up.checkUsage(); err != nil {
 		return err
 	}
-	if up.wish.Manifest, err = up.portableManifest(); err != nil {
+	if up.options.Manifest, err = up.portableManifest(); err != nil {
 		return err
 	}
-	slices.Sort(up.wish.Ignition)
-	for _, role := range up.wish.Ignition {
-		if _, err := up.wish.Manifest.ForRole(role); err != nil {
+	slices.Sort(up.options.Ignition)
+	for _, role := range up.options.Ignition {
+		if _, err := up.options.Manifest.ForRole(role); err != nil {
 			return fmt.Errorf("--ignition: %w", err)
 		}
 	}

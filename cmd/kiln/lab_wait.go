@@ -48,7 +48,7 @@ func (f waitFlags) wait(cmd *cobra.Command, l *lab.Lab, names []string) error {
 		}
 	}
 	width := len(slices.MaxFunc(names, func(a, b string) int { return len(a) - len(b) }))
-	return supervisor.Waiter{Lab: l, Rendezvous: rendezvous.Client, Timeout: f.timeout, Progress: func(name, standing string) {
-		fmt.Fprintf(cmd.ErrOrStderr(), "%4.0fs  %-*s  %s\n", time.Since(started).Seconds(), width, name, standing)
+	return supervisor.Waiter{Lab: l, Rendezvous: rendezvous.Client, Timeout: f.timeout, Progress: func(name, text string) {
+		fmt.Fprintf(cmd.ErrOrStderr(), "%4.0fs  %-*s  %s\n", time.Since(started).Seconds(), width, name, text)
 	}}.Wait(cmd.Context(), names)
 }

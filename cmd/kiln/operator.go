@@ -20,7 +20,7 @@ import (
 type operator struct {
 	*client.Client
 	manifest manifests.Manifest
-	state    *keyring.State
+	state    *keyring.Keyring
 	urls     []string
 	// lab is nil for a real cluster.
 	lab *lab.Lab
@@ -38,27 +38,27 @@ func (g *globals) operator(cmd *cobra.Command) (operator, error) {
 	if err != nil {
 		return operator{}, err
 	}
-	st, err := keyring.Load(g.stateDir(), m)
+	ring, err := keyring.Load(g.stateDir(), m)
 	if err != nil {
 		return operator{}, err
 	}
 	urls := m.Rendezvous.URLs
-	if local := st.LocalURL(); local != "" && !slices.Contains(urls, local) {
+	if local := ring.LocalURL(); local != "" && !slices.Contains(urls, local) {
 		urls = append([]string{local}, urls...)
 	}
-	return newOperator(m, st, urls)
+	return newOperator(m, ring, urls)
 }
 
-func newOperator(m manifests.Manifest, st *keyring.State, urls []string) (operator, error) {
+func newOperator(m manifests.Manifest, ring *keyring.Keyring, urls []string) (operator, error) {
 	if len(urls) == 0 {
-		return operator{}, manifests.Inputf("rendezvous.urls is empty and kiln serve has not run from %s; add the rendezvous' URL to the manifest", st.Dir)
+		return operator{}, manifests.Inputf("rendezvous.urls is empty and kiln serve has not run from %s; add the rendezvous' URL to the manifest", ring.Dir)
 	}
-	cert, err := st.Operator(time.Now())
+	cert, err := ring.Operator(time.Now())
 	if err != nil {
 		return operator{}, err
 	}
-	c, err := client.New(urls, st.Pin(), cert)
-	return operator{Client: c, manifest: m, state: st, urls: urls}, err
+	c, err := client.New(urls, ring.Pin(), cert)
+	return operator{Client: c, manifest: m, state: ring, urls: urls}, err
 }
 
 // asOperator makes the RunE of a command that talks to the rendezvous.

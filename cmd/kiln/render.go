@@ -92,7 +92,7 @@ func (o renderOptions) run(cmd *cobra.Command, g *globals) error {
 	if len(m.Rendezvous.URLs) == 0 {
 		return manifests.Inputf("user-data must say where machines reach kiln serve, and rendezvous.urls is empty; add the URL to %s, such as https://192.0.2.10:%d", g.file, protocol.RendezvousPort)
 	}
-	st, err := g.openState(cmd, m)
+	ring, err := g.openKeyring(cmd, m)
 	if err != nil {
 		return err
 	}
@@ -100,7 +100,7 @@ func (o renderOptions) run(cmd *cobra.Command, g *globals) error {
 	files := make([]map[string][]byte, len(machines))
 	for i, machine := range machines {
 		warnOfOtherFragment(cmd, format, machine)
-		ticket, err := st.Ticket(m, machine)
+		ticket, err := ring.Ticket(m, machine)
 		if err != nil {
 			return err
 		}

@@ -138,16 +138,16 @@ func (o restoreOptions) plan(r *restoration) error {
 		return err
 	}
 	for _, dir := range r.folders {
-		switch st, err := keyring.Load(dir, manifests.Manifest{}); {
+		switch ring, err := keyring.Load(dir, manifests.Manifest{}); {
 		case errors.Is(err, fs.ErrNotExist):
 		case err != nil:
 			return err
-		case st.Pin() != r.Pin:
-			return manifests.Inputf("the backup has the pin %s, but %s holds other state, with the pin %s; restore into another folder with --state", r.Pin, dir, st.Pin())
+		case ring.Pin() != r.Pin:
+			return manifests.Inputf("the backup has the pin %s, but %s holds other state, with the pin %s; restore into another folder with --state", r.Pin, dir, ring.Pin())
 		default:
-			generation = max(generation, st.Generation())
+			generation = max(generation, ring.Generation())
 		}
-		switch exists, err := store.Idle((&keyring.State{Dir: dir}).StoreDir()); {
+		switch exists, err := store.Idle((&keyring.Keyring{Dir: dir}).StoreDir()); {
 		case errors.Is(err, store.ErrInUse):
 			return manifests.Inputf("%w; stop it first or, if this backup is already being restored, follow that with kiln status --watch", err)
 		case err != nil:
@@ -186,11 +186,11 @@ func (o restoreOptions) plant(cmd *cobra.Command, r restoration, dir string, fil
 			return err
 		}
 	}
-	st, _, err := keyring.Import(dir, r.Pin, r.contents.Keys)
+	ring, _, err := keyring.Import(dir, r.Pin, r.contents.Keys)
 	if err != nil {
 		return err
 	}
-	aside, err := r.plan.Write(st, r.checksum, snapshot, time.Now())
+	aside, err := r.plan.Write(ring, r.checksum, snapshot, time.Now())
 	if aside != "" {
 		fmt.Fprintln(cmd.ErrOrStderr(), "The old store is now", aside)
 	}

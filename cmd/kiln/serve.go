@@ -83,17 +83,17 @@ func (o serveOptions) run(cmd *cobra.Command, g *globals) error {
 	if m, err = g.withAddons(cmd, m, false); err != nil {
 		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", err)
 	}
-	st, err := g.openState(cmd, m)
+	ring, err := g.openKeyring(cmd, m)
 	if err != nil {
 		return err
 	}
-	keys, err := st.Server()
+	keys, err := ring.Server()
 	if err != nil {
 		return err
 	}
-	config.Dir, config.ID, config.PeerCA, config.Now = st.StoreDir(), strings.TrimPrefix(st.Pin(), "sha256:")[:16], keys.PeerCA, time.Now()
+	config.Dir, config.ID, config.PeerCA, config.Now = ring.StoreDir(), strings.TrimPrefix(ring.Pin(), "sha256:")[:16], keys.PeerCA, time.Now()
 	if o.store.rejoin {
-		config.Rejoin = func() error { return rejoin(cmd.Context(), m, st, config.Peer) }
+		config.Rejoin = func() error { return rejoin(cmd.Context(), m, ring, config.Peer) }
 	}
 	etcd, err := store.Open(config)
 	if err != nil {
@@ -102,7 +102,7 @@ func (o serveOptions) run(cmd *cobra.Command, g *globals) error {
 	defer etcd.Close()
 
 	options := rendezvous.Options{
-		State: st, Manifest: m, Store: etcd, Replace: etcd.Replace, Lease: o.lease,
+		State: ring, Manifest: m, Store: etcd, Replace: etcd.Replace, Lease: o.lease,
 		Now: time.Now, Log: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)),
 	}
 	if options.Listener, err = listen("listen", cmp.Or(o.listen, defaultListen(m))); err != nil {
@@ -118,7 +118,7 @@ func (o serveOptions) run(cmd *cobra.Command, g *globals) error {
 	}
 	address := options.Listener.Addr().(*net.TCPAddr)
 	options.Advertise = cmp.Or(o.advertise, urlOf(address, o.store.peerHost()))
-	if err := st.SetLocalURL(urlOf(address, "127.0.0.1")); err != nil {
+	if err := ring.SetLocalURL(urlOf(address, "127.0.0.1")); err != nil {
 		return err
 	}
 	return rendezvous.Serve(cmd.Context(), options)

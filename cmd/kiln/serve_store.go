@@ -82,8 +82,8 @@ func (o storeOptions) peerHost() string {
 }
 
 // rejoin asks the members that run to take back one that has lost its data.
-func rejoin(ctx context.Context, m manifests.Manifest, st *keyring.State, peer string) error {
-	o, err := newOperator(m, st, m.Rendezvous.URLs)
+func rejoin(ctx context.Context, m manifests.Manifest, ring *keyring.Keyring, peer string) error {
+	o, err := newOperator(m, ring, m.Rendezvous.URLs)
 	if err != nil {
 		return err
 	}

@@ -80,10 +80,10 @@ func (s served) prints(pattern string, args ...string) []byte {
 func (s served) machine(role, name, address string) func() (*client.Client, error) {
 	m, err := manifests.Load(s.file, nil)
 	s.check(err)
-	st, err := keyring.Load(filepath.Join(filepath.Dir(s.file), ".kiln"), m)
+	ring, err := keyring.Load(filepath.Join(filepath.Dir(s.file), ".kiln"), m)
 	s.check(err)
-	m.Rendezvous.URLs = []string{st.LocalURL()}
-	ticket, err := st.Ticket(m, manifests.Machine{Role: role})
+	m.Rendezvous.URLs = []string{ring.LocalURL()}
+	ticket, err := ring.Ticket(m, manifests.Machine{Role: role})
 	s.check(err)
 	key, err := pki.NewKey()
 	s.check(err)

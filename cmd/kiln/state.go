@@ -13,13 +13,13 @@ import (
 	"github.com/kiln/kiln/manifests"
 )
 
-// openState opens the state folder, and says so when it had to make it.
-func (g *globals) openState(cmd *cobra.Command, m manifests.Manifest) (*keyring.State, error) {
-	st, err := keyring.Open(g.stateDir(), m, time.Now())
-	if err == nil && st.Created {
-		fmt.Fprintf(cmd.ErrOrStderr(), "Made %s, which holds this cluster's secrets. To tie the manifest to it, set rendezvous.pin: %s\n", st.Dir, st.Pin())
+// openKeyring opens the state folder, and says so when it had to make it.
+func (g *globals) openKeyring(cmd *cobra.Command, m manifests.Manifest) (*keyring.Keyring, error) {
+	ring, err := keyring.Open(g.stateDir(), m, time.Now())
+	if err == nil && ring.Created {
+		fmt.Fprintf(cmd.ErrOrStderr(), "Made %s, which holds this cluster's secrets. To tie the manifest to it, set rendezvous.pin: %s\n", ring.Dir, ring.Pin())
 	}
-	return st, err
+	return ring, err
 }
 
 func newState(g *globals) *cobra.Command {
@@ -57,10 +57,10 @@ The export is not encrypted. It does not hold the store.`,
 }
 
 func (o exportOptions) run(cmd *cobra.Command, g *globals) error {
-	export, ok := map[keyring.Part]func(*keyring.State) ([]byte, error){
-		keyring.Server:   (*keyring.State).ExportServer,
-		keyring.Renderer: (*keyring.State).ExportRenderer,
-		keyring.Operator: func(st *keyring.State) ([]byte, error) { return st.ExportOperator(o.name, time.Now(), o.life) },
+	export, ok := map[keyring.Part]func(*keyring.Keyring) ([]byte, error){
+		keyring.Server:   (*keyring.Keyring).ExportServer,
+		keyring.Renderer: (*keyring.Keyring).ExportRenderer,
+		keyring.Operator: func(ring *keyring.Keyring) ([]byte, error) { return ring.ExportOperator(o.name, time.Now(), o.life) },
 	}[keyring.Part(o.part)]
 	if !ok {
 		return manifests.Inputf("say whose credentials to export: --as server, --as renderer or --as operator")
@@ -72,11 +72,11 @@ func (o exportOptions) run(cmd *cobra.Command, g *globals) error {
 	if err != nil {
 		return err
 	}
-	st, err := g.openState(cmd, m)
+	ring, err := g.openKeyring(cmd, m)
 	if err != nil {
 		return err
 	}
-	data, err := export(st)
+	data, err := export(ring)
 	if err != nil {
 		return err
 	}
@@ -103,12 +103,12 @@ func newStateImport(g *globals) *cobra.Command {
 			if err != nil {
 				return manifests.Inputf("reading the export: %w", err)
 			}
-			st, parts, err := keyring.Import(g.stateDir(), m.Rendezvous.Pin, data)
+			ring, parts, err := keyring.Import(g.stateDir(), m.Rendezvous.Pin, data)
 			if err != nil {
 				return err
 			}
 			for _, part := range parts {
-				fmt.Fprintf(cmd.OutOrStdout(), "Imported the %s's credentials into %s, whose pin is %s\n", part, st.Dir, st.Pin())
+				fmt.Fprintf(cmd.OutOrStdout(), "Imported the %s's credentials into %s, whose pin is %s\n", part, ring.Dir, ring.Pin())
 			}
 			return nil
 		},

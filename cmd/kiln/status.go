@@ -126,14 +126,14 @@ func formatStatus(s protocol.Status) []byte {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", n.Name, n.Role, n.Address, phase, age(s.Time.Sub(since)), firstEnd(n, s.Time), detail)
 	}
 	for _, a := range s.Applicants {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t-\tkey %s, from %s\n", a.Name, a.Role, a.Address, standing(a), age(s.Time.Sub(a.Since)), a.Key, a.Source)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t-\tkey %s, from %s\n", a.Name, a.Role, a.Address, admissionOf(a), age(s.Time.Sub(a.Since)), a.Key, a.Source)
 	}
 	_ = table.Flush() // A buffer takes everything.
 	writeProblems(&b, s)
 	return b.Bytes()
 }
 
-func standing(a protocol.Applicant) string {
+func admissionOf(a protocol.Applicant) string {
 	if a.Pending {
 		return "pending"
 	}
@@ -153,7 +153,7 @@ func writeProblems(w io.Writer, s protocol.Status) {
 		}
 	}
 	for _, a := range s.Applicants {
-		fmt.Fprintf(w, "\n%s (%s, key %s):\n  %s\n", a.Name, standing(a), a.Key, a.Reason)
+		fmt.Fprintf(w, "\n%s (%s, key %s):\n  %s\n", a.Name, admissionOf(a), a.Key, a.Reason)
 	}
 }
 

@@ -113,7 +113,7 @@ func (s site) certificate(caller string) *tls.Certificate {
 	return must(load[map[string]pki.Pair](s.release, s.machines)[caller].TLS())
 }
 
-func (r release) imported(name string) *keyring.State {
+func (r release) imported(name string) *keyring.Keyring {
 	st, _, err := keyring.Import(r.TempDir(), "", r.read(name))
 	r.check(err)
 	return st

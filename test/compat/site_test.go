@@ -24,7 +24,7 @@ import (
 // site is a rendezvous that runs.
 type site struct {
 	release
-	state *keyring.State
+	state *keyring.Keyring
 	url   string
 	stop  func()
 	// machines is the file that has the certificates of its nodes.

@@ -70,7 +70,7 @@ func (c cluster) do(verb supervisor.Verb, names ...string) []supervisor.State {
 // await returns at the first status that satisfies reached.
 func (c cluster) await(what string, reached func(protocol.Status) bool) protocol.Status {
 	c.t.Helper()
-	st, err := c.Lab().State()
+	st, err := c.Lab().Keyring()
 	harness.Must(c.t, err)
 	cert, err := st.Operator(time.Now())
 	harness.Must(c.t, err)

@@ -37,7 +37,7 @@ func FreeAddresses(t *testing.T, n int) (addresses []string) {
 type Rendezvous struct {
 	*Project
 	Manifest manifests.Manifest
-	State    *keyring.State
+	State    *keyring.Keyring
 	Members  []*exec.Cmd
 }
 

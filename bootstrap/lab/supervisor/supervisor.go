@@ -24,7 +24,7 @@ type supervisor struct {
 	kiln string
 	api  *balancer.Balancer
 
-	// mu makes requests take turns.
+	// mu serializes requests.
 	mu     sync.Mutex
 	lab    *lab.Lab
 	units  map[string]*unit

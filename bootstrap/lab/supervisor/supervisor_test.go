@@ -75,7 +75,7 @@ func supervise(t *testing.T) (*lab.Lab, *fakeDriver, <-chan error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	w := lab.Wish{Manifest: m, Image: os.Args[0], Kubectl: strings.NewReader(""), Members: 1}
+	w := lab.Options{Manifest: m, Image: os.Args[0], Kubectl: strings.NewReader(""), Members: 1}
 	l, _, err := lab.Create(filepath.Join(t.TempDir(), strings.Repeat("long", 40)), w, time.Now())
 	if err != nil {
 		t.Fatal(err)
@@ -133,7 +133,7 @@ func TestDeathsEndTheWait(t *testing.T) {
 		t.Helper()
 		for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(tick) {
 			states, _ := Do(t.Context(), l, Request{Verb: List})
-			got := fmt.Sprint(Waiter{Lab: l}.hopeless(states, []string{plane}))
+			got := fmt.Sprint(Waiter{Lab: l}.checkAlive(states, []string{plane}))
 			if !slices.ContainsFunc(want, func(part string) bool { return !strings.Contains(got, part) }) {
 				return
 			} else if time.Now().After(deadline) {
@@ -171,7 +171,7 @@ func TestStanding(t *testing.T) {
 		{protocol.NodeStatus{Phase: protocol.PhaseStarting, Step: protocol.StepRun}, 101, manifests.PluginNone, "joined; Ready once you install a pod network", true},
 	} {
 		c.node.Name, c.node.Seen = plane, time.Unix(c.seen, 0)
-		if got, done := standing(on, protocol.Status{Nodes: []protocol.NodeStatus{c.node}}, c.plugin); got != c.want || done != c.done {
+		if got, done := progressOf(on, protocol.Status{Nodes: []protocol.NodeStatus{c.node}}, c.plugin); got != c.want || done != c.done {
 			t.Errorf("%+v: %q, %t", c, got, done)
 		}
 	}

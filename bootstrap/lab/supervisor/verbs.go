@@ -17,7 +17,7 @@ import (
 type unit struct {
 	name string
 
-	// mu is for the machine's own end. All else happens in a request's turn.
+	// mu is for the machine's own end. All else happens under the supervisor's lock.
 	mu      sync.Mutex
 	machine lab.Machine
 	state   State
@@ -49,9 +49,9 @@ func (s *supervisor) do(ctx context.Context, r Request) ([]State, error) {
 			err = s.each(names, start)
 		}
 	case Pause:
-		err = s.each(names, func(u *unit) error { return u.turn(Paused, lab.Machine.Pause) })
+		err = s.each(names, func(u *unit) error { return u.setPower(Paused, lab.Machine.Pause) })
 	case Resume:
-		err = s.each(names, func(u *unit) error { return u.turn(On, lab.Machine.Resume) })
+		err = s.each(names, func(u *unit) error { return u.setPower(On, lab.Machine.Resume) })
 	case Type:
 		err = s.each(names, func(u *unit) error { return u.typeKeys(r.Keys) })
 	case Partition:
@@ -173,7 +173,7 @@ func (u *unit) stop() error {
 
 var errOff = errors.New("it is off; kiln lab start powers it on")
 
-func (u *unit) turn(to Power, change func(lab.Machine) error) error {
+func (u *unit) setPower(to Power, change func(lab.Machine) error) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	switch u.state.Power {

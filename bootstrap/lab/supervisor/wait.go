@@ -19,7 +19,7 @@ type Waiter struct {
 	Rendezvous *client.Client
 	Timeout    time.Duration
 	// Progress is told each change in where a node stands.
-	Progress func(name, standing string)
+	Progress func(name, text string)
 }
 
 // Wait returns once all the nodes are Ready. Without a pod network none can
@@ -35,7 +35,7 @@ func (w Waiter) Wait(ctx context.Context, names []string) error {
 		if err != nil {
 			return err
 		}
-		if err := w.hopeless(states, names); err != nil {
+		if err := w.checkAlive(states, names); err != nil {
 			return err
 		}
 		asking, cancel := context.WithTimeout(ctx, 10*time.Second)
@@ -47,7 +47,7 @@ func (w Waiter) Wait(ctx context.Context, names []string) error {
 			if !slices.Contains(names, state.Name) {
 				continue
 			}
-			text, done := standing(state, status, m.Cluster.Network.Plugin)
+			text, done := progressOf(state, status, m.Cluster.Network.Plugin)
 			if err == nil && shown[state.Name] != text {
 				shown[state.Name] = text
 				w.Progress(state.Name, text)
@@ -72,8 +72,8 @@ func (w Waiter) Wait(ctx context.Context, names []string) error {
 	}
 }
 
-// hopeless explains a wait that could only time out.
-func (w Waiter) hopeless(states []State, names []string) error {
+// checkAlive explains a wait that could only time out.
+func (w Waiter) checkAlive(states []State, names []string) error {
 	for _, s := range states {
 		_, isNode := w.Lab.Node(s.Name)
 		awaited := slices.Contains(names, s.Name)
@@ -87,7 +87,7 @@ func (w Waiter) hopeless(states []State, names []string) error {
 	return nil
 }
 
-func standing(machine State, status protocol.Status, plugin manifests.Plugin) (text string, done bool) {
+func progressOf(machine State, status protocol.Status, plugin manifests.Plugin) (text string, done bool) {
 	switch {
 	case machine.Power == Paused:
 		return "paused", false

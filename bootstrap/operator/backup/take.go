@@ -21,8 +21,8 @@ import (
 const idlePolls = 12
 
 // Take writes a backup to path, which appears only once it is whole.
-func Take(ctx context.Context, c *client.Client, st *keyring.State, to Lock, path string, now time.Time) (Header, error) {
-	keys, err := st.ExportServer()
+func Take(ctx context.Context, c *client.Client, ring *keyring.Keyring, to Lock, path string, now time.Time) (Header, error) {
+	keys, err := ring.ExportServer()
 	if err != nil {
 		return Header{}, err
 	}
@@ -39,7 +39,7 @@ func Take(ctx context.Context, c *client.Client, st *keyring.State, to Lock, pat
 	if err := snapshot.fetch(); err != nil {
 		return Header{}, err
 	}
-	h := Header{version, b.Cluster, st.Pin(), b.Kubernetes, now.UTC().Truncate(time.Second), snapshot.size}
+	h := Header{version, b.Cluster, ring.Pin(), b.Kubernetes, now.UTC().Truncate(time.Second), snapshot.size}
 	if err := Write(file, to, Contents{h, keys, b.Records}, snapshot); err != nil {
 		return h, err
 	}

@@ -40,14 +40,14 @@ func wantInput(t *testing.T, err error, text string) {
 func TestManyAtOnceMakeOnePrivateFolder(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), ".kiln")
 	must(0, os.Mkdir(dir, 0o755))
-	opened := make([]*State, 8)
+	opened := make([]*Keyring, 8)
 	var group sync.WaitGroup
 	for i := range opened {
 		group.Go(func() { opened[i] = must(Open(dir, demo, time.Now())) })
 	}
 	group.Wait()
-	made := slices.DeleteFunc(slices.Clone(opened), func(s *State) bool { return !s.Created })
-	if len(made) != 1 || slices.ContainsFunc(opened, func(s *State) bool { return s.Pin() != made[0].Pin() }) {
+	made := slices.DeleteFunc(slices.Clone(opened), func(s *Keyring) bool { return !s.Created })
+	if len(made) != 1 || slices.ContainsFunc(opened, func(s *Keyring) bool { return s.Pin() != made[0].Pin() }) {
 		t.Fatalf("%d made it, or their pins differ", len(made))
 	}
 	if folder, file := must(os.Stat(dir)).Mode().Perm(), must(os.Stat(filepath.Join(dir, keysFile))).Mode().Perm(); folder != 0o700 || file != 0o600 {

@@ -27,8 +27,8 @@ const (
 	storeDir = "store"
 )
 
-// State is an opened folder.
-type State struct {
+// Keyring is an opened state folder.
+type Keyring struct {
 	// Dir is the folder.
 	Dir string
 	// Created is true when opening made the keys.
@@ -39,12 +39,12 @@ type State struct {
 }
 
 // Open loads the folder, or makes it if the manifest pins none.
-func Open(dir string, m manifests.Manifest, now time.Time) (*State, error) {
+func Open(dir string, m manifests.Manifest, now time.Time) (*Keyring, error) {
 	s, err := Load(dir, m)
 	if !errors.Is(err, fs.ErrNotExist) || m.Rendezvous.Pin != "" {
 		return s, err
 	}
-	s = &State{Dir: dir}
+	s = &Keyring{Dir: dir}
 	err = s.update(func(k *keys) (err error) {
 		if k.Version != 0 {
 			return nil // Another process was first.
@@ -63,8 +63,8 @@ func Open(dir string, m manifests.Manifest, now time.Time) (*State, error) {
 }
 
 // Load opens a folder that exists. The error for one that does not is fs.ErrNotExist.
-func Load(dir string, m manifests.Manifest) (*State, error) {
-	s := &State{Dir: dir}
+func Load(dir string, m manifests.Manifest) (*Keyring, error) {
+	s := &Keyring{Dir: dir}
 	pin := m.Rendezvous.Pin
 	switch err := s.read(); {
 	case errors.Is(err, fs.ErrNotExist) && pin != "":
@@ -80,13 +80,13 @@ func Load(dir string, m manifests.Manifest) (*State, error) {
 }
 
 // Pin names the rendezvous' CA.
-func (s *State) Pin() string { return pki.Pin(s.ca) }
+func (s *Keyring) Pin() string { return pki.Pin(s.ca) }
 
 // StoreDir is where the embedded store keeps its data.
-func (s *State) StoreDir() string { return filepath.Join(s.Dir, storeDir) }
+func (s *Keyring) StoreDir() string { return filepath.Join(s.Dir, storeDir) }
 
 // Server returns the rendezvous' keys.
-func (s *State) Server() (*ServerKeys, error) {
+func (s *Keyring) Server() (*ServerKeys, error) {
 	if s.keys.Server == nil {
 		return nil, s.lacks(Server)
 	}
@@ -94,7 +94,7 @@ func (s *State) Server() (*ServerKeys, error) {
 }
 
 // Generation is that of the credentials that Ticket makes, or 0 if it makes none.
-func (s *State) Generation() uint64 {
+func (s *Keyring) Generation() uint64 {
 	if s.keys.Renderer == nil {
 		return 0
 	}
@@ -105,7 +105,7 @@ func (s *State) Generation() uint64 {
 const OwnerName = "owner"
 
 // Operator returns the certificate that operators' commands present.
-func (s *State) Operator(now time.Time) (*tls.Certificate, error) {
+func (s *Keyring) Operator(now time.Time) (*tls.Certificate, error) {
 	pair := s.keys.Operator
 	if s.keys.Server != nil {
 		// It lives in this process's memory only, so it need not end.
@@ -121,7 +121,7 @@ func (s *State) Operator(now time.Time) (*tls.Certificate, error) {
 	return pair.TLS()
 }
 
-func (s *State) issueOperator(name string, now time.Time, life time.Duration) (pki.Pair, error) {
+func (s *Keyring) issueOperator(name string, now time.Time, life time.Duration) (pki.Pair, error) {
 	ca, err := pki.ParseAuthority(s.keys.Server.CA)
 	if err != nil {
 		return pki.Pair{}, err
@@ -130,7 +130,7 @@ func (s *State) issueOperator(name string, now time.Time, life time.Duration) (p
 }
 
 // SetRenderKey makes Ticket use a newer generation.
-func (s *State) SetRenderKey(key protocol.RenderKey) error {
+func (s *Keyring) SetRenderKey(key protocol.RenderKey) error {
 	return s.update(func(k *keys) error {
 		if k.Renderer == nil || k.Renderer.Generation < key.Generation {
 			k.Renderer = &key
@@ -140,7 +140,7 @@ func (s *State) SetRenderKey(key protocol.RenderKey) error {
 }
 
 // MarkFormed sets ServerKeys.Formed.
-func (s *State) MarkFormed() error {
+func (s *Keyring) MarkFormed() error {
 	return s.update(func(k *keys) error {
 		if k.Server == nil {
 			return s.lacks(Server)
@@ -150,11 +150,11 @@ func (s *State) MarkFormed() error {
 	})
 }
 
-func (s *State) lacks(p Part) error {
+func (s *Keyring) lacks(p Part) error {
 	return manifests.Inputf("the state in %s has no %s's credentials; run kiln state export --as %[2]s where they are, and kiln state import here", s.Dir, p)
 }
 
-func (s *State) read() error {
+func (s *Keyring) read() error {
 	path := filepath.Join(s.Dir, keysFile)
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -167,7 +167,7 @@ func (s *State) read() error {
 }
 
 // update changes the keys under a lock. They are zero if there are none yet.
-func (s *State) update(change func(*keys) error) error {
+func (s *Keyring) update(change func(*keys) error) error {
 	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
 		return fmt.Errorf("making the state folder: %w", err)
 	}
@@ -202,7 +202,7 @@ func (s *State) update(change func(*keys) error) error {
 	return s.write(keysFile, data)
 }
 
-func (s *State) write(name string, data []byte) error {
+func (s *Keyring) write(name string, data []byte) error {
 	path := filepath.Join(s.Dir, name)
 	if err := replace(path, data); err != nil {
 		return fmt.Errorf("writing %s: %w", path, err)
