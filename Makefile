@@ -6,11 +6,11 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):/usr/local/go/bin:/usr/sbin
 # The linter's findings name files by absolute path, so checkouts cannot share its cache.
 export GOLANGCI_LINT_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/golangci-lint/$(firstword $(shell pwd -P | cksum))
 
-TAGS := e2e,airgap,images,page,vm,faults,settings,lifecycle,bench,install,manual
+TAGS := e2e,cluster,vm,bench
 DEMO := .demo/cluster.yaml
 
-.PHONY: certificates demo-setup demo-build demo-modules demo-stdlib test-fresh
-.PHONY: bench build dist test-install demo demo-down setup lint test test-unit test-images test-page test-manual test-airgap test-settings test-vm test-faults test-faults-all test-lifecycle
+.PHONY: certificates demo-setup demo-build demo-modules demo-stdlib
+.PHONY: bench build dist demo demo-down lint test test-cluster test-vm
 
 # The compiler is faster when it collects garbage late. Kiln's own packages and links fit in this limit.
 ifeq ($(GOGC)$(GOMEMLIMIT),)
@@ -50,11 +50,9 @@ demo-stdlib:
 demo-down: build
 	bin/kiln -f $(DEMO) lab down
 
-setup:
-	.ci/setup test
-
 lint: certificates
 	.ci/setup lint
+	go mod tidy -diff
 	go vet -tags $(TAGS) ./...
 	GOOS=darwin go vet ./cmd/kiln
 	golangci-lint run --build-tags $(TAGS) ./...
@@ -69,55 +67,19 @@ bench: build
 	go test -tags bench -count=1 -timeout 0 -v ./test/bench -run '$(ROWS)' $(if $(findstring Demo,$(ROWS)),,-skip Demo) -runs $(RUNS) -then '$(THEN)'
 	@cat out/bench.md
 
-test-unit: setup
-	go test ./...
+# RUN chooses among a tier's tests, as go test -run does: make test-cluster RUN='TestApply|TestWinner'
+export RUN
 
 # Without -v, which would scatter a failed test's output among the others'.
-test: test-unit build
-	go test -tags e2e -count=1 -timeout 60m ./test/e2e
+test: certificates
+	.ci/setup test
+	$(if $(RUN),,go test ./...)
+	.ci/tier e2e -timeout 60m $(if $(RUN),./...,./test/e2e ./test/page ./test/lifecycle)
 
-test-images: build setup
-	go test -tags images -count=1 -timeout 60m -v ./test/e2e
+test-cluster: certificates
+	.ci/setup test cluster
+	.ci/tier cluster -timeout 3h -v $(addprefix ./test/,lifecycle settings manual airgap faults)
 
-test-airgap: build setup
-	.ci/setup airgap
-	go test -tags airgap -count=1 -timeout 60m -v ./test/airgap
-
-test-manual: build setup
-	.ci/setup airgap
-	go test -tags manual -count=1 -timeout 60m -v ./test/manual
-
-test-page: build
-	.ci/setup page
-	go test -tags page -count=1 -timeout 15m -v ./test/page
-
-test-settings: build setup
-	.ci/setup settings
-	go test -tags settings -count=1 -timeout 30m -v ./test/settings
-
-test-vm: build setup
-	.ci/setup vm
-	go test -tags vm -count=1 -timeout 3h -v ./test/vm
-
-# A selection that takes 30 minutes at most.
-FAULTS := TestTopology/virtual-ip|TestWinnerDiesAndComesBack|TestWinnerIsFrozen|TestLearnerDiesForGood|TestRendezvousLosesAMember|TestEveryNodeLosesPower
-
-test-faults: build setup
-	go test -tags faults -count=1 -timeout 30m -v ./test/faults -run '$(FAULTS)'
-
-# Run again, it skips the scenarios that have passed on this source tree.
-test-faults-all: build setup
-	go test -tags faults -count=1 -timeout 6h -v ./test/faults -resume
-
-test-lifecycle: build setup
-	go test -tags lifecycle -count=1 -timeout 2h -v ./test/lifecycle
-
-test-install: build setup
-	go test -tags install -count=1 -timeout 90m -v ./test/e2e
-
-# Makes TARGETS in a new Debian with empty caches, or with BORROW=1 with this machine's.
-TARGETS := demo test
-
-test-fresh:
-	.ci/setup fresh
-	.ci/fresh $(if $(BORROW),--borrow) $(TARGETS)
+test-vm: certificates
+	.ci/setup test vm
+	.ci/tier vm -timeout 3h -v ./test/vm ./test/e2e

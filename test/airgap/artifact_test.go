@@ -1,4 +1,4 @@
-//go:build airgap
+//go:build cluster
 
 package airgap
 

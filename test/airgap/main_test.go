@@ -1,4 +1,4 @@
-//go:build airgap
+//go:build cluster
 
 // Package airgap carries real images through real registries and bundles.
 package airgap

@@ -1,4 +1,4 @@
-//go:build airgap && linux
+//go:build cluster && linux
 
 package airgap
 

@@ -1,4 +1,4 @@
-//go:build install
+//go:build vm
 
 package e2e
 

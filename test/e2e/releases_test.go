@@ -1,4 +1,4 @@
-//go:build images
+//go:build vm
 
 package e2e
 

@@ -1,4 +1,4 @@
-//go:build faults
+//go:build cluster
 
 package faults
 
@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/lab/supervisor"
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/test/need"
 )
 
 // initPhases begin with the grant of the lease. The others are kubeadm's.
@@ -72,14 +73,14 @@ func killEachWinner(c cluster, after func(c cluster, killed []protocol.NodeStatu
 }
 
 func TestWinnerDiesAndComesBack(t *testing.T) {
-	scenario(t)
+	need.Root(t)
 	c := boot(t, threePlanes)
 	killEachWinner(c, func(c cluster, killed []protocol.NodeStatus) { c.do(supervisor.Start, killed[len(killed)-1].Name) })
 	c.settle()
 }
 
 func TestWinnerDiesForGood(t *testing.T) {
-	scenario(t)
+	need.Root(t)
 	c := boot(t, threePlanes)
 	// A place is free once its holder is silent, so each is filled one death later.
 	killed := killEachWinner(c, func(c cluster, killed []protocol.NodeStatus) {
@@ -97,7 +98,7 @@ func TestWinnerDiesForGood(t *testing.T) {
 }
 
 func TestWinnerDiesJustAfterItsCommit(t *testing.T) {
-	scenario(t)
+	need.Root(t)
 	c := boot(t, threePlanes)
 	founder := c.awaitFounder()
 	c.do(supervisor.Stop, founder)
@@ -121,7 +122,7 @@ func TestWinnerIsPartitioned(t *testing.T) {
 
 // outlast keeps the winner away until another has committed.
 func outlast(t *testing.T, away supervisor.Verb, back func(cluster, string)) {
-	scenario(t)
+	need.Root(t)
 	c := boot(t, threePlanes)
 	winner, inTime := c.strike(away, "wait-control-plane")
 	if founder := c.awaitFounder(); !inTime || founder == winner.Name {

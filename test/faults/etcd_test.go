@@ -1,4 +1,4 @@
-//go:build faults
+//go:build cluster
 
 package faults
 
@@ -12,6 +12,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/lab/supervisor"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/test/harness"
+	"github.com/kiln/kiln/test/need"
 )
 
 // killJoiner forms a cluster of one, and kills the second control plane when
@@ -51,7 +52,7 @@ func promoted(c cluster) bool {
 }
 
 func TestLearnerDiesAndComesBack(t *testing.T) {
-	scenario(t)
+	need.Root(t)
 	c, _, kept := killJoiner(t, true, promoted)
 	c.do(supervisor.Start, planes[1], planes[2])
 	c.settle()
@@ -59,7 +60,7 @@ func TestLearnerDiesAndComesBack(t *testing.T) {
 }
 
 func TestLearnerDiesForGood(t *testing.T) {
-	scenario(t)
+	need.Root(t)
 	c, _, kept := killJoiner(t, true, promoted)
 	// etcd allows one learner, so the dead one stands in this one's way.
 	c.do(supervisor.Start, planes[2])
@@ -71,7 +72,7 @@ func TestLearnerDiesForGood(t *testing.T) {
 
 // With two voters, wiping the second would cost the cluster its quorum for good.
 func TestRetryKeepsAVoter(t *testing.T) {
-	scenario(t)
+	need.Root(t)
 	c, voter, kept := killJoiner(t, false, func(c cluster) bool {
 		return slices.ContainsFunc(c.Status().Nodes, func(n protocol.NodeStatus) bool { return n.Name == planes[1] && n.Step == protocol.StepRun })
 	})
@@ -85,7 +86,7 @@ func TestRetryKeepsAVoter(t *testing.T) {
 }
 
 func TestQuorumLostForGood(t *testing.T) {
-	scenario(t)
+	need.Root(t)
 	c := boot(t, threePlanes)
 	c.ready()
 	c.do(supervisor.Stop, planes[0], planes[1])

@@ -1,4 +1,4 @@
-//go:build faults
+//go:build cluster
 
 package faults
 
@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/lab/supervisor"
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/test/need"
 )
 
 // awaitJoin returns a control plane other than the one named whose kubeadm join has begun.
@@ -27,7 +28,7 @@ func (c cluster) outage() {
 }
 
 func TestRendezvousDiesDuringInit(t *testing.T) {
-	scenario(t)
+	need.Root(t)
 	c := boot(t, threePlanes)
 	if winner := c.awaitWinner("kubelet-start"); winner.Step != protocol.StepInit {
 		t.Fatalf("the init is over: %+v", winner)
@@ -37,7 +38,7 @@ func TestRendezvousDiesDuringInit(t *testing.T) {
 }
 
 func TestRendezvousDiesDuringJoins(t *testing.T) {
-	scenario(t)
+	need.Root(t)
 	c := boot(t, threePlanes)
 	first := c.awaitJoin("")
 	c.outage()
@@ -48,7 +49,7 @@ func TestRendezvousDiesDuringJoins(t *testing.T) {
 
 // Each member is lost in turn, since any of them may be the one that decides.
 func TestRendezvousLosesAMember(t *testing.T) {
-	scenario(t)
+	need.Root(t)
 	c := boot(t, threePlanes, "--rendezvous", "3")
 	c.awaitWinner("kubelet-start")
 	c.do(supervisor.Stop, "rendezvous-1")

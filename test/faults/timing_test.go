@@ -1,4 +1,4 @@
-//go:build faults
+//go:build cluster
 
 package faults
 
@@ -9,10 +9,11 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/lab/supervisor"
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/test/need"
 )
 
 func TestPartitionHeals(t *testing.T) {
-	scenario(t)
+	need.Root(t)
 	c := boot(t, threePlanes)
 	c.ready()
 	founder := c.Status().Founder
@@ -27,7 +28,7 @@ func TestPartitionHeals(t *testing.T) {
 }
 
 func TestWorkersBootLongBeforeAnyControlPlane(t *testing.T) {
-	scenario(t)
+	need.Root(t)
 	c := boot(t, example(t, "stacked-ha"), "--hold", strings.Join(planes, ","))
 	for _, name := range []string{"worker-1", "worker-2"} {
 		c.awaitNode(name+" to wait", func(n protocol.NodeStatus) bool { return n.Name == name && n.Phase == protocol.PhaseWaiting })
@@ -39,7 +40,7 @@ func TestWorkersBootLongBeforeAnyControlPlane(t *testing.T) {
 }
 
 func TestWorkerComesAfterEveryTokenHasGone(t *testing.T) {
-	scenario(t)
+	need.Root(t)
 	c := boot(t, threePlanes, "--hold", "worker-1")
 	c.ready()
 	time.Sleep(2 * lease)
@@ -52,7 +53,7 @@ func TestWorkerComesAfterEveryTokenHasGone(t *testing.T) {
 }
 
 func TestEveryNodeLosesPower(t *testing.T) {
-	scenario(t)
+	need.Root(t)
 	c := boot(t, threePlanes)
 	c.ready()
 	kept := c.mark()

@@ -1,4 +1,4 @@
-//go:build faults
+//go:build cluster
 
 package faults
 
@@ -12,12 +12,13 @@ import (
 	"github.com/kiln/kiln/bootstrap/lab/supervisor"
 	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/test/harness"
+	"github.com/kiln/kiln/test/need"
 )
 
 func TestBootTogether(t *testing.T) {
 	for run := range 10 {
 		t.Run(strconv.Itoa(run+1), func(t *testing.T) {
-			scenario(t)
+			need.Root(t)
 			c := cluster{harness.New(t, example(t, "stacked-ha")), t}
 			c.Run("build")
 			started := time.Now()
@@ -35,7 +36,7 @@ func TestBootTogether(t *testing.T) {
 func TestTopology(t *testing.T) {
 	for _, name := range []string{"single", "stacked-ha", "separate-etcd", "separate-etcd-lb", "virtual-ip", "outside-balancer"} {
 		t.Run(name, func(t *testing.T) {
-			scenario(t)
+			need.Root(t)
 			manifest := threePlanes + "cluster: {endpoint: {mode: external, address: api.example.com}}\n"
 			if name != "outside-balancer" {
 				manifest = example(t, name)
@@ -74,7 +75,7 @@ func (c cluster) holder(address string, among []string) string {
 }
 
 func TestGrowToThree(t *testing.T) {
-	scenario(t)
+	need.Root(t)
 	c := boot(t, strings.Replace(threePlanes, "count: 3", "count: 1", 1))
 	c.ready()
 	kept := c.mark()

@@ -60,7 +60,6 @@ func New(t *testing.T, manifest string) *Project {
 		Must(t, os.WriteFile(p.Path("kiln.lock"), lock, 0o644))
 	}
 	t.Cleanup(func() {
-		p.ctx = context.WithoutCancel(p.ctx)
 		if lock, err := os.ReadFile(p.Path("kiln.lock")); err == nil && !t.Failed() {
 			if err := os.WriteFile(sharedLock, lock, 0o644); err != nil {
 				t.Error(err)
@@ -76,6 +75,7 @@ func At(t *testing.T, dir string) *Project { return &Project{Dir: dir, t: t, ctx
 
 // Finish removes the lab, and first keeps its logs if the test has failed.
 func (p *Project) Finish() {
+	p.ctx = context.WithoutCancel(p.ctx)
 	if p.t.Failed() {
 		p.keepLogs()
 	}

@@ -1,4 +1,4 @@
-//go:build lifecycle
+//go:build cluster
 
 package lifecycle
 
@@ -46,11 +46,7 @@ func TestApply(t *testing.T) {
 	stage("etcd", etcdFlags)
 }
 
-const (
-	firstPlane = "control-plane-1"
-	theWorker  = "worker-1"
-	systemMaps = "/api/v1/namespaces/kube-system/configmaps/"
-)
+const systemMaps = "/api/v1/namespaces/kube-system/configmaps/"
 
 var threePlanes = []string{firstPlane, "control-plane-2", "control-plane-3"}
 

@@ -1,4 +1,4 @@
-//go:build lifecycle
+//go:build e2e || cluster
 
 package lifecycle
 

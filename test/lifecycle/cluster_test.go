@@ -1,4 +1,4 @@
-//go:build lifecycle
+//go:build e2e || cluster
 
 // Package lifecycle keeps real clusters through what comes after the first boot.
 // Each test chains its stages on one cluster, whose certificates run out meanwhile.
@@ -29,6 +29,9 @@ const (
 	patience   = 150 * time.Second
 	header     = "apiVersion: kiln/v1\nname: lifecycle\n"
 	shortLived = "cluster: {certificateLife: 2m}\n"
+	firstPlane = "control-plane-1"
+	theWorker  = "worker-1"
+	nodes      = "/api/v1/nodes/"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -41,9 +44,13 @@ type cluster struct {
 }
 
 func up(t *testing.T, manifest string, flags ...string) cluster {
+	return upIn(t, harness.New(t, header+manifest), flags...)
+}
+
+func upIn(t *testing.T, p *harness.Project, flags ...string) cluster {
 	identity, err := age.GenerateX25519Identity()
 	harness.Must(t, err)
-	c := cluster{harness.New(t, header+manifest), t, identity.Recipient().String()}
+	c := cluster{p, t, identity.Recipient().String()}
 	harness.Must(t, os.WriteFile(c.Path("identity"), []byte(identity.String()), 0o600))
 	// The short lease has a dead machine count as silent within seconds.
 	c.Up(append(flags, "--lease", "30s")...)
@@ -193,6 +200,18 @@ func (c cluster) awaitText(path, text string) {
 		}
 		return err
 	})
+}
+
+func (c cluster) cordon(name string, on bool) {
+	c.t.Helper()
+	harness.Must(c.t, kube.Patch(c.t.Context(), c.API(), nodes+name, json.RawMessage(fmt.Sprintf(`{"spec": {"unschedulable": %t}}`, on))))
+}
+
+func (c cluster) wantCordoned(name string, want bool) {
+	c.t.Helper()
+	if n, err := kube.Get[kube.Node](c.t.Context(), c.API(), nodes+name); err != nil || n.Spec.Unschedulable != want {
+		c.t.Errorf("%s is cordoned: %t, want %t (%v)", name, n.Spec.Unschedulable, want, err)
+	}
 }
 
 // wantMembers asks etcd itself, at a control plane's first endpoint.

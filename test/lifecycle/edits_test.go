@@ -1,4 +1,4 @@
-//go:build lifecycle
+//go:build e2e || cluster
 
 package lifecycle
 
@@ -145,5 +145,13 @@ func (c edited) useAPI() (stop func()) {
 		if c.t.Logf("%d writes, and the longest gap was %.1f s", len(acknowledged), gap.Seconds()); gap > longestGap {
 			c.t.Errorf("that is over %s", longestGap)
 		}
+	}
+}
+
+// changeMaxPods changes a setting of every kubelet, and asks the running ones for it.
+func changeMaxPods(c cluster) {
+	edited{c, &edits{}}.apply("cluster.node.kubelet.config.maxPods=77")
+	for _, node := range c.Lab().Nodes {
+		c.awaitText(nodes+node.Name+"/proxy/configz", `"maxPods":77`)
 	}
 }

@@ -1,4 +1,4 @@
-//go:build lifecycle
+//go:build cluster
 
 package lifecycle
 
@@ -13,8 +13,6 @@ import (
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/test/harness"
 )
-
-const nodes = "/api/v1/nodes/"
 
 func silent(n protocol.NodeStatus) bool { return n.Silent }
 
@@ -129,14 +127,21 @@ func removeWorker(c cluster) {
 	c.says("evict its pods", "node", "remove", name, "--dry-run")
 	c.refuses(2, "add --yes", "node", "remove", name)
 	c.refuses(1, "not done after", "node", "remove", name, "--yes", "--timeout", "1s")
-	c.awaitNode(name, "is held by the budget", func(n protocol.NodeStatus) bool {
+	heldByBudget := func(n protocol.NodeStatus) bool {
 		return strings.Contains(n.Removal, "default/guarded may not be evicted")
-	})
+	}
+	c.awaitNode(name, "is held by the budget", heldByBudget)
 	c.awaitText(nodes+name, `"unschedulable":true`)
 	c.says("stays", "node", "remove", name, "--cancel", "--timeout", "30s")
-	if node, err := c.API().Raw(c.t.Context(), nodes+name); err != nil || strings.Contains(string(node), `"unschedulable":true`) {
-		c.t.Errorf("it is still cordoned (%v)", err)
-	}
+	c.wantCordoned(name, false)
+
+	// A cordon that was there before the removal is the operator's.
+	c.cordon(name, true)
+	c.refuses(1, "not done after", "node", "remove", name, "--yes", "--timeout", "1s")
+	c.awaitNode(name, "is held by the budget again", heldByBudget)
+	c.says("stays", "node", "remove", name, "--cancel", "--timeout", "30s")
+	c.wantCordoned(name, true)
+
 	c.says("wiped and powered off", "node", "remove", name, "--force", "--yes", "--timeout", patience.String())
 	c.wantWiped(name)
 	c.awaitGone(nodes + name)

@@ -1,4 +1,4 @@
-//go:build lifecycle
+//go:build cluster
 
 package lifecycle
 

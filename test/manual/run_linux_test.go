@@ -1,4 +1,4 @@
-//go:build manual
+//go:build cluster
 
 package manual
 

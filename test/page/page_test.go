@@ -1,4 +1,4 @@
-//go:build page
+//go:build e2e
 
 // Package page tests the status page in Chromium. Its screenshots go to out/page.
 package page

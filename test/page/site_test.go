@@ -1,4 +1,4 @@
-//go:build page
+//go:build e2e
 
 package page
 

@@ -1,4 +1,4 @@
-//go:build settings && linux
+//go:build cluster && linux
 
 // Package settings sets as much as can stand together on one real cluster, and
 // looks at each effect from outside.

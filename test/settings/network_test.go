@@ -1,4 +1,4 @@
-//go:build settings && linux
+//go:build cluster && linux
 
 package settings
 

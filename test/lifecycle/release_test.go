@@ -1,0 +1,78 @@
+//go:build cluster
+
+package lifecycle
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/kiln/kiln/test/harness"
+)
+
+// install puts kiln and its kiln-boot into dir, over any that are there, as a package manager does.
+func install(t *testing.T, kiln, dir string) {
+	for _, name := range []string{"kiln", "kiln-boot"} {
+		program, err := os.ReadFile(filepath.Join(filepath.Dir(kiln), name))
+		harness.Must(t, err)
+		harness.Must(t, os.WriteFile(filepath.Join(dir, "new"), program, 0o755))
+		harness.Must(t, os.Rename(filepath.Join(dir, "new"), filepath.Join(dir, name)))
+	}
+}
+
+func TestUpgradeFromTheLastRelease(t *testing.T) {
+	bin, released := t.TempDir(), harness.Released(t)
+	install(t, released, bin)
+	// Not harness.New, whose projects share the locks and images of today's Kiln.
+	p := harness.At(t, t.TempDir())
+	p.Kiln = []string{filepath.Join(bin, "kiln")}
+	t.Cleanup(p.Finish)
+	harness.Must(t, os.WriteFile(p.Path("cluster.yaml"), []byte(header+"roles: {control-plane: {count: 1}, worker: {count: 1}}\n"), 0o644))
+	c := upIn(t, p)
+	wantKilnBoot := func(c cluster, kiln string, names ...string) {
+		c.t.Helper()
+		want := harness.SHA256(c.t, filepath.Join(filepath.Dir(kiln), "kiln-boot"))
+		for _, name := range names {
+			if got := c.Exec(name, "sh", "-c", "sha256sum < /proc/$(systemctl show --value --property MainPID kiln-boot)/exe"); got[:len(want)] != want {
+				c.t.Errorf("%s runs the kiln-boot %s, want %s", name, got, want)
+			}
+		}
+	}
+	today := harness.Source(t, "bin", "kiln")
+
+	for _, stage := range []struct {
+		name string
+		run  func(cluster)
+	}{
+		{"the release forms a cluster and takes a backup", func(c cluster) {
+			wantKilnBoot(c, released, firstPlane, theWorker)
+			c.runsPods("old")
+			backUp(c)
+		}},
+		{"today's Kiln serves that state", func(c cluster) {
+			install(c.t, today, bin)
+			// The lab starts its rendezvous by the path that it was made with.
+			c.Run("lab", "reboot", "rendezvous")
+			c.awaitReady(firstPlane, theWorker)
+			c.says("already serves this manifest.", "apply", "--dry-run")
+			c.Run("check")
+		}},
+		{"it upgrades those nodes", func(c cluster) {
+			c.Run("build")
+			c.says("2 of 2 machines run", "upgrade", c.Path("out", "lifecycle.raw"), "--yes", "--recipient", c.recipient, "--timeout", "6m")
+			wantKilnBoot(c, today, firstPlane, theWorker)
+			c.awaitText(configMaps+"/later", "later")
+			c.runsPods("new")
+		}},
+		{"it applies a change", changeMaxPods},
+		{"it restores the release's backup", func(c cluster) {
+			c.destroy(firstPlane)
+			restore(c, "", firstPlane)
+			c.awaitGone(pods + "/new")
+		}},
+	} {
+		if !c.stage(stage.name, stage.run) {
+			return
+		}
+	}
+}
