@@ -1,228 +1,123 @@
+// Package builder turns a manifest into an image. Build lists the steps; each takes values and gives one.
 package builder
 
 import (
-	"cmp"
 	"context"
-	"io"
-	"maps"
-	"slices"
-	"time"
+	"crypto/sha256"
+	"encoding/json"
 
-	"github.com/kiln/kiln/builder/format"
-	"github.com/kiln/kiln/builder/format/disk"
-	"github.com/kiln/kiln/builder/internal/containers"
-	"github.com/kiln/kiln/builder/internal/initrd"
-	"github.com/kiln/kiln/builder/internal/stage"
-	"github.com/kiln/kiln/builder/lock"
-	"github.com/kiln/kiln/builder/osimage"
-	"github.com/kiln/kiln/builder/rootfs"
-	"github.com/kiln/kiln/builder/rootfs/squashfs"
-	"github.com/kiln/kiln/builder/source/component"
-	"github.com/kiln/kiln/builder/source/debian"
+	"github.com/kiln/kiln/builder/dist/output"
+	"github.com/kiln/kiln/builder/internal/assemble"
+	"github.com/kiln/kiln/builder/secureboot"
+	"github.com/kiln/kiln/builder/source"
 	"github.com/kiln/kiln/manifests"
 )
 
-// Target says what to write, and where. Nothing in it reaches the image's bytes.
-type Target struct {
-	Dir string
-	// Name starts the name of each file.
-	Name string
-	// Formats may be empty, for the root file system alone.
-	Formats []format.Format
+// Options say which image to make of a manifest, and where to write it.
+type Options struct {
+	Arch string
+	// Signer, if not nil, signs the disk for Secure Boot.
+	Signer *secureboot.Signer
+	Target output.Target
 }
 
 // Build makes the image, and locks whatever is not locked yet.
-func Build(ctx context.Context, img manifests.Image, o Options, t Target) (result Result, err error) {
-	s, err := newSources(ctx, img, o)
+func Build(ctx context.Context, img manifests.Image, from source.Options, o Options) (output.Result, error) {
+	if err := source.CheckArch(o.Arch); err != nil {
+		return output.Result{}, err
+	}
+	project, fetchers, err := source.Open(ctx, img, from)
 	if err != nil {
-		return Result{}, err
+		return output.Result{}, err
 	}
-	s.unpackEarly = true
-	s.Progress.Note("waiting for another build into " + t.Dir)
-	out, err := stage.Open(ctx, t.Dir)
-	s.Progress.Note("")
-	if err != nil {
-		return Result{}, err
-	}
-	defer out.Close()
-	err = s.mend(ctx, func() error {
-		defer out.Drop()
-		result, err = s.build(ctx, t, out)
-		return err
-	})
-	return result, out.Explain(err)
-}
-
-func (s sources) build(ctx context.Context, t Target, out *stage.Dir) (Result, error) {
-	in, err := s.settle(ctx)
-	if err != nil {
-		return Result{}, err
-	}
-	last, err := s.lastBuild(in, t)
-	if err != nil {
-		return Result{}, err
-	}
-	if last.covers(t) {
-		return s.Progress.report(last, t, true), nil
-	}
-
-	s.Progress.Phase("Assembling the file tree")
-	root, err := s.assemble(ctx, in)
-	if err != nil {
-		return Result{}, err
-	}
-	at := newest(in.lock.Packages[s.Arch])
-
-	s.Progress.Phase("Compressing the root")
-	rootFile, err := out.Create(t.Name + rootSuffix)
-	if err != nil {
-		return Result{}, err
-	}
-	bill, err := out.Create(t.Name + sbomSuffix)
-	if err != nil {
-		return Result{}, err
-	}
-	sealed := newSealer()
-	ctx, cancel := context.WithCancel(ctx)
-	defer func() {
-		cancel()
-		_ = sealed.Wait() // Either publish has seen its error, or another came first.
-	}()
-	sealed.Go(func() error {
-		defer sealed.add(bill)
-		return s.writeSBOM(ctx, in, root.Tree, at, bill)
-	})
-	size, err := squashfs.Write(ctx, rootFile, root.Tree.Entries(), squashfs.Options{Time: at, Cache: s.Cache})
-	if err != nil {
-		return Result{}, err
-	}
-	sealed.add(rootFile)
-
-	if len(t.Formats) > 0 {
-		s.Progress.Phase("Making the initrd, the verity tree and the kernel image")
-		d, err := s.disk(ctx, root, io.NewSectionReader(rootFile, 0, size), at)
+	var (
+		built     output.Record
+		unchanged bool
+	)
+	err = output.Stage(ctx, o.Target.Dir, from.Cache, from.Progress, func(ctx context.Context, out *output.Writer) error {
+		in, err := source.Pin(ctx, project, fetchers, o.Arch)
 		if err != nil {
-			return Result{}, err
+			return err
 		}
-		disks, err := s.Progress.writeFormats(ctx, d, t, out)
+		key, err := json.Marshal([]any{fetchers.Identity, in.Arch, o.Target.Name, in.WithoutMirrors(), in.Lock, in.Layers.Digest(), o.Signer.Public()})
 		if err != nil {
-			return Result{}, err
+			return err
 		}
-		sealed.add(disks...)
-	}
-
-	built, err := s.publish(ctx, in, last, root.Warnings, sealed, t, out)
-	if err != nil {
-		return Result{}, err
-	}
-	return s.Progress.report(built, t, false), nil
-}
-
-// settle brings the lock up to the manifest, and says what that changed.
-func (s sources) settle(ctx context.Context) (inputs, error) {
-	before, release, err := takeLock(ctx, s.Options)
-	if err != nil {
-		return inputs{}, err
-	}
-	defer release()
-	in, err := s.pin(ctx, before, s.Arch, false)
-	if err != nil {
-		return inputs{}, err
-	}
-	if err := s.save(before, in.lock); err != nil {
-		return inputs{}, err
-	}
-	if changes := lock.Diff(before, in.lock); len(changes) > 0 {
-		s.Progress.Phase(lock.Name + ": " + lock.Summary(changes))
-	}
-	s.keepPackages(in.lock.Packages[s.Arch])
-	return in, nil
-}
-
-// keepPackages marks the .debs as used. A warm build reads none, but the next edit or bundle may.
-func (s sources) keepPackages(packages []debian.Package) {
-	for _, p := range packages {
-		s.Cache.Get(p.SHA256)
-	}
-}
-
-// assemble makes the root's tree: Debian, the layers, the components and the container images.
-func (s sources) assemble(ctx context.Context, in inputs) (rootfs.Root, error) {
-	pins, err := debian.Select(in.lock.Packages[s.Arch], rootfs.Request(in.layers, s.img, s.Arch))
-	if err != nil {
-		return rootfs.Root{}, err
-	}
-	packages, err := s.archive(s.Arch).Unpack(ctx, pins)
-	if err != nil {
-		return rootfs.Root{}, err
-	}
-	input := rootfs.Input{Cache: s.Cache, Image: s.img, Arch: s.Arch, Layers: in.layers, Packages: packages}
-	for _, name := range slices.Sorted(maps.Keys(in.components)) {
-		if name != component.Runc {
-			input.Components = append(input.Components, in.components[name].HostEntries()...)
+		built = output.LastBuild(from.Cache, o.Target, sha256.Sum256(key))
+		if unchanged = built.Covers(o.Target); unchanged {
+			return nil
 		}
-	}
-	root, err := rootfs.Build(ctx, input)
-	if err != nil {
-		return rootfs.Root{}, err
-	}
-	if runc, replaced := in.components[component.Runc]; replaced {
-		if err := root.Tree.Replace(runc.HostEntries()[0]); err != nil {
-			return rootfs.Root{}, err
+		if built.Warnings, err = write(ctx, in, fetchers, o, out); err != nil {
+			return err
 		}
-	}
-	images, err := s.containers(ctx, in, root.Tree)
+		if built.Files, err = describe(in, o, built.Files, out); err != nil {
+			return err
+		}
+		// The record goes first: it is believed only of files that match it.
+		if err := built.Save(from.Cache, o.Target); err != nil {
+			return err
+		}
+		return out.Commit(ctx)
+	})
 	if err != nil {
-		return rootfs.Root{}, err
+		return output.Result{}, err
 	}
-	contents := osimage.Contents{Version: osimage.ContentsVersion, Kubernetes: s.img.Kubernetes, Arch: s.Arch, Components: map[string]string{}}
-	contents.State, contents.KernelArgs = osimage.StateVersion, s.img.Kernel.Args
-	for name, c := range in.components {
-		contents.Components[name] = c.Version
-	}
-	entries, err := containers.Lay(contents, images)
-	if err != nil {
-		return rootfs.Root{}, err
-	}
-	containers.Share(entries, root.Tree)
-	if err := root.Tree.Add(entries...); err != nil {
-		return rootfs.Root{}, manifests.Inputf("%w; use another path", err)
-	}
-	return root, nil
+	return built.Report(o.Target, unchanged, from.Progress.Warn), nil
 }
 
-func (s sources) disk(ctx context.Context, root rootfs.Root, squashed *io.SectionReader, at time.Time) (disk.Disk, error) {
-	early, err := initrd.Build(ctx, root.Tree, s.Cache)
+// write makes the root, its bill of materials and the disks.
+func write(ctx context.Context, in source.Inputs, f source.Fetchers, o Options, out *output.Writer) (warnings []string, err error) {
+	f.Progress.Phase("Assembling the file tree")
+	files, err := source.Fetch(ctx, f, in)
 	if err != nil {
-		return disk.Disk{}, err
+		return nil, err
 	}
-	network, err := initrd.Network(ctx, root.Tree, s.Cache)
+	root, err := assemble.Root(ctx, f.Cache, in, files)
 	if err != nil {
-		return disk.Disk{}, err
+		return nil, err
 	}
-	p := disk.Parts{
-		Arch: s.Arch, Root: squashed, KernelArgs: s.img.Kernel.Args, Signer: s.Signer, Time: at,
-		Slot: int64(s.img.Disk.Slot), Capacity: int64(s.img.Disk.Size),
+
+	f.Progress.Phase("Compressing the root")
+	rootFile, err := out.Create(o.Target.Name + output.RootSuffix)
+	if err != nil {
+		return nil, err
 	}
-	var errs [5]error
-	p.Kernel, errs[0] = root.Kernel.ReadAll()
-	p.Initrd, errs[1] = early.ReadAll()
-	p.Stub, errs[2] = root.Stub.ReadAll()
-	p.Loader, errs[3] = root.Loader.ReadAll()
-	p.Network, errs[4] = network.ReadAll()
-	if err := cmp.Or(errs[:]...); err != nil {
-		return disk.Disk{}, err
+	err = out.PutLater(o.Target.Name+output.SBOMSuffix, func() ([]byte, error) { return assemble.SBOM(ctx, f.Cache, in, root) })
+	if err != nil {
+		return nil, err
 	}
-	return disk.Assemble(ctx, p)
+	squashed, err := assemble.Squash(ctx, f.Cache, in, root, rootFile)
+	if err != nil {
+		return nil, err
+	}
+	out.Finish(rootFile)
+	if len(o.Target.Formats) == 0 {
+		return root.Warnings, nil
+	}
+
+	f.Progress.Phase("Making the initrd, the verity tree and the kernel image")
+	d, err := assemble.Disk(ctx, f.Cache, in, root, squashed, o.Signer)
+	if err != nil {
+		return nil, err
+	}
+	return root.Warnings, out.PutDisks(ctx, d, o.Target, f.Progress.Phase)
 }
 
-// newest is the image's time: that of the latest index that a package was pinned from.
-func newest(packages []debian.Package) time.Time {
-	at := time.Unix(0, 0).UTC()
-	for _, p := range packages {
-		if listed, err := time.Parse("20060102T150405Z", p.Listed); err == nil && listed.After(at) {
-			at = listed
-		}
+// describe adds the provenance and the checksums, and returns all the files. Both also cover
+// kept, the other formats of the same image that are still in the folder.
+func describe(in source.Inputs, o Options, kept output.Files, out *output.Writer) (output.Files, error) {
+	name := o.Target.Name + output.ProvenanceSuffix
+	out.Keep(kept, name)
+	files, err := out.Wait()
+	if err != nil {
+		return nil, err
 	}
-	return at
+	provenance, err := assemble.Provenance(in, o.Signer, files.Digests())
+	if err != nil {
+		return nil, err
+	}
+	if err := out.Put(name, provenance); err != nil {
+		return nil, err
+	}
+	return out.PutSums()
 }

@@ -28,6 +28,7 @@ var mayImport = map[string][]string{
 	"layers":    {"manifests"},
 
 	"builder":         {"layers", "manifests"},
+	"builder/lock":    {"manifests"},
 	"builder/osimage": {"manifests"},
 	"builder/oci":     {"manifests", "builder/osimage"},
 

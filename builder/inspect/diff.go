@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kiln/kiln/builder/format/squashfs"
 	"github.com/kiln/kiln/builder/internal/ordered"
-	"github.com/kiln/kiln/builder/rootfs/squashfs"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 )

@@ -15,11 +15,11 @@ import (
 	"github.com/kiln/kiln/builder/format/ova"
 	"github.com/kiln/kiln/builder/format/qcow2"
 	"github.com/kiln/kiln/builder/format/rawzst"
+	"github.com/kiln/kiln/builder/format/squashfs"
 	"github.com/kiln/kiln/builder/format/vhd"
 	"github.com/kiln/kiln/builder/format/vmdk"
 	"github.com/kiln/kiln/builder/internal/record"
 	"github.com/kiln/kiln/builder/osimage"
-	"github.com/kiln/kiln/builder/rootfs/squashfs"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 )

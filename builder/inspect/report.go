@@ -6,8 +6,8 @@ import (
 	"path"
 	"strings"
 
+	"github.com/kiln/kiln/builder/format/squashfs"
 	"github.com/kiln/kiln/builder/osimage"
-	"github.com/kiln/kiln/builder/rootfs/squashfs"
 	"github.com/kiln/kiln/layers/tree"
 )
 
@@ -25,9 +25,9 @@ type Report struct {
 	Kubernetes string `json:"kubernetes"`
 	Kernel     string `json:"kernel"`
 	// Components and Packages are versions by name.
-	Components map[string]string `json:"components"`
-	Packages   map[string]string `json:"packages"`
-	Images     []osimage.Image   `json:"images"`
+	Components map[string]string   `json:"components"`
+	Packages   map[string]string   `json:"packages"`
+	Images     []osimage.Container `json:"images"`
 }
 
 // File is what one path in the root is, but for a regular file's content.

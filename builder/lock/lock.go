@@ -13,9 +13,6 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/kiln/kiln/builder/source/cache"
-	"github.com/kiln/kiln/builder/source/debian"
-	"github.com/kiln/kiln/builder/source/gobuild"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -34,12 +31,12 @@ type File struct {
 	Components map[string]Component `json:"components"`
 	// Images are container images and OCI layers, by reference. The digest of
 	// an index covers every architecture.
-	Images map[string]cache.Digest `json:"images,omitempty"`
+	Images map[string]Digest `json:"images,omitempty"`
 	// Charts are by add-on.
 	Charts map[string]Chart `json:"charts,omitempty"`
 	Helm   *Helm            `json:"helm,omitempty"`
 	// Packages are Debian's, by architecture.
-	Packages map[string][]debian.Package `json:"packages"`
+	Packages map[string][]Package `json:"packages"`
 }
 
 // Component is Kubernetes or one of its companions.
@@ -55,12 +52,12 @@ type Component struct {
 	// Files are the release files that hold the programs, by architecture.
 	Files map[string]Digests `json:"files,omitempty"`
 	// Licences is the text of the compiled modules' licences, by architecture.
-	Licences map[string]cache.Digest `json:"licences,omitempty"`
-	Go       *gobuild.Pins           `json:"go,omitempty"`
+	Licences map[string]Digest `json:"licences,omitempty"`
+	Go       *GoPins           `json:"go,omitempty"`
 }
 
 // Digests are by file name.
-type Digests map[string]cache.Digest
+type Digests map[string]Digest
 
 // Source is where a component comes from.
 type Source string

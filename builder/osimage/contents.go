@@ -51,16 +51,16 @@ const Repository = "kiln.invalid"
 // tag numbers the set of commands, and says nothing of busybox's version.
 const ProbeRef = Repository + "/" + Probe + ":v1"
 
-// RoleControlPlane marks an Image that only control planes need.
+// RoleControlPlane marks a Container that only control planes need.
 const RoleControlPlane = "control-plane"
 
 // Contents is what a node needs to know about the image it booted.
 type Contents struct {
 	Version int `json:"version"`
 	// Kubernetes is a full version without a leading v.
-	Kubernetes string  `json:"kubernetes"`
-	Arch       string  `json:"arch"`
-	Images     []Image `json:"images"`
+	Kubernetes string      `json:"kubernetes"`
+	Arch       string      `json:"arch"`
+	Images     []Container `json:"images"`
 	// Components holds the versions of Kubernetes and its companions, by name.
 	Components map[string]string `json:"components"`
 	// State is the StateVersion of the Kiln that built the image.
@@ -69,8 +69,8 @@ type Contents struct {
 	KernelArgs []string `json:"kernelArgs,omitempty"`
 }
 
-// Image is one container image in ImagesDir.
-type Image struct {
+// Container is one container image in ImagesDir.
+type Container struct {
 	// Name is empty for an image that the user preloaded.
 	Name string `json:"name"`
 	// Ref is the full name that containerd knows it by.
@@ -94,16 +94,16 @@ func ParseContents(data []byte) (Contents, error) {
 }
 
 // Image finds a built-in image by its name.
-func (c Contents) Image(name string) (Image, bool) {
-	i := slices.IndexFunc(c.Images, func(image Image) bool { return image.Name == name })
+func (c Contents) Image(name string) (Container, bool) {
+	i := slices.IndexFunc(c.Images, func(image Container) bool { return image.Name == name })
 	if i < 0 {
-		return Image{}, false
+		return Container{}, false
 	}
 	return c.Images[i], true
 }
 
 // Repository is what kubeadm calls a built-in image's imageRepository: Ref up to its last slash.
-func (i Image) Repository() string { return i.Ref[:max(strings.LastIndex(i.Ref, "/"), 0)] }
+func (i Container) Repository() string { return i.Ref[:max(strings.LastIndex(i.Ref, "/"), 0)] }
 
 // Tag is what kubeadm calls a built-in image's imageTag.
-func (i Image) Tag() string { return i.Ref[strings.LastIndex(i.Ref, ":")+1:] }
+func (i Container) Tag() string { return i.Ref[strings.LastIndex(i.Ref, ":")+1:] }

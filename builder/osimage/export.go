@@ -35,7 +35,7 @@ type document struct {
 
 // ExportImages writes the given images of the layout in dir as the archive
 // that `ctr images import` reads. A blob that several share is written once.
-func ExportImages(w io.Writer, dir string, images []Image) error {
+func ExportImages(w io.Writer, dir string, images []Container) error {
 	_, err := ExportUpTo(w, dir, images, math.MaxInt64)
 	return err
 }
@@ -49,7 +49,7 @@ type Layer struct {
 }
 
 // ExportUpTo is ExportImages without the layers of more than limit bytes, which it returns.
-func ExportUpTo(w io.Writer, dir string, images []Image, limit int64) ([]Layer, error) {
+func ExportUpTo(w io.Writer, dir string, images []Container, limit int64) ([]Layer, error) {
 	e := &exporter{dir: dir, fsys: os.DirFS(dir), tar: tar.NewWriter(w), limit: limit, seen: map[string]bool{}}
 	if err := e.export(images); err != nil {
 		return nil, fmt.Errorf("exporting container images from %s: %w", dir, err)
@@ -66,7 +66,7 @@ type exporter struct {
 	left  []Layer
 }
 
-func (e *exporter) export(images []Image) error {
+func (e *exporter) export(images []Container) error {
 	all, err := readDocument(e.fsys, "index.json")
 	if err != nil {
 		return err

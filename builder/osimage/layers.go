@@ -10,7 +10,7 @@ const plainLayer = "application/vnd.oci.image.layer.v1.tar"
 
 // OwnLayers returns, from the bottom up, the layers of an image in dir that Kiln made. They
 // are plain tar archives that only add files. For any other image it returns none.
-func OwnLayers(dir string, image Image) ([]Layer, error) {
+func OwnLayers(dir string, image Container) ([]Layer, error) {
 	if image.Name == "" || !strings.HasPrefix(image.Ref, Repository+"/") {
 		return nil, nil
 	}

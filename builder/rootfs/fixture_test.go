@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/layers"
@@ -31,7 +32,7 @@ func entries(origin string, files strs) (list []tree.Entry) {
 
 func pkg(name string, files strs) debian.Unpacked {
 	return debian.Unpacked{
-		Package: debian.Package{Name: name, Version: "1"},
+		Package: lock.Package{Name: name, Version: "1"},
 		Entries: entries("package "+name, files), Control: "Package: " + name + "\nVersion: 1\n",
 	}
 }

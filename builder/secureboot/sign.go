@@ -71,6 +71,16 @@ func (s *Signer) Enrolment() map[string][]byte { return maps.Clone(s.enrolment) 
 // Certificate is the one that firmware must trust.
 func (s *Signer) Certificate() *x509.Certificate { return s.db.cert }
 
+// Public is all of the keys that reaches an image. A nil Signer has none.
+func (s *Signer) Public() map[string][]byte {
+	if s == nil {
+		return nil
+	}
+	public := s.Enrolment()
+	public["certificate"] = s.Certificate().Raw
+	return public
+}
+
 var (
 	oidIndirectData  = marshal(asn1.ObjectIdentifier{1, 3, 6, 1, 4, 1, 311, 2, 1, 4})
 	oidPEImage       = marshal(asn1.ObjectIdentifier{1, 3, 6, 1, 4, 1, 311, 2, 1, 15})

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/builder"
+	"github.com/kiln/kiln/builder/dist/output"
 	"github.com/kiln/kiln/builder/format"
 	"github.com/kiln/kiln/manifests"
 )
@@ -88,30 +89,30 @@ func lookupFormats(names []string) (formats []format.Format, err error) {
 }
 
 // build is `kiln build`, for any command that needs an image.
-func (g *globals) build(cmd *cobra.Command, m manifests.Manifest, f buildFlags) (builder.Result, error) {
-	target := builder.Target{Dir: cmp.Or(f.dir, g.beside("out")), Name: m.Name}
+func (g *globals) build(cmd *cobra.Command, m manifests.Manifest, f buildFlags) (output.Result, error) {
+	target := output.Target{Dir: cmp.Or(f.dir, g.beside("out")), Name: m.Name}
 	var err error
 	if target.Formats, err = lookupFormats(f.formats); err != nil {
-		return builder.Result{}, err
+		return output.Result{}, err
 	}
 	progress, done := watchBuild(cmd.ErrOrStderr())
 	defer done()
-	f.arch = cmp.Or(f.arch, "amd64")
 	o, err := g.builderOptions(cmd.Context(), m, f.sourceFlags, progress)
 	if err != nil {
-		return builder.Result{}, err
+		return output.Result{}, err
 	}
 	closeFrom, err := f.from.apply(cmd, &o)
 	if err != nil {
-		return builder.Result{}, err
+		return output.Result{}, err
 	}
 	defer closeFrom()
-	if o.Signer, err = loadSigner(cmd, f.keys); err != nil {
-		return builder.Result{}, err
-	}
-	result, err := builder.Build(cmd.Context(), m.Image, o, target)
+	signer, err := loadSigner(cmd, f.keys)
 	if err != nil {
-		return builder.Result{}, err
+		return output.Result{}, err
+	}
+	result, err := builder.Build(cmd.Context(), m.Image, o, builder.Options{Arch: cmp.Or(f.arch, "amd64"), Signer: signer, Target: target})
+	if err != nil {
+		return output.Result{}, err
 	}
 	if result.Unchanged {
 		progress.Phase("The image is up to date")

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/builder"
 	"github.com/kiln/kiln/builder/dist/bundle"
+	"github.com/kiln/kiln/builder/source"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -24,7 +24,7 @@ func (f *fromFlags) register(cmd *cobra.Command) {
 }
 
 // apply sets o.From. Call done after the build.
-func (f fromFlags) apply(cmd *cobra.Command, o *builder.Options) (done func(), err error) {
+func (f fromFlags) apply(cmd *cobra.Command, o *source.Options) (done func(), err error) {
 	inRegistry := len(f.places) == 1 && namesRegistry(f.places[0])
 	switch {
 	case !inRegistry && f.registry != registryFlags{}:
@@ -36,7 +36,7 @@ func (f fromFlags) apply(cmd *cobra.Command, o *builder.Options) (done func(), e
 		if err != nil {
 			return nil, err
 		}
-		o.From = file.Stock(o.Cache)
+		o.From = file.BlobSource(o.Cache)
 		return file.Close, nil
 	case o.Offline:
 		return nil, manifests.Inputf("--offline forbids asking the registry %s; leave it out, since --from asks no other server", f.places[0])
@@ -46,7 +46,7 @@ func (f fromFlags) apply(cmd *cobra.Command, o *builder.Options) (done func(), e
 		return nil, err
 	}
 	inputs, err := target.Open(bundle.InputsRepository)
-	o.From = bundle.RegistryStock(o.Cache, inputs, target.Prefix)
+	o.From = bundle.RegistryBlobSource(o.Cache, inputs, target.Prefix)
 	return func() {}, err
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/builder"
+	"github.com/kiln/kiln/builder/source"
 	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/builder/source/gobuild"
 	"github.com/kiln/kiln/manifests"
@@ -28,22 +28,22 @@ func (f *sourceFlags) register(cmd *cobra.Command) {
 }
 
 // builderOptions gathers all that a build takes from this machine.
-func (g *globals) builderOptions(ctx context.Context, m manifests.Manifest, f sourceFlags, progress builder.Progress) (builder.Options, error) {
+func (g *globals) builderOptions(ctx context.Context, m manifests.Manifest, f sourceFlags, progress source.Progress) (source.Options, error) {
 	mirror, err := debian.ChooseMirror(debian.MirrorChoice{Flag: f.mirror, Getenv: os.Getenv, Manifest: m.Image.Debian, Host: os.DirFS("/")})
 	if err != nil {
-		return builder.Options{}, err
+		return source.Options{}, err
 	}
 	self, err := runningKiln()
 	if err != nil {
-		return builder.Options{}, err
+		return source.Options{}, err
 	}
 	dir, err := cacheDir()
 	if err != nil {
-		return builder.Options{}, err
+		return source.Options{}, err
 	}
 	c, err := holdCache(ctx, dir)
-	return builder.Options{
-		Dir: filepath.Dir(g.file), Arch: f.arch, Locked: f.locked, Offline: f.offline,
+	return source.Options{
+		Dir: filepath.Dir(g.file), Locked: f.locked, Offline: f.offline,
 		Cache: c, Mirror: mirror, Keychain: authn.DefaultKeychain, Self: self, Now: time.Now(), Progress: progress,
 		Go: goHost(dir),
 	}, err

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/builder"
+	"github.com/kiln/kiln/builder/dist"
 	"github.com/kiln/kiln/builder/dist/bundle"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/source/registry"
@@ -20,7 +20,7 @@ import (
 type bundleCreate struct {
 	*globals
 	sourceFlags
-	options                              builder.BundleOptions
+	options                              dist.BundleOptions
 	output, since, list, key, secureBoot string
 	asJSON                               bool
 }
@@ -91,7 +91,7 @@ func (c bundleCreate) run(cmd *cobra.Command) (err error) {
 	defer done()
 	o, err := c.builderOptions(cmd.Context(), m, c.sourceFlags, progress)
 	if err == nil {
-		o.Signer, err = loadSigner(cmd, c.secureBoot)
+		b.Signer, err = loadSigner(cmd, c.secureBoot)
 	}
 	if err != nil {
 		return err
@@ -102,7 +102,7 @@ func (c bundleCreate) run(cmd *cobra.Command) (err error) {
 	} else {
 		progress.Warn(b.Kiln + " does not run on Linux; if the site needs that, give --kiln")
 	}
-	if err := builder.Bundle(cmd.Context(), m.Image, o, b, c.output, watchTransfer(progress)); err != nil {
+	if err := dist.Bundle(cmd.Context(), m.Image, o, b, c.output, watchTransfer(progress)); err != nil {
 		return err
 	}
 	file, err := bundle.Open(c.output)

@@ -14,13 +14,13 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/lab"
 	"github.com/kiln/kiln/bootstrap/lab/supervisor"
-	"github.com/kiln/kiln/builder"
-	"github.com/kiln/kiln/builder/rootfs/squashfs"
+	"github.com/kiln/kiln/builder/dist/output"
+	"github.com/kiln/kiln/builder/format/squashfs"
 	"github.com/kiln/kiln/manifests"
 )
 
 // boot makes the lab unless it is there, and powers it on. It returns the nodes to wait for.
-func (up *labUp) boot(cmd *cobra.Command, drivers []lab.Kind, image builder.Result) (*lab.Lab, []string, error) {
+func (up *labUp) boot(cmd *cobra.Command, drivers []lab.Kind, image output.Result) (*lab.Lab, []string, error) {
 	ctx := cmd.Context()
 	if err := os.MkdirAll(up.stateDir(), 0o700); err != nil {
 		return nil, nil, err
@@ -58,7 +58,7 @@ func (up *labUp) boot(cmd *cobra.Command, drivers []lab.Kind, image builder.Resu
 	return l, slices.DeleteFunc(names, func(name string) bool { _, isNode := l.Node(name); return !isNode }), err
 }
 
-func (up *labUp) create(cmd *cobra.Command, drivers []lab.Kind, image builder.Result) (*lab.Lab, error) {
+func (up *labUp) create(cmd *cobra.Command, drivers []lab.Kind, image output.Result) (*lab.Lab, error) {
 	say := func(format string, args ...any) { fmt.Fprintf(cmd.ErrOrStderr(), format+"\n", args...) }
 	w := up.options
 	w.Platform, w.Image = choosePlatform(cmd.Context(), drivers, image, say)

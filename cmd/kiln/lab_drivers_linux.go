@@ -15,7 +15,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/lab/container"
 	"github.com/kiln/kiln/bootstrap/lab/supervisor"
 	"github.com/kiln/kiln/bootstrap/lab/vm"
-	"github.com/kiln/kiln/builder"
+	"github.com/kiln/kiln/builder/dist/output"
 )
 
 // usableDrivers returns the wanted driver, or without one all that this machine has the tools for.
@@ -36,7 +36,7 @@ func usableDrivers(wanted lab.Kind, stateDir string) (usable []lab.Kind, err err
 }
 
 // choosePlatform takes the fastest of the drivers, and returns the image file that it boots.
-func choosePlatform(ctx context.Context, drivers []lab.Kind, image builder.Result, say func(string, ...any)) (lab.Platform, string) {
+func choosePlatform(ctx context.Context, drivers []lab.Kind, image output.Result, say func(string, ...any)) (lab.Platform, string) {
 	p := lab.Platform{Driver: lab.VM, Arch: runtime.GOARCH}
 	if slices.Contains(drivers, lab.VM) {
 		err := vm.ProveKVM(ctx, image.Disks["raw"], p.Arch)

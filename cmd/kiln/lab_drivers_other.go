@@ -7,7 +7,7 @@ import (
 	"errors"
 
 	"github.com/kiln/kiln/bootstrap/lab"
-	"github.com/kiln/kiln/builder"
+	"github.com/kiln/kiln/builder/dist/output"
 )
 
 var errNoLab = errors.New("a lab runs only on Linux; use a Linux VM, or boot the image that kiln build writes")
@@ -18,6 +18,6 @@ func execInNode(*lab.Lab, string, []string) error        { return errNoLab }
 func labNamespaces(*lab.Lab) uintptr                     { return 0 }
 func sweepLab(*lab.Lab) error                            { return nil }
 
-func choosePlatform(context.Context, []lab.Kind, builder.Result, func(string, ...any)) (lab.Platform, string) {
+func choosePlatform(context.Context, []lab.Kind, output.Result, func(string, ...any)) (lab.Platform, string) {
 	return lab.Platform{}, ""
 }

@@ -8,13 +8,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kiln/kiln/builder"
-	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/dist/output"
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/manifests"
 )
 
 // imageInFolder finds what kiln build or kiln pull wrote.
-func imageInFolder(dir, name string, formats []string) (image builder.Result, err error) {
+func imageInFolder(dir, name string, formats []string) (image output.Result, err error) {
 	const suffix = ".root.squashfs"
 	entries, err := os.ReadDir(dir)
 	if err != nil {
@@ -32,7 +32,7 @@ func imageInFolder(dir, name string, formats []string) (image builder.Result, er
 	if !slices.Contains(names, name) {
 		return image, manifests.Inputf("--image: %s holds no %s; give the folder that kiln pull wrote", dir, name+suffix)
 	}
-	image = builder.Result{Root: filepath.Join(dir, name+suffix), Disks: map[string]string{}}
+	image = output.Result{Root: filepath.Join(dir, name+suffix), Disks: map[string]string{}}
 	for _, format := range formats {
 		image.Disks[format] = filepath.Join(dir, name+"."+format)
 		if _, err := os.Stat(image.Disks[format]); err != nil {
@@ -46,6 +46,6 @@ func imageInFolder(dir, name string, formats []string) (image builder.Result, er
 	defer root.Close()
 	h := sha256.New()
 	size, err := io.Copy(h, root)
-	image.Files = []builder.File{{Path: image.Root, Size: size, SHA256: cache.Digest(h.Sum(nil))}}
+	image.Files = []output.File{{Path: image.Root, Size: size, SHA256: lock.Digest(h.Sum(nil))}}
 	return image, err
 }

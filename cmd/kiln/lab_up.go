@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/bootstrap/lab"
-	"github.com/kiln/kiln/builder"
+	"github.com/kiln/kiln/builder/dist/output"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -101,7 +101,7 @@ func (up *labUp) run(cmd *cobra.Command) (err error) {
 	if err != nil {
 		return err
 	}
-	var image builder.Result
+	var image output.Result
 	if cmd.Flags().Changed("image") {
 		image, err = imageInFolder(up.image, written.Name, flags.formats)
 	} else {

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/builder"
 	"github.com/kiln/kiln/builder/lock"
+	"github.com/kiln/kiln/builder/source"
 )
 
 func newLock(g *globals) *cobra.Command {
@@ -36,7 +36,7 @@ holds each program's digest, so with source: go this compiles what the cache lac
 			if err != nil {
 				return err
 			}
-			changes, err := builder.Lock(cmd.Context(), m.Image, o, update)
+			changes, err := source.Lock(cmd.Context(), m.Image, o, f.arch, update)
 			if err != nil {
 				return err
 			}

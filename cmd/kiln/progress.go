@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kiln/kiln/builder"
+	"github.com/kiln/kiln/builder/source"
 )
 
 // buildProgress prints a line for each phase, and signs of life while one lasts.
@@ -19,7 +19,7 @@ type buildProgress struct {
 }
 
 // watchBuild returns the hooks for a build, and the function that ends the watch.
-func watchBuild(w io.Writer) (builder.Progress, func()) {
+func watchBuild(w io.Writer) (source.Progress, func()) {
 	p := &buildProgress{w: w, started: time.Now(), said: time.Now()}
 	ticker, stop := time.NewTicker(time.Second), make(chan struct{})
 	var running sync.WaitGroup
@@ -33,7 +33,7 @@ func watchBuild(w io.Writer) (builder.Progress, func()) {
 			}
 		}
 	})
-	return builder.Progress{Phase: p.phase, Note: p.setNote, Warn: p.warn}, func() {
+	return source.Progress{Phase: p.phase, Note: p.setNote, Warn: p.warn}, func() {
 		ticker.Stop()
 		close(stop)
 		running.Wait()

@@ -6,11 +6,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/builder"
+	"github.com/kiln/kiln/builder/dist"
+	"github.com/kiln/kiln/builder/dist/output"
 	"github.com/kiln/kiln/builder/format"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/artifact"
 	"github.com/kiln/kiln/builder/oci/cosign"
+	"github.com/kiln/kiln/builder/source"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -32,14 +34,14 @@ func (f *pullFlags) register(cmd *cobra.Command) {
 
 // pulling is an image whose description is read and verified.
 type pulling struct {
-	builder.Unpacker
+	dist.Unpacker
 	// ref has the digest.
 	ref    oci.Reference
 	access oci.Access
 	key    *cosign.PublicKey
 }
 
-func (f pullFlags) open(cmd *cobra.Command, target string, progress builder.Progress) (p pulling, err error) {
+func (f pullFlags) open(cmd *cobra.Command, target string, progress source.Progress) (p pulling, err error) {
 	if f.arch != "" && f.arch != "amd64" && f.arch != "arm64" {
 		return p, manifests.Inputf("Kiln's images are for amd64 and arm64, and not for %q", f.arch)
 	}
@@ -75,15 +77,15 @@ func (f pullFlags) open(cmd *cobra.Command, target string, progress builder.Prog
 }
 
 type pullResult struct {
-	Reference string         `json:"reference"`
-	Digest    string         `json:"digest"`
-	Arch      string         `json:"arch"`
-	Verified  bool           `json:"verified"`
-	Bytes     oci.Stats      `json:"bytes"`
-	Files     []builder.File `json:"files"`
+	Reference string        `json:"reference"`
+	Digest    string        `json:"digest"`
+	Arch      string        `json:"arch"`
+	Verified  bool          `json:"verified"`
+	Bytes     oci.Stats     `json:"bytes"`
+	Files     []output.File `json:"files"`
 }
 
-func (f pullFlags) print(cmd *cobra.Command, p pulling, files []builder.File) error {
+func (f pullFlags) print(cmd *cobra.Command, p pulling, files []output.File) error {
 	p.Progress.Phase("Pulled: " + p.Transfer.Stats().String())
 	if f.asJSON {
 		return printJSON(cmd.OutOrStdout(), pullResult{p.ref.String(), p.ref.Digest.String(), p.Image.Arch, p.key != nil, p.Transfer.Stats(), files})
@@ -122,7 +124,7 @@ It needs no manifest. Chunks stay in the cache (KILN_CACHE), so only new ones ar
 			if err != nil {
 				return err
 			}
-			result, err := p.Unpack(cmd.Context(), builder.Target{Dir: f.dir, Name: p.Image.Name, Formats: formats})
+			result, err := p.Unpack(cmd.Context(), output.Target{Dir: f.dir, Name: p.Image.Name, Formats: formats})
 			if err != nil {
 				return err
 			}

@@ -10,7 +10,7 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/spf13/cobra"
 
-	"github.com/kiln/kiln/builder"
+	"github.com/kiln/kiln/builder/dist"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/artifact"
 	"github.com/kiln/kiln/builder/oci/cosign"
@@ -87,7 +87,7 @@ func (g *globals) push(cmd *cobra.Command, target string, f pushFlags) (pushResu
 	if err != nil {
 		return pushResult{}, err
 	}
-	po := builder.PackOptions{Name: m.Name, Arches: f.arches, Repository: ref.Name()}
+	po := dist.PackOptions{Name: m.Name, Arches: f.arches, Repository: ref.Name()}
 	if po.Key, err = loadPrivateKey(cmd, f.key); err != nil {
 		return pushResult{}, err
 	}
@@ -100,7 +100,7 @@ func (g *globals) push(cmd *cobra.Command, target string, f pushFlags) (pushResu
 	defer done()
 	o, err := g.builderOptions(cmd.Context(), m, f.sourceFlags, progress)
 	if err == nil {
-		o.Signer, err = loadSigner(cmd, f.secureBoot)
+		po.Signer, err = loadSigner(cmd, f.secureBoot)
 	}
 	if err != nil {
 		return pushResult{}, err
@@ -110,7 +110,7 @@ func (g *globals) push(cmd *cobra.Command, target string, f pushFlags) (pushResu
 	if po.Previous, unusable, err = imagesUnder(ctx, repository, ref.Tag, po.Key); err != nil {
 		return pushResult{}, err
 	}
-	packed, err := builder.Pack(ctx, m.Image, o, po)
+	packed, err := dist.Pack(ctx, m.Image, o, po)
 	if err != nil {
 		return pushResult{}, err
 	}

@@ -16,9 +16,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/kiln/kiln/builder"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/cosign"
+	"github.com/kiln/kiln/builder/source"
 	"github.com/kiln/kiln/builder/source/registry"
 	"github.com/kiln/kiln/manifests"
 )
@@ -138,7 +138,7 @@ func loadKey[K cosign.PublicKey | cosign.PrivateKey](cmd *cobra.Command, path st
 }
 
 // watchTransfer returns a transfer that says every two seconds how far it has come.
-func watchTransfer(progress builder.Progress) *oci.Transfer {
+func watchTransfer(progress source.Progress) *oci.Transfer {
 	var said time.Time
 	return &oci.Transfer{Progress: func(s oci.Stats) {
 		if now := time.Now(); said.IsZero() {

@@ -11,7 +11,7 @@ import (
 
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/kiln/kiln/builder"
+	"github.com/kiln/kiln/builder/dist/output"
 	"github.com/kiln/kiln/builder/format"
 	"github.com/kiln/kiln/test/harness"
 	"github.com/kiln/kiln/test/registry"
@@ -198,7 +198,7 @@ func TestPullWritesEveryFormat(t *testing.T) {
 	p := client{harness.New(t, motd), t, r}
 	p.Run("secureboot", "keys", "keys")
 	formats := strings.Join(format.Names(), ",")
-	built := harness.Decode[builder.Result](t, p.Run("build", "--json", "--secure-boot", "keys", "--format", formats, "-o", t.TempDir()))
+	built := harness.Decode[output.Result](t, p.Run("build", "--json", "--secure-boot", "keys", "--format", formats, "-o", t.TempDir()))
 	p.move("push", "kiln", "--secure-boot", "keys")
 	c := elsewhere(t, p.Project, r)
 	c.move("pull", "kiln:latest", "--format", formats)

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/kiln/kiln/builder"
+	"github.com/kiln/kiln/builder/dist/output"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/test/harness"
 	"github.com/kiln/kiln/test/need"
@@ -24,7 +24,7 @@ type transferred struct {
 	Arches                  []string
 	Signed, Verified        bool
 	Bytes                   oci.Stats
-	Files                   []builder.File
+	Files                   []output.File
 }
 
 // client runs kiln against one registry.

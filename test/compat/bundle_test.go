@@ -40,7 +40,7 @@ func checkBundle(r release) {
 	defer f.Close()
 	r.check(f.Verify(ctx, key, &oci.Transfer{}))
 	expect(r, "bundle.json", f)
-	stocked := must(f.Stock(must(cache.Open(r.TempDir())))(ctx, sha256.Sum256([]byte(input))))
+	stocked := must(f.BlobSource(must(cache.Open(r.TempDir())))(ctx, sha256.Sum256([]byte(input))))
 	if stocked.Size != int64(len(input)) {
 		r.Errorf("the input has %d bytes", stocked.Size)
 	}

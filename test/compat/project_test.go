@@ -9,8 +9,6 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/builder/lock"
-	"github.com/kiln/kiln/builder/source/cache"
-	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/manifests/addon"
 )
@@ -83,16 +81,16 @@ func TestLocks(t *testing.T) {
 }
 
 func recordLocks(r release) {
-	sum := func(text string) cache.Digest { return sha256.Sum256([]byte(text)) }
+	sum := func(text string) lock.Digest { return sha256.Sum256([]byte(text)) }
 	f := must(lock.Read("../../builder/lock/testdata/format1.lock"))
 	compiled := f.Components["cni-plugins"]
-	compiled.Licences = map[string]cache.Digest{"amd64": sum("licences")}
+	compiled.Licences = map[string]lock.Digest{"amd64": sum("licences")}
 	maps.Copy(f.Components, map[string]lock.Component{
 		"cni-plugins": compiled,
 		"etcd":        {Version: "3.7.4", Source: lock.SourceReplaced, Recipe: sum("url").String(), Programs: map[string]lock.Digests{"arm64": {"etcd": sum("etcd")}}},
 		"kiln-boot":   {Version: "0.1.0", Source: lock.SourceKiln, Programs: map[string]lock.Digests{"amd64": {"kiln-boot": sum("boot")}}},
 	})
-	f.Packages["arm64"] = []debian.Package{f.Packages["amd64"][0]}
+	f.Packages["arm64"] = []lock.Package{f.Packages["amd64"][0]}
 	f.Packages["arm64"][0].Arch = "all"
 	r.check(f.Write(r.path("plain.lock")))
 	save(r, "plain.lock.json", f)

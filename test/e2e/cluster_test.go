@@ -162,13 +162,13 @@ func imagesAreBaked(t *testing.T, p *harness.Project) {
 		harness.Must(t, err)
 		held := harness.Decode[images](t, p.Exec(node, "crictl", "images", "--output", "json")).Images
 		if !strings.HasPrefix(node, "control-plane") {
-			baked.Images = slices.DeleteFunc(baked.Images, func(i osimage.Image) bool { return i.Role == osimage.RoleControlPlane })
+			baked.Images = slices.DeleteFunc(baked.Images, func(i osimage.Container) bool { return i.Role == osimage.RoleControlPlane })
 		}
 		if len(held) != len(baked.Images) {
 			t.Errorf("%s has the images %+v, and needs %+v", node, held, baked.Images)
 		}
 		for _, image := range held {
-			if !image.Pinned || !slices.ContainsFunc(baked.Images, func(i osimage.Image) bool { return slices.Contains(image.RepoTags, i.Ref) }) {
+			if !image.Pinned || !slices.ContainsFunc(baked.Images, func(i osimage.Container) bool { return slices.Contains(image.RepoTags, i.Ref) }) {
 				t.Errorf("%s has %+v, which is not baked in or not pinned", node, image)
 			}
 		}

@@ -18,7 +18,6 @@ import (
 
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
-	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/test/harness"
 	"github.com/kiln/kiln/test/need"
@@ -65,7 +64,7 @@ func linkedCache(t *testing.T, without string) string {
 }
 
 // cacheWithout returns a cache that lacks one package.
-func cacheWithout(t *testing.T, p debian.Package) string {
+func cacheWithout(t *testing.T, p lock.Package) string {
 	t.Helper()
 	dir := linkedCache(t, p.SHA256.Hex())
 	c, err := cache.Open(dir)
@@ -81,7 +80,7 @@ func TestBuildThroughMishaps(t *testing.T) {
 	want := harness.SHA256(t, p.Path("out", "demo.raw"))
 	pins, err := lock.Read(p.Path(lock.Name))
 	harness.Must(t, err)
-	bash := pins.Packages["amd64"][slices.IndexFunc(pins.Packages["amd64"], func(p debian.Package) bool { return p.Name == "bash" })]
+	bash := pins.Packages["amd64"][slices.IndexFunc(pins.Packages["amd64"], func(p lock.Package) bool { return p.Name == "bash" })]
 	content, err := machinesArchive(t, "amd64").Fetch(t.Context(), bash)
 	harness.Must(t, err)
 	deb := bytesOf(t, tree.Entry{Content: content})

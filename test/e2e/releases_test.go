@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/gobuild"
 	"github.com/kiln/kiln/test/harness"
 )
@@ -24,7 +25,7 @@ func TestOlderReleasesResolve(t *testing.T) {
 		if r.Name == "etcd" {
 			companion = "go.etcd.io/etcd/api/v3@" + r.Version
 		}
-		if !slices.ContainsFunc(pins.Modules, func(m gobuild.Module) bool { return fmt.Sprint(m.Used) == companion }) {
+		if !slices.ContainsFunc(pins.Modules, func(m lock.Module) bool { return fmt.Sprint(m.Used) == companion }) {
 			t.Errorf("%s %s is not built with %s", r.Name, r.Version, companion)
 		}
 	}

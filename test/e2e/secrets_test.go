@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kiln/kiln/builder/rootfs/squashfs"
+	"github.com/kiln/kiln/builder/format/squashfs"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/test/harness"

@@ -27,9 +27,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	tarlayer "github.com/google/go-containerregistry/pkg/v1/tarball"
 
+	"github.com/kiln/kiln/builder/format/squashfs"
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/osimage"
-	"github.com/kiln/kiln/builder/rootfs/squashfs"
 	"github.com/kiln/kiln/test/harness"
 )
 

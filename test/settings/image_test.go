@@ -13,8 +13,8 @@ import (
 	"github.com/kiln/kiln/bootstrap/node/kubeadm"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/builder/format/squashfs"
 	"github.com/kiln/kiln/builder/osimage"
-	"github.com/kiln/kiln/builder/rootfs/squashfs"
 	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/test/harness"
 )

@@ -143,7 +143,7 @@ func TestANewerRecordIsRefused(t *testing.T) {
 }
 
 func TestBuiltins(t *testing.T) {
-	image := osimage.Contents{Images: []osimage.Image{{Name: osimage.MetricsServer, Ref: "m:1"}, {Name: osimage.LocalPath, Ref: "l:1"}}}
+	image := osimage.Contents{Images: []osimage.Container{{Name: osimage.MetricsServer, Ref: "m:1"}, {Name: osimage.LocalPath, Ref: "l:1"}}}
 	for name, want := range map[string]string{manifests.MetricsServer: `"image":"m:1"`, manifests.LocalVolumes: `is-default-class":"true"`} {
 		text := string(must(json.Marshal(must(builtin(name, manifests.Addon{Path: "/var/a", Default: true}, image)))))
 		if !strings.Contains(text, want) || strings.Contains(text, `:"$`) {

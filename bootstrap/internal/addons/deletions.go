@@ -16,7 +16,7 @@ func Deletions(old, next protocol.Addons) (names []string) {
 	// Neither an image nor an address decides what an object is called.
 	var image osimage.Contents
 	for _, name := range builtinImages {
-		image.Images = append(image.Images, osimage.Image{Name: name})
+		image.Images = append(image.Images, osimage.Container{Name: name})
 	}
 	old.NFSServer, next.NFSServer = netip.IPv4Unspecified(), netip.IPv4Unspecified()
 

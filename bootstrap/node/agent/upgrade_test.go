@@ -31,7 +31,7 @@ func TestATrialNeedsAllDuties(t *testing.T) {
 
 func TestWhichImagesNeedKubeadm(t *testing.T) {
 	image := func(kubernetes, etcd, pause string) osimage.Contents {
-		return osimage.Contents{Kubernetes: kubernetes, Images: []osimage.Image{{Name: osimage.Etcd, Ref: etcd}, {Name: osimage.Pause, Ref: pause}}}
+		return osimage.Contents{Kubernetes: kubernetes, Images: []osimage.Container{{Name: osimage.Etcd, Ref: etcd}, {Name: osimage.Pause, Ref: pause}}}
 	}
 	old := image("1.37.2", "3.7.4", "1")
 	if !sameKubernetes(old, image("1.37.2", "3.7.4", "2")) || sameKubernetes(old, image("1.37.3", "3.7.4", "1")) || sameKubernetes(old, image("1.37.2", "3.7.5", "1")) {

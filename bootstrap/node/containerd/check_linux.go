@@ -15,13 +15,13 @@ import (
 )
 
 // largeLayers are those that containerd takes on trust.
-func largeLayers(dir string, images []osimage.Image) ([]osimage.Layer, error) {
+func largeLayers(dir string, images []osimage.Container) ([]osimage.Layer, error) {
 	layers, err := osimage.ExportUpTo(io.Discard, dir, images, 0)
 	return slices.DeleteFunc(layers, func(l osimage.Layer) bool { return l.Size <= largeLayer }), err
 }
 
 // checkLargeLayers hashes them, unless dm-verity checks every read from dir.
-func checkLargeLayers(dir string, images []osimage.Image) error {
+func checkLargeLayers(dir string, images []osimage.Container) error {
 	if len(host.BelowVerity(dir)) > 0 {
 		return nil
 	}

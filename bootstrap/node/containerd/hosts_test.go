@@ -56,7 +56,7 @@ override_path = true
 }
 
 func TestRenameFollowsKubeadm(t *testing.T) {
-	image := osimage.Contents{Images: []osimage.Image{{Name: osimage.CoreDNS, Ref: "a.example/coredns/coredns:v1"}, {Ref: "a.example/app:1"}}}
+	image := osimage.Contents{Images: []osimage.Container{{Name: osimage.CoreDNS, Ref: "a.example/coredns/coredns:v1"}, {Ref: "a.example/app:1"}}}
 	for repository, want := range map[string]string{
 		"":                   "a.example/coredns/coredns:v1",
 		"b.example:5000/k8s": "b.example:5000/k8s/coredns:v1",

@@ -10,7 +10,7 @@ import (
 // Needed returns the image without the container images that a machine never runs.
 // One whose role is not known yet gets those that every node needs.
 func Needed(image osimage.Contents, m manifests.Machine) osimage.Contents {
-	image.Images = slices.DeleteFunc(slices.Clone(image.Images), func(i osimage.Image) bool {
+	image.Images = slices.DeleteFunc(slices.Clone(image.Images), func(i osimage.Container) bool {
 		return i.Role == osimage.RoleControlPlane && !m.Plays(manifests.ControlPlane)
 	})
 	return image

@@ -59,7 +59,7 @@ func Prepare(ctx context.Context, image osimage.Contents, o protocol.DesiredStat
 }
 
 // importBaked imports images of the running OS image.
-func importBaked(ctx context.Context, images []osimage.Image) error {
+func importBaked(ctx context.Context, images []osimage.Container) error {
 	if err := checkLargeLayers(osimage.ImagesDir, images); err != nil {
 		return err
 	}
@@ -94,12 +94,12 @@ func dropTornImport(ctx context.Context) error {
 	return err
 }
 
-func lacking(ctx context.Context, images []osimage.Image) ([]osimage.Image, error) {
+func lacking(ctx context.Context, images []osimage.Container) ([]osimage.Container, error) {
 	list, err := host.Command{Args: []string{"ctr", "-n", "k8s.io", "images", "list"}}.Output(ctx)
 	return missingImages(images, string(list)), err
 }
 
-func missingImages(images []osimage.Image, ctrList string) []osimage.Image {
+func missingImages(images []osimage.Container, ctrList string) []osimage.Container {
 	held := map[string]string{}
 	for line := range strings.Lines(ctrList) {
 		// REF TYPE DIGEST ... LABELS
@@ -107,12 +107,12 @@ func missingImages(images []osimage.Image, ctrList string) []osimage.Image {
 			held[f[0]] = f[2]
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(images), func(i osimage.Image) bool { return held[i.Ref] == i.Digest })
+	return slices.DeleteFunc(slices.Clone(images), func(i osimage.Container) bool { return held[i.Ref] == i.Digest })
 }
 
 // storeImages keeps large layers out of ctr's archive, where each byte would be
 // hashed twice and copied many times on its way to the store. They have been checked.
-func storeImages(ctx context.Context, dir string, images []osimage.Image) error {
+func storeImages(ctx context.Context, dir string, images []osimage.Container) error {
 	// The manifests go first, since containerd collects a layer that nothing names.
 	large, err := importUpTo(ctx, dir, images, largeLayer, "--no-unpack", "--label", unfinished)
 	if err != nil {
@@ -127,13 +127,13 @@ func storeImages(ctx context.Context, dir string, images []osimage.Image) error 
 }
 
 // unpackImages finishes and pins images that have been stored.
-func unpackImages(ctx context.Context, dir string, images []osimage.Image) error {
+func unpackImages(ctx context.Context, dir string, images []osimage.Container) error {
 	// Only a first import can start over after a power cut.
 	_, err := importUpTo(ctx, dir, images, 0, "--label", pinned, "--sync-fs="+strconv.FormatBool(!host.Exists(importing)))
 	return err
 }
 
-func importUpTo(ctx context.Context, dir string, images []osimage.Image, limit int64, flags ...string) ([]osimage.Layer, error) {
+func importUpTo(ctx context.Context, dir string, images []osimage.Container, limit int64, flags ...string) ([]osimage.Layer, error) {
 	r, w := io.Pipe()
 	left := make(chan []osimage.Layer, 1)
 	go func() {
@@ -163,7 +163,7 @@ func adopt(ctx context.Context, layer osimage.Layer) error {
 }
 
 // placeEarly copies the large layers while containerd starts. adopt reports what fails here.
-func placeEarly(ctx context.Context, images []osimage.Image) {
+func placeEarly(ctx context.Context, images []osimage.Container) {
 	layers, _ := largeLayers(osimage.ImagesDir, images)
 	for _, layer := range layers {
 		if ctx.Err() != nil {

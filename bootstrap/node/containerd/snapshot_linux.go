@@ -46,7 +46,7 @@ func snapshots(ctx context.Context, args ...string) ([]byte, error) {
 // unpackAhead makes the snapshots of the large layers of Kiln's own images. containerd would spend
 // most of a first import on hashing them, which dm-verity has just done. It returns those that exist, also
 // after a failure: containerd keeps them until they are released, and a run that was cut short has released none.
-func unpackAhead(ctx context.Context, images []osimage.Image) (toRelease []string, err error) {
+func unpackAhead(ctx context.Context, images []osimage.Container) (toRelease []string, err error) {
 	var wanted []snapshot
 	for _, image := range images {
 		layers, err := osimage.OwnLayers(osimage.ImagesDir, image)

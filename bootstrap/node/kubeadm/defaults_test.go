@@ -14,7 +14,7 @@ import (
 
 const exampleToken = "abcdef.0123456789abcdef"
 
-var bakedImages = osimage.Contents{Kubernetes: "1.37.2", Images: []osimage.Image{
+var bakedImages = osimage.Contents{Kubernetes: "1.37.2", Images: []osimage.Container{
 	{Name: osimage.APIServer, Ref: "k8s.example/kube-apiserver:v1.37.2"},
 	{Name: osimage.CoreDNS, Ref: "k8s.example/coredns/coredns:v1.14.6"},
 	{Name: osimage.Etcd, Ref: "k8s.example/etcd:3.7.4-0"},

@@ -17,6 +17,7 @@ import (
 	"github.com/opencontainers/image-spec/specs-go"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/manifests"
@@ -153,9 +154,9 @@ func TestSinceLeavesOutWhatTheBaseHas(t *testing.T) {
 	fails(t, verify(t, nil, third, second), "since the bundle "+open(t, base).ID.String()[:19])
 
 	store, input := must(cache.Open(t.TempDir())), sha256.Sum256(noise(3, size))
-	_, err := open(t, second).Stock(store)(t.Context(), input)
+	_, err := open(t, second).BlobSource(store)(t.Context(), input)
 	fails(t, err, "holds only what is new", "--from")
-	if got := must(must(open(t, second, base).Stock(store)(t.Context(), input)).ReadAll()); !bytes.Equal(got, noise(3, size)) {
+	if got := must(must(open(t, second, base).BlobSource(store)(t.Context(), input)).ReadAll()); !bytes.Equal(got, noise(3, size)) {
 		t.Error("the input is another")
 	}
 }
@@ -166,13 +167,13 @@ func TestADamagedInputDoesNotReachTheCache(t *testing.T) {
 	whole[bytes.Index(whole, input)]++
 	ok(t, os.WriteFile(path, whole, 0o600))
 	store := must(cache.Open(t.TempDir()))
-	stock := open(t, path).Stock(store)
+	stock := open(t, path).BlobSource(store)
 	_, err := stock(t.Context(), sha256.Sum256(input))
 	fails(t, err, "site.kiln is damaged")
 	if _, kept := store.Get(sha256.Sum256(input)); kept {
 		t.Error("the cache holds it")
 	}
-	_, err = stock(t.Context(), cache.Digest{1})
+	_, err = stock(t.Context(), lock.Digest{1})
 	fails(t, err, "does not hold it")
 }
 

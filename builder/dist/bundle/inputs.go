@@ -13,6 +13,7 @@ import (
 	"github.com/opencontainers/image-spec/specs-go"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/download"
@@ -65,7 +66,7 @@ func nameOf(kind Kind, d v1.Descriptor) string {
 type contents map[digest.Digest]tree.Content
 
 func (c contents) add(mediaType string, content tree.Content) v1.Descriptor {
-	d := v1.Descriptor{MediaType: mediaType, Digest: digest.Digest(cache.Digest(content.SHA256).String()), Size: content.Size}
+	d := v1.Descriptor{MediaType: mediaType, Digest: digest.Digest(lock.Digest(content.SHA256).String()), Size: content.Size}
 	c[d.Digest] = content
 	return d
 }
@@ -78,9 +79,9 @@ func (c contents) Blob(_ context.Context, d v1.Descriptor) (io.ReadCloser, error
 	return c[d.Digest].Open()
 }
 
-// Stock gives a build the inputs in the bundle and its bases.
-func (f *File) Stock(c *cache.Cache) download.Stock {
-	return func(_ context.Context, want cache.Digest) (tree.Content, error) {
+// BlobSource gives a build the inputs in the bundle and its bases.
+func (f *File) BlobSource(c *cache.Cache) download.BlobSource {
+	return func(_ context.Context, want lock.Digest) (tree.Content, error) {
 		blob, holder := f.find(digest.Digest(want.String()))
 		if blob != nil {
 			return store(c, blob, want, holder.damaged("%s does not match its digest", want))
@@ -92,9 +93,9 @@ func (f *File) Stock(c *cache.Cache) download.Stock {
 	}
 }
 
-// RegistryStock gives a build the inputs that bundles have brought to an InputsRepository, which errors call name.
-func RegistryStock(c *cache.Cache, src oci.Source, name string) download.Stock {
-	return func(ctx context.Context, want cache.Digest) (tree.Content, error) {
+// RegistryBlobSource gives a build the inputs that bundles have brought to an InputsRepository, which errors call name.
+func RegistryBlobSource(c *cache.Cache, src oci.Source, name string) download.BlobSource {
+	return func(ctx context.Context, want lock.Digest) (tree.Content, error) {
 		blob, err := src.Blob(ctx, v1.Descriptor{Digest: digest.Digest(want.String())})
 		if errors.Is(err, oci.ErrNotFound) {
 			return tree.Content{}, manifests.Inputf("%s does not hold it; check the prefix, and push a bundle made from this lock and for this --arch", name)
@@ -106,8 +107,8 @@ func RegistryStock(c *cache.Cache, src oci.Source, name string) download.Stock {
 	}
 }
 
-func store(c *cache.Cache, r io.Reader, want cache.Digest, mismatch error) (tree.Content, error) {
-	return c.PutChecked(io.LimitReader(r, maxInput), func(got cache.Digest) error {
+func store(c *cache.Cache, r io.Reader, want lock.Digest, mismatch error) (tree.Content, error) {
+	return c.PutChecked(io.LimitReader(r, maxInput), func(got lock.Digest) error {
 		if got != want {
 			return mismatch
 		}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/cosign"
 	"github.com/kiln/kiln/builder/source/cache"
@@ -100,11 +101,11 @@ func TestPush(t *testing.T) {
 		pushed := must(to.Open("kiln/demo"))
 		ok(t, key.Public.Verify(t.Context(), pushed, must(pushed.Manifest(t.Context(), "latest"))))
 
-		stock := RegistryStock(must(cache.Open(t.TempDir())), must(to.Open(InputsRepository)), to.Prefix)
+		stock := RegistryBlobSource(must(cache.Open(t.TempDir())), must(to.Open(InputsRepository)), to.Prefix)
 		if got := must(stock(t.Context(), sha256.Sum256(noise(3, size)))); got.Size != size {
 			t.Errorf("the input has %d bytes", got.Size)
 		}
-		_, err = stock(t.Context(), cache.Digest{1})
+		_, err = stock(t.Context(), lock.Digest{1})
 		fails(t, err, to.Prefix+" does not hold it")
 	})
 }

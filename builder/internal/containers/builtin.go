@@ -66,5 +66,5 @@ func Probe(busybox *tree.Tree) (Spec, error) {
 	for _, applet := range strings.Fields(applets) {
 		err = cmp.Or(err, busybox.Add(tree.Entry{Path: "/bin/" + applet, Kind: tree.Symlink, Mode: 0o777, Target: "/usr/bin/busybox"}))
 	}
-	return Spec{name: osimage.Probe, version: osimage.Image{Ref: osimage.ProbeRef}.Tag(), layers: []*tree.Tree{busybox}, config: v1.Config{Cmd: []string{"/bin/sh"}}}, err
+	return Spec{name: osimage.Probe, version: osimage.Container{Ref: osimage.ProbeRef}.Tag(), layers: []*tree.Tree{busybox}, config: v1.Config{Cmd: []string{"/bin/sh"}}}, err
 }

@@ -11,31 +11,31 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/osimage"
-	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
 )
 
 // Image is a container image, for one architecture.
 type Image struct {
-	// Name is one of layout's, or empty for an image that the user preloads.
+	// Name is one of osimage's, or empty for an image that the user preloads.
 	Name string
 	// Ref is the full name that containerd will know it by.
 	Ref string
 	// Root points at the image's manifest, or at an index that lists it.
 	Root v1.Descriptor
 	// Blobs holds the parts of each blob, in order.
-	Blobs map[cache.Digest][]tree.Content
+	Blobs map[lock.Digest][]tree.Content
 }
 
-func hash(d cache.Digest) v1.Hash { return v1.Hash{Algorithm: "sha256", Hex: d.Hex()} }
+func hash(d lock.Digest) v1.Hash { return v1.Hash{Algorithm: "sha256", Hex: d.Hex()} }
 
 // Lay returns the files below /usr/share/kiln that hold the images, and the
 // contents with the images added.
 func Lay(contents osimage.Contents, images []Image) ([]tree.Entry, error) {
 	index := v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex}
 	files := map[string]tree.Content{}
-	blobs := map[cache.Digest][]tree.Content{}
+	blobs := map[lock.Digest][]tree.Content{}
 	named := map[string]v1.Hash{}
 	for _, image := range images {
 		if digest, ok := named[image.Ref]; ok {
@@ -48,7 +48,7 @@ func Lay(contents osimage.Contents, images []Image) ([]tree.Entry, error) {
 		root := image.Root
 		root.Annotations = map[string]string{osimage.NameAnnotation: image.Ref}
 		index.Manifests = append(index.Manifests, root)
-		contents.Images = append(contents.Images, osimage.Image{Name: image.Name, Ref: image.Ref, Digest: root.Digest.String(), Role: role(image.Name)})
+		contents.Images = append(contents.Images, osimage.Container{Name: image.Name, Ref: image.Ref, Digest: root.Digest.String(), Role: role(image.Name)})
 		for digest, parts := range image.Blobs {
 			blobs[digest] = parts
 		}

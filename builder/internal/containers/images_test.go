@@ -13,6 +13,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	ocilayout "github.com/google/go-containerregistry/pkg/v1/layout"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
@@ -71,7 +72,7 @@ func laid(t *testing.T) (string, osimage.Contents) {
 }
 
 // exported reads the archive back with go-containerregistry.
-func exported(t *testing.T, dir string, images ...osimage.Image) v1.ImageIndex {
+func exported(t *testing.T, dir string, images ...osimage.Container) v1.ImageIndex {
 	t.Helper()
 	var archive bytes.Buffer
 	must(t, osimage.ExportImages(&archive, dir, images))
@@ -79,7 +80,7 @@ func exported(t *testing.T, dir string, images ...osimage.Image) v1.ImageIndex {
 	must(t, err)
 	out := t.TempDir()
 	for _, e := range entries {
-		if hex, ok := strings.CutPrefix(e.Path, "/blobs/sha256/"); ok && hex != cache.Digest(e.Content.SHA256).Hex() {
+		if hex, ok := strings.CutPrefix(e.Path, "/blobs/sha256/"); ok && hex != lock.Digest(e.Content.SHA256).Hex() {
 			t.Errorf("%s has another digest", e.Path)
 		}
 		if _, err := os.Stat(out + e.Path); err == nil {
@@ -161,7 +162,7 @@ func TestLargeLayersAreLeftOutAsTheirParts(t *testing.T) {
 	must(t, err)
 	seen := map[string]bool{}
 	for _, e := range entries {
-		if seen[cache.Digest(e.Content.SHA256).String()] = true; e.Content.Size > program.Size {
+		if seen[lock.Digest(e.Content.SHA256).String()] = true; e.Content.Size > program.Size {
 			t.Errorf("%s is in the archive", e.Path)
 		}
 	}
@@ -172,7 +173,7 @@ func TestLargeLayersAreLeftOutAsTheirParts(t *testing.T) {
 			must(t, err)
 			joined = append(joined, data...)
 		}
-		if got := tree.Bytes(joined); seen[layer.Digest] || got.Size != layer.Size || cache.Digest(got.SHA256).String() != layer.Digest {
+		if got := tree.Bytes(joined); seen[layer.Digest] || got.Size != layer.Size || lock.Digest(got.SHA256).String() != layer.Digest {
 			t.Errorf("%+v comes twice, or its parts are not the layer", layer)
 		}
 		seen[layer.Digest] = true
@@ -181,7 +182,7 @@ func TestLargeLayersAreLeftOutAsTheirParts(t *testing.T) {
 
 func TestExportRefusesWhatIsMissing(t *testing.T) {
 	dir, contents := laid(t)
-	if err := osimage.ExportImages(io.Discard, dir, []osimage.Image{{Ref: "absent:1"}}); err == nil {
+	if err := osimage.ExportImages(io.Discard, dir, []osimage.Container{{Ref: "absent:1"}}); err == nil {
 		t.Error("an unknown image was exported")
 	}
 	lastParts, _ := filepath.Glob(dir + "/blobs/sha256/*/2")

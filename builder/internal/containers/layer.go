@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
 )
@@ -20,7 +21,7 @@ const ownPart = 128 << 10
 
 // layer is an uncompressed tar archive, since the root is compressed anyway.
 type layer struct {
-	digest cache.Digest
+	digest lock.Digest
 	size   int64
 	parts  []tree.Content
 }
@@ -60,11 +61,11 @@ func newLayer(ctx context.Context, c *cache.Cache, t *tree.Tree, capabilities ma
 
 	key := "joined"
 	for _, part := range l.parts {
-		key += " " + cache.Digest(part.SHA256).Hex()
+		key += " " + lock.Digest(part.SHA256).Hex()
 		l.size += part.Size
 	}
 	var err error
-	l.digest, err = cache.Memo(ctx, c, key, func() (cache.Digest, error) { return digestOf(l.parts) })
+	l.digest, err = cache.Memo(ctx, c, key, func() (lock.Digest, error) { return digestOf(l.parts) })
 	return l, err
 }
 
@@ -99,7 +100,7 @@ func writeHeader(w io.Writer, e tree.Entry, capabilities string) error {
 	return tar.NewWriter(w).WriteHeader(h)
 }
 
-func digestOf(parts []tree.Content) (cache.Digest, error) {
+func digestOf(parts []tree.Content) (lock.Digest, error) {
 	h := sha256.New()
 	for _, part := range parts {
 		err := cache.Consume(part, func(r io.Reader) error {
@@ -107,8 +108,8 @@ func digestOf(parts []tree.Content) (cache.Digest, error) {
 			return err
 		})
 		if err != nil {
-			return cache.Digest{}, err
+			return lock.Digest{}, err
 		}
 	}
-	return cache.Digest(h.Sum(nil)), nil
+	return lock.Digest(h.Sum(nil)), nil
 }

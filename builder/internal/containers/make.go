@@ -10,6 +10,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
@@ -31,7 +32,7 @@ var notInTag = regexp.MustCompile(`[^\w.-]`)
 func (s Spec) Make(ctx context.Context, c *cache.Cache, arch string) (Image, error) {
 	image := Image{
 		Name: s.name, Ref: osimage.Repository + "/" + s.name + ":" + notInTag.ReplaceAllString(s.version, "_"),
-		Blobs: map[cache.Digest][]tree.Content{},
+		Blobs: map[lock.Digest][]tree.Content{},
 	}
 	config := v1.ConfigFile{
 		Architecture: arch, OS: "linux", Created: v1.Time{Time: time.Unix(0, 0).UTC()},

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/kiln/kiln/builder/internal/ordered"
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
 )
@@ -23,7 +24,7 @@ const minProgram = 512 << 10
 // program is a Go program, as its own build information describes it.
 type program struct {
 	path    string
-	digest  cache.Digest
+	digest  lock.Digest
 	modules []module
 }
 
@@ -33,7 +34,7 @@ type module struct{ Path, Version string }
 // findPrograms looks into the files themselves, so that it also covers the programs
 // of packages, layers and release archives, which the lock knows only by digest.
 func findPrograms(ctx context.Context, c *cache.Cache, entries []tree.Entry) ([]program, error) {
-	seen := map[cache.Digest]bool{}
+	seen := map[lock.Digest]bool{}
 	entries = slices.DeleteFunc(slices.Clone(entries), func(e tree.Entry) bool {
 		if e.Kind != tree.File || e.Content.Size < minProgram || seen[e.Content.SHA256] {
 			return true

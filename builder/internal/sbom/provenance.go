@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/builder/lock"
-	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -20,11 +19,11 @@ type Build struct {
 	Lock  lock.File
 	Arch  string
 	// Layers is the digest of all that the image's layers hold.
-	Layers cache.Digest
+	Layers lock.Digest
 	// Certificate is that of the Secure Boot key, or nil.
 	Certificate *x509.Certificate
 	// Outputs are the files that were written, by name.
-	Outputs map[string]cache.Digest
+	Outputs map[string]lock.Digest
 }
 
 // statement is an in-toto Statement v1 with a SLSA Provenance v1 predicate.
@@ -56,9 +55,9 @@ type resource struct {
 	Digest map[string]string `json:"digest"`
 }
 
-func sha(d cache.Digest) map[string]string { return map[string]string{"sha256": d.Hex()} }
+func sha(d lock.Digest) map[string]string { return map[string]string{"sha256": d.Hex()} }
 
-func named(prefix string, digests map[string]cache.Digest) (resources []resource) {
+func named(prefix string, digests map[string]lock.Digest) (resources []resource) {
 	for _, name := range slices.Sorted(maps.Keys(digests)) {
 		resources = append(resources, resource{Name: prefix + name, Digest: sha(digests[name])})
 	}
@@ -72,7 +71,7 @@ func Provenance(b Build) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	inputs := named("", map[string]cache.Digest{lock.Name: sha256.Sum256(locked), "layers": b.Layers})
+	inputs := named("", map[string]lock.Digest{lock.Name: sha256.Sum256(locked), "layers": b.Layers})
 	if b.Certificate != nil {
 		inputs = append(inputs, resource{Name: "secure-boot-certificate", Digest: sha(sha256.Sum256(b.Certificate.Raw))})
 	}

@@ -6,7 +6,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/kiln/kiln/builder/source/debian"
+	"github.com/kiln/kiln/builder/lock"
 )
 
 const debianRelease = "13"
@@ -22,12 +22,12 @@ func purl(kind, name, version string, qualifiers url.Values) string {
 }
 
 // source returns the name and version of the package that p was built from.
-func source(p debian.Package) (name, version string) {
+func source(p lock.Package) (name, version string) {
 	name, version, _ = strings.Cut(p.Source, " ")
 	return cmp.Or(name, p.Name), cmp.Or(strings.Trim(version, "()"), p.Version)
 }
 
-func packageURL(p debian.Package) string {
+func packageURL(p lock.Package) string {
 	q := url.Values{"arch": {p.Arch}, "distro": {"debian-" + debianRelease}}
 	if name, version := source(p); version != p.Version {
 		q.Set("upstream", name+"@"+version)

@@ -18,12 +18,11 @@ import (
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/builder/source/cache"
-	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/layers/tree"
 )
 
-// Image is what a bill of materials is made from.
-type Image struct {
+// Subject is what a bill of materials is made from.
+type Subject struct {
 	Lock lock.File
 	Arch string
 	Root *tree.Tree
@@ -36,7 +35,7 @@ const (
 )
 
 // CycloneDX returns the bill of materials, in version 1.6 of the format.
-func CycloneDX(ctx context.Context, c *cache.Cache, im Image) ([]byte, error) {
+func CycloneDX(ctx context.Context, c *cache.Cache, im Subject) ([]byte, error) {
 	described, _ := im.Root.Get(osimage.ContentsPath)
 	data, err := described.Content.ReadAll()
 	if err != nil {
@@ -90,8 +89,8 @@ func (g graph) add(parent string, c cdx.Component) (ref string) {
 }
 
 // addComponents returns the references of the locked programs, by digest.
-func (g graph) addComponents(im Image) map[cache.Digest][]string {
-	known := map[cache.Digest][]string{}
+func (g graph) addComponents(im Subject) map[lock.Digest][]string {
+	known := map[lock.Digest][]string{}
 	for name, c := range im.Lock.Components {
 		ref := g.add(imageRef, cdx.Component{
 			BOMRef: "component:" + name, Type: cdx.ComponentTypeApplication, Name: name, Version: c.Version,
@@ -104,15 +103,15 @@ func (g graph) addComponents(im Image) map[cache.Digest][]string {
 	return known
 }
 
-func hashes(d cache.Digest) *[]cdx.Hash {
+func hashes(d lock.Digest) *[]cdx.Hash {
 	return &[]cdx.Hash{{Algorithm: cdx.HashAlgoSHA256, Value: d.Hex()}}
 }
 
-func programComponent(ref, name string, digest cache.Digest) cdx.Component {
+func programComponent(ref, name string, digest lock.Digest) cdx.Component {
 	return cdx.Component{BOMRef: ref, Type: cdx.ComponentTypeApplication, Name: name, Hashes: hashes(digest)}
 }
 
-func packageComponent(p debian.Package) cdx.Component {
+func packageComponent(p lock.Package) cdx.Component {
 	name, version := source(p)
 	return cdx.Component{
 		Type: cdx.ComponentTypeLibrary, Name: p.Name, Version: p.Version, PackageURL: packageURL(p), Hashes: hashes(p.SHA256),
@@ -121,7 +120,7 @@ func packageComponent(p debian.Package) cdx.Component {
 	}
 }
 
-func (g graph) encode(im Image, kubernetes string) ([]byte, error) {
+func (g graph) encode(im Subject, kubernetes string) ([]byte, error) {
 	var (
 		components   []cdx.Component
 		dependencies []cdx.Dependency

@@ -17,16 +17,15 @@ import (
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/builder/source/cache"
-	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 )
 
-func locked(program cache.Digest) lock.File {
+func locked(program lock.Digest) lock.File {
 	return lock.File{
 		Kiln:       "v1.0.0",
 		Components: map[string]lock.Component{"etcd": {Version: "3.7.4", Programs: map[string]lock.Digests{"amd64": {"etcd": program, "etcdctl": program}}}},
-		Packages: map[string][]debian.Package{
+		Packages: map[string][]lock.Package{
 			"amd64": {
 				{Name: "libstdc++6", Version: "1:14.2-19+b1", Arch: "amd64", Source: "gcc-14 (1:14.2-19)", Archive: "debian-security"},
 				{Name: "tzdata", Version: "2026a", Arch: "all", Archive: "debian"},
@@ -48,7 +47,7 @@ func TestCycloneDX(t *testing.T) {
 	))
 	c, err := cache.Open(t.TempDir())
 	fixture.Must(t, err)
-	im := Image{Lock: locked(tree.Bytes(program).SHA256), Arch: "amd64", Root: root, Time: fixture.Time}
+	im := Subject{Lock: locked(tree.Bytes(program).SHA256), Arch: "amd64", Root: root, Time: fixture.Time}
 	text, err := CycloneDX(t.Context(), c, im)
 	fixture.Must(t, err)
 	if warm, err := CycloneDX(t.Context(), c, im); err != nil || !bytes.Equal(warm, text) {
@@ -103,7 +102,7 @@ func TestModulesAreListedAsTheyWereCompiled(t *testing.T) {
 }
 
 func TestProvenanceNamesOutputsAndInputsButNoLocation(t *testing.T) {
-	b := Build{Lock: locked(cache.Digest{7}), Arch: "amd64", Outputs: map[string]cache.Digest{"b.raw": {1}, "a.iso": {2}}, Certificate: fixture.Signer(t).Certificate()}
+	b := Build{Lock: locked(lock.Digest{7}), Arch: "amd64", Outputs: map[string]lock.Digest{"b.raw": {1}, "a.iso": {2}}, Certificate: fixture.Signer(t).Certificate()}
 	want, err := Provenance(b)
 	fixture.Must(t, err)
 	var s statement

@@ -13,11 +13,12 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/layers/tree"
 )
 
 // Get returns the blob with a digest. Its bytes are checked when they are read.
-func (c *Cache) Get(d Digest) (tree.Content, bool) {
+func (c *Cache) Get(d lock.Digest) (tree.Content, bool) {
 	content, info := c.peek(d)
 	if info != nil {
 		markUsed(c.blobPath(d), info)
@@ -26,7 +27,7 @@ func (c *Cache) Get(d Digest) (tree.Content, bool) {
 }
 
 // peek is a Get that does not count as a use.
-func (c *Cache) peek(d Digest) (tree.Content, fs.FileInfo) {
+func (c *Cache) peek(d lock.Digest) (tree.Content, fs.FileInfo) {
 	info, err := os.Stat(c.blobPath(d))
 	// An empty file is what a power cut leaves, and nobody would read it to find out.
 	if err != nil || !info.Mode().IsRegular() || info.Size() == 0 && d != sha256.Sum256(nil) {
@@ -37,7 +38,7 @@ func (c *Cache) peek(d Digest) (tree.Content, fs.FileInfo) {
 
 // Put stores a blob.
 func (c *Cache) Put(r io.Reader) (tree.Content, error) {
-	return c.PutChecked(r, func(Digest) error { return nil })
+	return c.PutChecked(r, func(lock.Digest) error { return nil })
 }
 
 // PutFile stores a copy of the file at path.
@@ -51,16 +52,16 @@ func (c *Cache) PutFile(path string) (tree.Content, error) {
 }
 
 // PutChecked is Put that stores nothing if check refuses the blob's digest.
-func (c *Cache) PutChecked(r io.Reader, check func(Digest) error) (tree.Content, error) {
+func (c *Cache) PutChecked(r io.Reader, check func(lock.Digest) error) (tree.Content, error) {
 	return c.write(func(w *blobWriter) error {
 		if _, err := io.Copy(w, r); err != nil {
 			return err
 		}
-		return check(Digest(w.hash.Sum(nil)))
+		return check(lock.Digest(w.hash.Sum(nil)))
 	})
 }
 
-func (c *Cache) blobPath(d Digest) string { return filepath.Join(c.dir, "blobs", d.Hex()) }
+func (c *Cache) blobPath(d lock.Digest) string { return filepath.Join(c.dir, "blobs", d.Hex()) }
 
 // blobWriter writes a temporary file and keeps its digest.
 type blobWriter struct {
@@ -79,7 +80,7 @@ func (w *blobWriter) Write(p []byte) (int, error) {
 
 func (c *Cache) write(fill func(*blobWriter) error) (tree.Content, error) {
 	var (
-		sum Digest
+		sum lock.Digest
 		w   = &blobWriter{hash: sha256.New()}
 	)
 	err := c.commit(func(f *os.File) (string, error) {
@@ -124,7 +125,7 @@ func (c *Cache) commit(fill func(*os.File) (string, error)) (err error) {
 }
 
 // section is content that lies in part of a file.
-func section(name string, offset, size int64, sum Digest) tree.Content {
+func section(name string, offset, size int64, sum lock.Digest) tree.Content {
 	return tree.Content{Size: size, SHA256: sum, Open: func() (io.ReadCloser, error) {
 		f, err := os.Open(name)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -144,7 +145,7 @@ type checkedReader struct {
 	whole        *io.SectionReader
 	offset, left int64
 	hash         hash.Hash
-	want         Digest
+	want         lock.Digest
 	err          error
 }
 
@@ -159,7 +160,7 @@ func (r *checkedReader) Read(p []byte) (int, error) {
 	r.hash.Write(p[:n])
 	r.offset += int64(n)
 	r.left -= int64(n)
-	if errors.Is(err, io.EOF) || errors.Is(err, syscall.EIO) || r.left == 0 && Digest(r.hash.Sum(nil)) != r.want {
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.EIO) || r.left == 0 && lock.Digest(r.hash.Sum(nil)) != r.want {
 		r.drop()
 		r.err = &damageError{r.file.Name()}
 		return 0, r.err

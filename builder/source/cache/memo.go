@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime/debug"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/layers/tree"
 )
 
@@ -93,7 +94,7 @@ func Memo[T any](ctx context.Context, c *Cache, key string, produce func() (T, e
 
 // blobRef is how a memo names a blob. The size shows a cut file without reading it.
 type blobRef struct {
-	SHA256 Digest
+	SHA256 lock.Digest
 	Size   int64
 }
 

@@ -8,6 +8,7 @@ import (
 	"io"
 	"sync"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/layers/tree"
 )
 
@@ -27,7 +28,7 @@ func (c *Cache) Entries(ctx context.Context, key string, produce func(tree.Store
 	return once(ctx, c, "entries "+key, c.openPack, func() ([]byte, error) {
 		var index packIndex
 		pack, err := c.write(func(w *blobWriter) (err error) {
-			p := &packer{w: w, offsets: map[Digest]int64{}, buf: make([]byte, 128<<10)}
+			p := &packer{w: w, offsets: map[lock.Digest]int64{}, buf: make([]byte, 128<<10)}
 			if index.Entries, err = produce(p.store); err != nil {
 				return err
 			}
@@ -65,7 +66,7 @@ type packer struct {
 	mu      sync.Mutex
 	w       *blobWriter
 	buf     []byte
-	offsets map[Digest]int64
+	offsets map[lock.Digest]int64
 }
 
 func (p *packer) store(r io.Reader) (tree.Content, error) {
@@ -79,7 +80,7 @@ func (p *packer) store(r io.Reader) (tree.Content, error) {
 	if err != nil {
 		return tree.Content{}, err
 	}
-	sum := Digest(h.Sum(nil))
+	sum := lock.Digest(h.Sum(nil))
 	p.offsets[sum] = offset
 	return section(p.w.file.Name(), offset, size, sum), nil
 }

@@ -9,6 +9,8 @@ import (
 	"runtime"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/kiln/kiln/builder/lock"
 )
 
 // Scrub reads every blob, and so drops all that are damaged.
@@ -20,7 +22,7 @@ func (c *Cache) Scrub(ctx context.Context) error {
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for _, blob := range blobs {
-		digest, err := ParseDigest(blob.Name())
+		digest, err := lock.ParseDigest(blob.Name())
 		content, info := c.peek(digest)
 		if err != nil || info == nil {
 			continue

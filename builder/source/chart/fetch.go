@@ -13,7 +13,6 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/kiln/kiln/builder/lock"
-	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/download"
 	"github.com/kiln/kiln/builder/source/registry"
 	"github.com/kiln/kiln/layers/tree"
@@ -71,7 +70,7 @@ func fromRepository(ctx context.Context, c *registry.Client, spec addon.Spec) (t
 	if err != nil {
 		return tree.Content{}, err
 	}
-	return c.Download.Cache.PutChecked(bytes.NewReader(data), func(got cache.Digest) error {
+	return c.Download.Cache.PutChecked(bytes.NewReader(data), func(got lock.Digest) error {
 		if r.Digest != "" && strings.TrimPrefix(r.Digest, "sha256:") != got.Hex() {
 			return fmt.Errorf("%w: %s is %s, and the repository's index says %.80q", download.ErrChecksum, download.Redact(at.String()), got, r.Digest)
 		}

@@ -19,7 +19,7 @@ var bootProgram = gobuild.Program{Name: Boot, Package: "./cmd/kiln-boot"}
 
 // WantBoot finds the kiln-boot that belongs to the running Kiln. The two speak
 // one protocol and lay out one image, so that of another Kiln never stands in.
-func (s Supply) WantBoot(ctx context.Context, self Self, was lock.Component, arch string) (Want, error) {
+func (s Resolver) WantBoot(ctx context.Context, self Self, was lock.Component, arch string) (Want, error) {
 	w := Want{Name: Boot, Version: self.Version, Source: lock.SourceKiln}
 	fromModule := Want{Name: Boot, Version: self.Version, Source: lock.SourceGo}
 	if was.Version == self.Version && was.Source == lock.SourceGo {
@@ -63,7 +63,7 @@ func (s Supply) WantBoot(ctx context.Context, self Self, was lock.Component, arc
 }
 
 // bootOfRelease compiles the kiln-boot that the release's archives hold.
-func (s Supply) bootOfRelease(ctx context.Context, self Self, arch string) (tree.Content, error) {
+func (s Resolver) bootOfRelease(ctx context.Context, self Self, arch string) (tree.Content, error) {
 	programs, err := s.once(ctx, fmt.Sprintln("kiln-boot of", self.Version, self.Sum, arch), func() (map[string]tree.Content, error) {
 		t, err := s.tool(Boot, "compiling kiln-boot for "+arch)
 		if err != nil {
@@ -83,7 +83,7 @@ func (s Supply) bootOfRelease(ctx context.Context, self Self, arch string) (tree
 }
 
 // storeSmall spares the write when the cache has the file, as it nearly always does.
-func (s Supply) storeSmall(path string) (tree.Content, error) {
+func (s Resolver) storeSmall(path string) (tree.Content, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return tree.Content{}, err
@@ -95,7 +95,7 @@ func (s Supply) storeSmall(path string) (tree.Content, error) {
 	return program, err
 }
 
-func (s Supply) bootFrom(ctx context.Context, checkout, arch string) (program tree.Content, err error) {
+func (s Resolver) bootFrom(ctx context.Context, checkout, arch string) (program tree.Content, err error) {
 	t, err := s.tool(Boot, "compiling kiln-boot for "+arch)
 	if err != nil {
 		return program, err

@@ -15,7 +15,7 @@ import (
 )
 
 // tool finds the go command, or says what it was wanted for.
-func (s Supply) tool(component, purpose string) (*gobuild.Tool, error) {
+func (s Resolver) tool(component, purpose string) (*gobuild.Tool, error) {
 	if s.Download.From != nil {
 		return nil, fmt.Errorf("%s: %w", purpose, s.Download.Refusal())
 	}
@@ -31,7 +31,7 @@ func (s Supply) tool(component, purpose string) (*gobuild.Tool, error) {
 }
 
 // job gives work a folder, and removes it afterwards.
-func (s Supply) job(work func(gobuild.Job) error) error {
+func (s Resolver) job(work func(gobuild.Job) error) error {
 	dir, err := s.Cache.TempDir()
 	if err != nil {
 		return err
@@ -45,7 +45,7 @@ func (s Supply) job(work func(gobuild.Job) error) error {
 	return err
 }
 
-func (s Supply) resolve(ctx context.Context, w Want, was lock.Component) (*gobuild.Pins, error) {
+func (s Resolver) resolve(ctx context.Context, w Want, was lock.Component) (*lock.GoPins, error) {
 	t, err := s.tool(w.Name, fmt.Sprintf("locking %s %s", w.Name, w.Version))
 	if err != nil {
 		return nil, err
@@ -56,7 +56,7 @@ func (s Supply) resolve(ctx context.Context, w Want, was lock.Component) (*gobui
 		toolchain = was.Go.Toolchain
 	}
 	r := catalogue[w.Name].recipe(w.Version)
-	pins, err := cache.Memo(ctx, s.Cache, fmt.Sprintln("go modules", r.Digest(), toolchain, runtime.Version()), func() (pins gobuild.Pins, err error) {
+	pins, err := cache.Memo(ctx, s.Cache, fmt.Sprintln("go modules", r.Digest(), toolchain, runtime.Version()), func() (pins lock.GoPins, err error) {
 		s.Phase(fmt.Sprintf("Resolving the Go modules of %s %s", w.Name, w.Version))
 		err = s.job(func(job gobuild.Job) error {
 			pins, err = t.Resolve(ctx, job, r, toolchain)
@@ -68,13 +68,13 @@ func (s Supply) resolve(ctx context.Context, w Want, was lock.Component) (*gobui
 }
 
 // pinnedKey is the cache's key for something made from a recipe's pinned modules.
-func pinnedKey(what string, r gobuild.Recipe, pins gobuild.Pins, arch string) (string, error) {
+func pinnedKey(what string, r gobuild.Recipe, pins lock.GoPins, arch string) (string, error) {
 	pinned, err := json.Marshal(pins)
-	return fmt.Sprintln(what, r.Digest(), arch, cache.Digest(tree.Bytes(pinned).SHA256)), err
+	return fmt.Sprintln(what, r.Digest(), arch, lock.Digest(tree.Bytes(pinned).SHA256)), err
 }
 
 // compile needs no go command for programs that it has compiled before.
-func (s Supply) compile(ctx context.Context, w Want, pins gobuild.Pins, arch string) (map[string]tree.Content, error) {
+func (s Resolver) compile(ctx context.Context, w Want, pins lock.GoPins, arch string) (map[string]tree.Content, error) {
 	r := catalogue[w.Name].recipe(w.Version)
 	key, err := pinnedKey("go programs", r, pins, arch)
 	if err != nil {
@@ -87,9 +87,9 @@ func (s Supply) compile(ctx context.Context, w Want, pins gobuild.Pins, arch str
 		}
 		// Kubernetes is half the work. The others go one by one, since they have packages in common.
 		if w.Name == Kubernetes && t.HasRoomForTwo() {
-			s.lane = nil
+			s.compiling = nil
 		}
-		leave, err := s.lane.enter(ctx)
+		leave, err := s.compiling.enter(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -113,7 +113,7 @@ func (s Supply) compile(ctx context.Context, w Want, pins gobuild.Pins, arch str
 }
 
 // once is a memo of programs. Each is a blob of its own, under the digest that the lock names.
-func (s Supply) once(ctx context.Context, key string, produce func() (map[string]tree.Content, error)) (map[string]tree.Content, error) {
+func (s Resolver) once(ctx context.Context, key string, produce func() (map[string]tree.Content, error)) (map[string]tree.Content, error) {
 	s.Note("waiting for another build that shares the cache")
 	defer s.Note("")
 	return s.Cache.Blobs(ctx, key, func() (map[string]tree.Content, error) {

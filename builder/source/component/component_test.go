@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/builder/lock"
-	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 )
@@ -68,7 +67,7 @@ func TestReplacements(t *testing.T) {
 		"climbing":      {Crictl, archive("amd64", "../crictl"), `".."`},
 		"leaving link":  {Crictl, archive("amd64", "crictl>../../bin/sh"), "leaves the tree"},
 	} {
-		s := supply(t, "")
+		s := resolver(t, "")
 		site.files.Store("file", c.data)
 		must(0, os.WriteFile(filepath.Join(s.Dir, "a file%"), c.data, 0o644))
 		var pins []lock.Component
@@ -81,13 +80,13 @@ func TestReplacements(t *testing.T) {
 			} else if err != nil || got.HostEntries()[0].Content.Size == 0 || len(pins) > 0 && w.Gap(pins[0], "amd64") != "" {
 				t.Errorf("%s: %+v, %v", name, pin, err)
 			}
-			pins, s = append(pins, pin), supply(t, "")
+			pins, s = append(pins, pin), resolver(t, "")
 		}
 	}
 }
 
 func TestReplacementByImageAndByArchitecture(t *testing.T) {
-	s := supply(t, "")
+	s := resolver(t, "")
 	s.ImageFiles = func(_ context.Context, ref, arch string) ([]tree.Entry, error) {
 		return []tree.Entry{{Path: "/coredns", Mode: 0o755, Content: tree.Bytes(program(arch, ref))}}, nil
 	}
@@ -99,19 +98,19 @@ func TestReplacementByImageAndByArchitecture(t *testing.T) {
 	_, _, err = s.Obtain(t.Context(), w, pin, "amd64")
 	says(t, err, "image.components.coredns.arch.amd64")
 
-	pin.Programs["arm64"]["coredns"] = cache.Digest{1}
+	pin.Programs["arm64"]["coredns"] = lock.Digest{1}
 	_, _, err = s.Obtain(t.Context(), w, pin, "arm64")
 	says(t, err, "wrong checksum", "kiln lock --update")
 }
 
 func TestWithoutGoTheErrorSaysWhatIsMissing(t *testing.T) {
 	w := want(t, manifests.Image{Kubernetes: "1.37.2", Source: manifests.SourceGo}, Etcd)
-	_, _, err := supply(t, "").Obtain(t.Context(), w, lock.Component{}, "amd64")
+	_, _, err := resolver(t, "").Obtain(t.Context(), w, lock.Component{}, "amd64")
 	says(t, err, "etcd 3.7.4 needs Go", "KILN_CACHE")
 }
 
 func TestKilnBootBelongsToTheRunningKiln(t *testing.T) {
-	s := supply(t, "")
+	s := resolver(t, "")
 	self := Self{Version: "1.0.0", Executable: filepath.Join(t.TempDir(), "kiln")}
 	beside := func(name string, data []byte) { must(0, os.WriteFile(self.Executable+name, data, 0o755)) }
 	obtain := func(was lock.Component, arch string) (string, lock.Component) {

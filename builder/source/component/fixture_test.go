@@ -12,6 +12,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/download"
 	"github.com/kiln/kiln/builder/source/gobuild"
@@ -56,7 +57,7 @@ func archive(arch string, paths ...string) []byte {
 	return b.Bytes()
 }
 
-func hexOf(data []byte) string { return cache.Digest(tree.Bytes(data).SHA256).Hex() }
+func hexOf(data []byte) string { return lock.Digest(tree.Bytes(data).SHA256).Hex() }
 
 // site is a server on loopback, with its files by path.
 type site struct {
@@ -78,10 +79,10 @@ func newSite(t *testing.T) *site {
 	return s
 }
 
-// supply has an empty cache and no go command.
-func supply(t *testing.T, mirror string) Supply {
+// resolver has an empty cache and no go command.
+func resolver(t *testing.T, mirror string) Resolver {
 	c := must(cache.Open(t.TempDir()))
-	return Supply{
+	return Resolver{
 		Cache: c, Download: &download.Client{Cache: c, Backoff: 1}, Dir: t.TempDir(), Mirror: mirror,
 		Go:    func() (*gobuild.Tool, error) { return nil, gobuild.ErrNoGo },
 		Phase: func(string) {}, Note: func(string) {},

@@ -9,7 +9,7 @@ import (
 )
 
 // Helm returns the program that renders charts, for this machine, and its pin. was may be nil.
-func (s Supply) Helm(ctx context.Context, was *lock.Helm) (tree.Content, *lock.Helm, error) {
+func (s Resolver) Helm(ctx context.Context, was *lock.Helm) (tree.Content, *lock.Helm, error) {
 	w := Want{Name: helm, Version: "4.3.2", Source: lock.SourceGo}
 	pin := was
 	if was == nil || was.Recipe != w.recipe() {

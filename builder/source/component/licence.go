@@ -12,7 +12,7 @@ import (
 )
 
 // licence returns a component's copyright file, or nothing for a replacement, whose terms Kiln cannot know.
-func (s Supply) licence(ctx context.Context, w Want, pin lock.Component, arch string) (tree.Content, error) {
+func (s Resolver) licence(ctx context.Context, w Want, pin lock.Component, arch string) (tree.Content, error) {
 	switch w.Source {
 	case lock.SourceReplaced:
 		return tree.Content{}, nil

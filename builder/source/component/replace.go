@@ -14,13 +14,14 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/builder/internal/unpack"
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/download"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 )
 
-func (s Supply) replaced(ctx context.Context, w Want, arch string) (map[string]tree.Content, error) {
+func (s Resolver) replaced(ctx context.Context, w Want, arch string) (map[string]tree.Content, error) {
 	a, setting := w.replacement.For(arch), "image.components."+w.Name
 	if a.OCI != "" {
 		entries, err := s.ImageFiles(ctx, a.OCI, arch)
@@ -29,7 +30,7 @@ func (s Supply) replaced(ctx context.Context, w Want, arch string) (map[string]t
 		}
 		return pick(w, entries, w.commands(), a.OCI, arch)
 	}
-	digest, err := cache.ParseDigest(a.SHA256)
+	digest, err := lock.ParseDigest(a.SHA256)
 	if err != nil {
 		return nil, manifests.Inputf("%s is replaced, but not for %s; add %s.arch.%[2]s", w.Name, arch, setting)
 	}
@@ -49,7 +50,7 @@ func (s Supply) replaced(ctx context.Context, w Want, arch string) (map[string]t
 }
 
 // fetch returns commands from a file that is an archive of them, or the one program for them all.
-func (s Supply) fetch(ctx context.Context, w Want, f download.File, commands []string, arch string) (map[string]tree.Content, error) {
+func (s Resolver) fetch(ctx context.Context, w Want, f download.File, commands []string, arch string) (map[string]tree.Content, error) {
 	return s.once(ctx, fmt.Sprintln("programs in", f.SHA256, commands, arch), func() (map[string]tree.Content, error) {
 		origin := path.Base(download.Redact(f.URL))
 		s.Phase(fmt.Sprintf("Fetching %s %s: %s", w.Name, w.Version, origin))

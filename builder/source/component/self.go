@@ -14,7 +14,7 @@ import (
 	"golang.org/x/mod/modfile"
 	"golang.org/x/mod/semver"
 
-	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/gobuild"
 )
 
@@ -77,7 +77,7 @@ func (k Self) vet(program []byte, arch string) error {
 	if err := checkELF(bytes.NewReader(program), arch, true); err != nil {
 		return err
 	}
-	if k.Boots != "" && !strings.Contains(k.Boots, cache.Digest(sha256.Sum256(program)).Hex()) {
+	if k.Boots != "" && !strings.Contains(k.Boots, lock.Digest(sha256.Sum256(program)).Hex()) {
 		return errors.New("is that of another release")
 	}
 	if info, err := buildinfo.Read(bytes.NewReader(program)); err == nil {

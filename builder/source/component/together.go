@@ -15,7 +15,7 @@ import (
 
 // ObtainAll is Obtain for each want, and returns the components and their pins by name. Those from Go resolve
 // their modules all at once, and with memory to spare Kubernetes compiles beside the rest, so that no core waits.
-func (s Supply) ObtainAll(ctx context.Context, wants []Want, was map[string]lock.Component, arch string) (map[string]Obtained, map[string]lock.Component, error) {
+func (s Resolver) ObtainAll(ctx context.Context, wants []Want, was map[string]lock.Component, arch string) (map[string]Obtained, map[string]lock.Component, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	got, pins, errs := make([]Obtained, len(wants)), make([]lock.Component, len(wants)), make([]error, len(wants))
@@ -31,12 +31,12 @@ func (s Supply) ObtainAll(ctx context.Context, wants []Want, was map[string]lock
 		}
 	}
 
-	s.lane = make(lane, 1)
-	voices := &chorus{phase: s.Phase, note: s.Note, notes: map[string]string{}}
+	s.compiling = make(semaphore, 1)
+	progress := &sharedProgress{phase: s.Phase, note: s.Note, notes: map[string]string{}}
 	var running sync.WaitGroup
 	for _, i := range together {
 		w, s := wants[i], s
-		s.Phase, s.Note = voices.announce, func(text string) { voices.say(w.Name, text) }
+		s.Phase, s.Note = progress.announce, func(text string) { progress.say(w.Name, text) }
 		running.Go(func() {
 			defer s.Note("")
 			got[i], pins[i], errs[i] = s.Obtain(ctx, w, was[w.Name], arch)
@@ -68,10 +68,10 @@ func firstFailure(errs []error) error {
 	return cmp.Or(errs...)
 }
 
-// A lane lets one component compile at a time. A nil one holds nothing up.
-type lane chan struct{}
+// A semaphore lets one component compile at a time. A nil one holds nothing up.
+type semaphore chan struct{}
 
-func (l lane) enter(ctx context.Context) (leave func(), err error) {
+func (l semaphore) enter(ctx context.Context) (leave func(), err error) {
 	if l == nil {
 		return func() {}, nil
 	}
@@ -83,20 +83,20 @@ func (l lane) enter(ctx context.Context) (leave func(), err error) {
 	}
 }
 
-// A chorus reports several components' progress as one, a call at a time.
-type chorus struct {
+// A sharedProgress reports several components' progress as one, a call at a time.
+type sharedProgress struct {
 	mu          sync.Mutex
 	phase, note func(string)
 	notes       map[string]string
 }
 
-func (c *chorus) announce(text string) {
+func (c *sharedProgress) announce(text string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.phase(text)
 }
 
-func (c *chorus) say(component, text string) {
+func (c *sharedProgress) say(component, text string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.notes[component] = text

@@ -29,7 +29,7 @@ func TestAFailureStopsTheOtherComponentsAndIsTheOneReported(t *testing.T) {
 	defer proxy.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
-	s := supply(t, "")
+	s := resolver(t, "")
 	s.Go = sync.OnceValues(func() (*gobuild.Tool, error) {
 		return gobuild.Find(ctx, gobuild.Host{Environ: append(os.Environ(), "GOPROXY="+proxy.URL, "GOSUMDB=off", "GONOPROXY=none", "GOMODCACHE="+t.TempDir())})
 	})
@@ -44,14 +44,14 @@ var fromGo = []Want{{Name: Kubernetes, Version: "1.37.2", Source: lock.SourceGo}
 
 func TestWithoutGoTheFirstComponentIsNamed(t *testing.T) {
 	for range 20 {
-		_, _, err := supply(t, "").ObtainAll(t.Context(), fromGo, nil, "amd64")
+		_, _, err := resolver(t, "").ObtainAll(t.Context(), fromGo, nil, "amd64")
 		says(t, err, "kubernetes 1.37.2 needs Go")
 	}
 }
 
 func TestProgressNamesEachComponentAtWork(t *testing.T) {
 	var said string
-	c := chorus{note: func(text string) { said = text }, notes: map[string]string{}}
+	c := sharedProgress{note: func(text string) { said = text }, notes: map[string]string{}}
 	c.say(Kubernetes, "9 packages compiled")
 	c.say(Crictl, "1 packages compiled")
 	c.say(Etcd, "2 modules downloaded")

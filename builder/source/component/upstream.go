@@ -10,7 +10,6 @@ import (
 
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/osimage"
-	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/download"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
@@ -55,7 +54,7 @@ func cniReleases(version, arch string) []release {
 }
 
 // UpstreamImages returns the references of the official images that the
-// components bring, by layout's names. etcd's is always made from its program,
+// components bring, by osimage's names. etcd's is always made from its program,
 // because the registry has only the versions that a kubeadm has asked for.
 func UpstreamImages(wants []Want) map[string]string {
 	refs := map[string]string{}
@@ -78,7 +77,7 @@ func UpstreamImages(wants []Want) map[string]string {
 	return refs
 }
 
-func (s Supply) url(file string) string {
+func (s Resolver) url(file string) string {
 	if s.Mirror == "" {
 		return "https://" + file
 	}
@@ -86,7 +85,7 @@ func (s Supply) url(file string) string {
 }
 
 // upstream returns a component's programs, and the digests of the files that held them.
-func (s Supply) upstream(ctx context.Context, w Want, locked lock.Digests, arch string) (map[string]tree.Content, lock.Digests, error) {
+func (s Resolver) upstream(ctx context.Context, w Want, locked lock.Digests, arch string) (map[string]tree.Content, lock.Digests, error) {
 	programs, digests := map[string]tree.Content{}, lock.Digests{}
 	if catalogue[w.Name].releases == nil {
 		return programs, digests, nil
@@ -116,21 +115,21 @@ func (s Supply) upstream(ctx context.Context, w Want, locked lock.Digests, arch 
 }
 
 // published reads a checksum file: one digest alone, or the lines of sha256sum.
-func (s Supply) published(ctx context.Context, w Want, r release) (cache.Digest, error) {
+func (s Resolver) published(ctx context.Context, w Want, r release) (lock.Digest, error) {
 	text, err := s.Download.Read(ctx, s.url(r.sums), 1<<20)
 	if errors.Is(err, download.ErrNotFound) {
-		return cache.Digest{}, manifests.Inputf("%s %s has no release there; check the version: %w", w.Name, w.Version, err)
+		return lock.Digest{}, manifests.Inputf("%s %s has no release there; check the version: %w", w.Name, w.Version, err)
 	}
 	if err != nil {
-		return cache.Digest{}, err
+		return lock.Digest{}, err
 	}
 	if alone := strings.Fields(string(text)); len(alone) == 1 {
-		return cache.ParseDigest(alone[0])
+		return lock.ParseDigest(alone[0])
 	}
 	for line := range strings.Lines(string(text)) {
 		if words := strings.Fields(line); len(words) == 2 && path.Base(strings.TrimPrefix(words[1], "*")) == path.Base(r.file) {
-			return cache.ParseDigest(words[0])
+			return lock.ParseDigest(words[0])
 		}
 	}
-	return cache.Digest{}, fmt.Errorf("%s has no checksum for %s", download.Redact(s.url(r.sums)), path.Base(r.file))
+	return lock.Digest{}, fmt.Errorf("%s has no checksum for %s", download.Redact(s.url(r.sums)), path.Base(r.file))
 }

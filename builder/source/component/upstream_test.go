@@ -42,7 +42,7 @@ func (s *site) publish(arch string) {
 
 func TestUpstreamForBothArchitectures(t *testing.T) {
 	site := newSite(t)
-	s := supply(t, site.url)
+	s := resolver(t, site.url)
 	wants, pins := must(Wants(upstreamImage, nil)), map[string]lock.Component{}
 	for _, arch := range []string{"amd64", "arm64"} {
 		site.publish(arch)
@@ -89,21 +89,21 @@ func TestUpstreamForBothArchitectures(t *testing.T) {
 func TestAReleaseThatChangedIsRefused(t *testing.T) {
 	site := newSite(t)
 	w := want(t, upstreamImage, Kubernetes)
-	_, _, err := supply(t, site.url).Obtain(t.Context(), w, lock.Component{}, "amd64")
+	_, _, err := resolver(t, site.url).Obtain(t.Context(), w, lock.Component{}, "amd64")
 	if says(t, err, "kubernetes 1.35.4", "check the version"); !errors.Is(err, manifests.ErrInput) {
 		t.Error("a version that does not exist is not wrong input")
 	}
 
 	site.publish("amd64")
-	_, pin, _ := supply(t, site.url).Obtain(t.Context(), w, lock.Component{}, "amd64")
+	_, pin, _ := resolver(t, site.url).Obtain(t.Context(), w, lock.Component{}, "amd64")
 	const kubelet = "dl.k8s.io/release/v1.35.4/bin/linux/amd64/kubelet"
 	other := program("amd64", "other")
 	site.files.Store(kubelet, other)
-	if _, _, err := supply(t, site.url).Obtain(t.Context(), w, lock.Component{}, "amd64"); !errors.Is(err, download.ErrChecksum) {
+	if _, _, err := resolver(t, site.url).Obtain(t.Context(), w, lock.Component{}, "amd64"); !errors.Is(err, download.ErrChecksum) {
 		t.Errorf("against its published checksum: %v", err)
 	}
 	site.files.Store(kubelet+".sha256", []byte(hexOf(other)))
-	if _, _, err := supply(t, site.url).Obtain(t.Context(), w, pin, "amd64"); !errors.Is(err, download.ErrChecksum) {
+	if _, _, err := resolver(t, site.url).Obtain(t.Context(), w, pin, "amd64"); !errors.Is(err, download.ErrChecksum) {
 		t.Errorf("against the lock: %v", err)
 	}
 }

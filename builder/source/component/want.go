@@ -8,7 +8,6 @@ import (
 
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/osimage"
-	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 )
@@ -75,11 +74,11 @@ func (w Want) commands() []string {
 func (w Want) recipe() string {
 	switch w.Source {
 	case lock.SourceGo:
-		return cache.Digest(catalogue[w.Name].recipe(w.Version).Digest()).String()
+		return lock.Digest(catalogue[w.Name].recipe(w.Version).Digest()).String()
 	case lock.SourceReplaced:
 		// Where a file is fetched from is no lock matter.
 		amd64, arm64 := w.replacement.For("amd64"), w.replacement.For("arm64")
-		return cache.Digest(sha256.Sum256(fmt.Appendf(nil, "%q", []string{amd64.SHA256, amd64.OCI, arm64.SHA256, arm64.OCI}))).String()
+		return lock.Digest(sha256.Sum256(fmt.Appendf(nil, "%q", []string{amd64.SHA256, amd64.OCI, arm64.SHA256, arm64.OCI}))).String()
 	}
 	return ""
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/download"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
@@ -177,7 +178,7 @@ func TestBadPackagesAreRefused(t *testing.T) {
 	} {
 		a := newTestArchive(t)
 		a.files["/debian/f.deb"] = content
-		_, err := a.Unpack(t.Context(), []Package{{Name: "tool", Version: "1", Archive: mainArchive, Path: "f.deb", Size: int64(len(content)), SHA256: sha256.Sum256(content)}})
+		_, err := a.Unpack(t.Context(), []lock.Package{{Name: "tool", Version: "1", Archive: mainArchive, Path: "f.deb", Size: int64(len(content)), SHA256: sha256.Sum256(content)}})
 		expectError(t, err, "package tool 1: ", problem)
 	}
 }
@@ -196,11 +197,11 @@ func TestReadsWhatDpkgWrites(t *testing.T) {
 			t.Fatalf("%v: %s", err, out)
 		}
 		entries := must(readDeb(bytes.NewReader(must(os.ReadFile(dir+"/p.deb"))), tree.InMemory))
-		u := must(newUnpacked(Package{Name: "tool", Version: "1:2"}, entries))
+		u := must(newUnpacked(lock.Package{Name: "tool", Version: "1:2"}, entries))
 		if got := must(u.Entries[0].Content.ReadAll()); string(got) != "content" || u.Control != text || !u.Scripted {
 			t.Errorf("%s: %+v", compression, u)
 		}
-		if !u.Replaces(Package{Name: "old", Version: "1"}) || u.Replaces(Package{Name: "old", Version: "2"}) {
+		if !u.Replaces(lock.Package{Name: "old", Version: "1"}) || u.Replaces(lock.Package{Name: "old", Version: "2"}) {
 			t.Error("Replaces ignores its version")
 		}
 	}

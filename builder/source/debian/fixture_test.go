@@ -19,6 +19,7 @@ import (
 	"github.com/ProtonMail/go-crypto/openpgp/clearsign"
 	"github.com/ProtonMail/go-crypto/openpgp/packet"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/download"
 )
@@ -160,7 +161,7 @@ func deb(control, file string) []byte {
 
 func want(names ...string) Request { return Request{Packages: names} }
 
-func list(packages []Package) string { return strings.Trim(fmt.Sprint(packages), "[]") }
+func list(packages []lock.Package) string { return strings.Trim(fmt.Sprint(packages), "[]") }
 
 func expectError(t *testing.T, err error, parts ...string) {
 	t.Helper()

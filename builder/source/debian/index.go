@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kiln/kiln/builder/internal/unpack"
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/download"
 	"github.com/kiln/kiln/layers/tree"
@@ -27,13 +28,13 @@ var packageName = regexp.MustCompile(`^[a-z0-9][a-z0-9+._-]*$`)
 
 // index returns every package of every suite. Among equal versions the first
 // wins, and the main suite, which keeps its files longest, is first.
-func (a *Archive) index(ctx context.Context) ([]Package, error) {
+func (a *Archive) index(ctx context.Context) ([]lock.Package, error) {
 	suites, err := a.suites()
 	if err != nil {
 		return nil, err
 	}
 	a.say("reading Debian's indexes for %s from %s (%s)", a.Arch, download.Redact(a.Mirror.Main), a.Mirror.From)
-	lists, errs := make([][]Package, len(suites)), make([]error, len(suites))
+	lists, errs := make([][]lock.Package, len(suites)), make([]error, len(suites))
 	var group errgroup.Group
 	for i, s := range suites {
 		group.Go(func() error {
@@ -48,7 +49,7 @@ func (a *Archive) index(ctx context.Context) ([]Package, error) {
 	return slices.Concat(lists...), nil
 }
 
-func (a *Archive) readSuite(ctx context.Context, s suite) (packages []Package, err error) {
+func (a *Archive) readSuite(ctx context.Context, s suite) (packages []lock.Package, err error) {
 	r, err := a.release(ctx, s)
 	if err != nil {
 		return nil, err
@@ -140,21 +141,21 @@ func copyAtMost(w io.Writer, r io.Reader, limit int64) error {
 	return err
 }
 
-func parsePackage(p paragraph) (Package, error) {
-	pkg := Package{
+func parsePackage(p paragraph) (lock.Package, error) {
+	pkg := lock.Package{
 		Name: p.get("Package"), Version: p.get("Version"), Arch: p.get("Architecture"), Source: p.get("Source"),
 		Path:    strings.TrimPrefix(p.get("Filename"), "./"),
 		Depends: p.join("Pre-Depends", "Depends"), Conflicts: p.join("Conflicts", "Breaks"), Provides: p.get("Provides"),
 	}
 	var sizeErr, sumErr error
 	pkg.Size, sizeErr = strconv.ParseInt(p.get("Size"), 10, 64)
-	pkg.SHA256, sumErr = cache.ParseDigest(p.get("SHA256"))
-	if sizeErr != nil || sumErr != nil || !pkg.wellFormed() {
-		return Package{}, fmt.Errorf("the package %.80q lacks a proper name, version, file name, size or SHA256", pkg.Name)
+	pkg.SHA256, sumErr = lock.ParseDigest(p.get("SHA256"))
+	if sizeErr != nil || sumErr != nil || !wellFormed(pkg) {
+		return lock.Package{}, fmt.Errorf("the package %.80q lacks a proper name, version, file name, size or SHA256", pkg.Name)
 	}
 	return pkg, nil
 }
 
-func (p Package) wellFormed() bool {
+func wellFormed(p lock.Package) bool {
 	return packageName.MatchString(p.Name) && p.Version != "" && p.Size > 0 && fs.ValidPath(p.Path)
 }

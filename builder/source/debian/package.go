@@ -12,44 +12,17 @@ import (
 
 	"pault.ag/go/debian/version"
 
-	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/lock"
 )
 
 // Codename is the Debian release that images are made of.
 const Codename = "trixie"
 
-// The values of Package.Archive for Debian's own archives.
+// The values of lock.Package.Archive for Debian's own archives.
 const (
 	mainArchive     = "debian"
 	securityArchive = "debian-security"
 )
-
-// Package pins one .deb file. It names no host, and it carries the package's
-// relations, so that a lock can be judged and extended after the archive has
-// moved on.
-type Package struct {
-	Name    string `json:"name"`
-	Version string `json:"version"`
-	// Arch is an architecture or "all".
-	Arch string `json:"arch"`
-	// Source is the source package, as "name" or "name (version)", if it differs.
-	Source string `json:"source,omitempty"`
-	// Archive is "debian", "debian-security" or the name of an extra source.
-	Archive string `json:"archive"`
-	// Path is relative to the archive's root.
-	Path   string       `json:"path"`
-	Size   int64        `json:"size"`
-	SHA256 cache.Digest `json:"sha256"`
-	// Listed is when the index that named the file was made, like 20261121T091544Z.
-	// It finds the file in the snapshot archive.
-	Listed string `json:"listed,omitempty"`
-	// Depends includes Pre-Depends, and Conflicts includes Breaks.
-	Depends   string `json:"depends,omitempty"`
-	Conflicts string `json:"conflicts,omitempty"`
-	Provides  string `json:"provides,omitempty"`
-}
-
-func (p Package) String() string { return p.Name + " " + p.Version }
 
 // Request asks for packages that must work together, with all they depend on.
 type Request struct {
@@ -73,7 +46,7 @@ func matches(pattern, name string) bool {
 	return ok
 }
 
-func comparePackages(a, b Package) int {
+func comparePackages(a, b lock.Package) int {
 	return cmp.Or(strings.Compare(a.Name, b.Name), strings.Compare(a.Version, b.Version))
 }
 

@@ -16,7 +16,7 @@ import (
 	"github.com/ProtonMail/go-crypto/openpgp/clearsign"
 	"github.com/ProtonMail/go-crypto/openpgp/packet"
 
-	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/download"
 )
 
@@ -94,7 +94,7 @@ func (s suite) parseRelease(p paragraph, now time.Time) (release, error) {
 		if len(words) != 3 {
 			return release{}, fmt.Errorf("malformed line %.100q", line)
 		}
-		sum, sumErr := cache.ParseDigest(words[0])
+		sum, sumErr := lock.ParseDigest(words[0])
 		size, sizeErr := strconv.ParseInt(words[1], 10, 64)
 		if err := errors.Join(sumErr, sizeErr); err != nil {
 			return release{}, err

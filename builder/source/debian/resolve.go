@@ -10,11 +10,12 @@ import (
 
 	"github.com/agnivade/levenshtein"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/manifests"
 )
 
 // Select returns the pins that one request uses. It needs no index.
-func Select(pins []Package, request Request) ([]Package, error) {
+func Select(pins []lock.Package, request Request) ([]lock.Package, error) {
 	packages, end := newUniverse(nil, pins).solve(request)
 	if end != nil {
 		return nil, errors.New(strings.Replace(end.why, "is not available", "is not in the lock", 1))
@@ -23,7 +24,7 @@ func Select(pins []Package, request Request) ([]Package, error) {
 }
 
 // Satisfied returns an error unless the pins are exactly what the requests use.
-func Satisfied(pins []Package, requests ...Request) error {
+func Satisfied(pins []lock.Package, requests ...Request) error {
 	used, err := selectAll(pins, requests)
 	if err != nil {
 		return err
@@ -36,8 +37,8 @@ func Satisfied(pins []Package, requests ...Request) error {
 	return nil
 }
 
-func selectAll(pins []Package, requests []Request) ([]Package, error) {
-	var used []Package
+func selectAll(pins []lock.Package, requests []Request) ([]lock.Package, error) {
+	var used []lock.Package
 	for _, request := range requests {
 		packages, err := Select(pins, request)
 		if err != nil {
@@ -48,15 +49,15 @@ func selectAll(pins []Package, requests []Request) ([]Package, error) {
 	return used, nil
 }
 
-func union(a, b []Package) []Package {
+func union(a, b []lock.Package) []lock.Package {
 	return slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(a, b)), comparePackages))
 }
 
 // Resolve returns pins for the requests, sorted by name. It adds and drops
 // pins and never moves one, and it reads the indexes only if it has to add.
 // Each request is consistent in itself; two may hold packages that conflict.
-func (a *Archive) Resolve(ctx context.Context, pins []Package, requests ...Request) ([]Package, error) {
-	pins = slices.DeleteFunc(slices.Clone(pins), func(p Package) bool { return !a.knows(p.Archive) })
+func (a *Archive) Resolve(ctx context.Context, pins []lock.Package, requests ...Request) ([]lock.Package, error) {
+	pins = slices.DeleteFunc(slices.Clone(pins), func(p lock.Package) bool { return !a.knows(p.Archive) })
 	if _, err := selectAll(pins, requests); err != nil {
 		index, err := a.index(ctx)
 		if err != nil {
@@ -78,17 +79,17 @@ func (a *Archive) Resolve(ctx context.Context, pins []Package, requests ...Reque
 
 // Update is Resolve that moves every pin to its newest version. A pin whose
 // file is still the newest stays as it is, so a lock changes only when an image would.
-func (a *Archive) Update(ctx context.Context, pins []Package, requests ...Request) ([]Package, error) {
+func (a *Archive) Update(ctx context.Context, pins []lock.Package, requests ...Request) ([]lock.Package, error) {
 	fresh, err := a.Resolve(ctx, nil, requests...)
 	for i, p := range fresh {
-		if j := slices.IndexFunc(pins, func(old Package) bool { return old.SHA256 == p.SHA256 && old.Archive == p.Archive }); j >= 0 {
+		if j := slices.IndexFunc(pins, func(old lock.Package) bool { return old.SHA256 == p.SHA256 && old.Archive == p.Archive }); j >= 0 {
 			fresh[i] = pins[j]
 		}
 	}
 	return fresh, err
 }
 
-func (a *Archive) extend(index, pins []Package, requests []Request) ([]Package, error) {
+func (a *Archive) extend(index, pins []lock.Package, requests []Request) ([]lock.Package, error) {
 	for _, request := range requests {
 		u := newUniverse(index, pins)
 		var unknown []error

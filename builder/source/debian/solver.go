@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/kiln/kiln/builder/lock"
 )
 
 // maxSteps bounds the search. The default image takes a few hundred.
@@ -14,15 +16,15 @@ const maxSteps = 200_000
 // universe is what the solver may choose from.
 type universe struct {
 	// byName lists a package's versions, the newest first; for a pinned package, only the pin.
-	byName map[string][]*Package
+	byName map[string][]*lock.Package
 	// providers lists the names of the packages that provide a name.
 	providers map[string][]string
 	pinned    map[string]bool
 }
 
-func newUniverse(index, pins []Package) *universe {
-	u := &universe{byName: map[string][]*Package{}, providers: map[string][]string{}, pinned: map[string]bool{}}
-	add := func(p *Package) {
+func newUniverse(index, pins []lock.Package) *universe {
+	u := &universe{byName: map[string][]*lock.Package{}, providers: map[string][]string{}, pinned: map[string]bool{}}
+	add := func(p *lock.Package) {
 		u.byName[p.Name] = append(u.byName[p.Name], p)
 		for _, provided := range parseRelations(p.Provides) {
 			u.providers[provided[0].name] = append(u.providers[provided[0].name], p.Name)
@@ -38,7 +40,7 @@ func newUniverse(index, pins []Package) *universe {
 		}
 	}
 	for _, versions := range u.byName {
-		slices.SortStableFunc(versions, func(a, b *Package) int { return compareVersions(b.Version, a.Version) })
+		slices.SortStableFunc(versions, func(a, b *lock.Package) int { return compareVersions(b.Version, a.Version) })
 	}
 	for name, providers := range u.providers {
 		slices.Sort(providers)
@@ -50,7 +52,7 @@ func newUniverse(index, pins []Package) *universe {
 // names returns the packages that may answer to a name, its own first.
 func (u *universe) names(name string) []string { return append([]string{name}, u.providers[name]...) }
 
-func meets(p *Package, r relation) bool {
+func meets(p *lock.Package, r relation) bool {
 	if p.Name == r.name && r.allows(p.Version) {
 		return true
 	}
@@ -62,11 +64,11 @@ func meets(p *Package, r relation) bool {
 // goal is one dependency to meet. A requested package has no owner, and only
 // a package of that very name meets it.
 type goal struct {
-	owner        *Package
+	owner        *lock.Package
 	alternatives []relation
 }
 
-func (g goal) metBy(p *Package, r relation) bool {
+func (g goal) metBy(p *lock.Package, r relation) bool {
 	return meets(p, r) && (g.owner != nil || p.Name == r.name)
 }
 
@@ -92,14 +94,14 @@ type deadEnd struct {
 }
 
 type ban struct {
-	by *Package
+	by *lock.Package
 	relation
 }
 
 type solver struct {
 	*universe
 	request Request
-	chosen  map[string]*Package
+	chosen  map[string]*lock.Package
 	bans    []ban
 	// Goals with a choice wait until the plain ones are met, which often settles them.
 	plain, choices []goal
@@ -107,15 +109,15 @@ type solver struct {
 }
 
 // solve returns the request's packages and their dependencies, by name.
-func (u *universe) solve(request Request) ([]Package, *deadEnd) {
-	s := &solver{universe: u, request: request, chosen: map[string]*Package{}}
+func (u *universe) solve(request Request) ([]lock.Package, *deadEnd) {
+	s := &solver{universe: u, request: request, chosen: map[string]*lock.Package{}}
 	for _, name := range slices.Sorted(slices.Values(request.Packages)) {
 		s.plain = append(s.plain, goal{alternatives: []relation{{name: name}}})
 	}
 	if end := s.search(0, 0); end != nil {
 		return nil, end
 	}
-	var packages []Package
+	var packages []lock.Package
 	for _, name := range slices.Sorted(maps.Keys(s.chosen)) {
 		packages = append(packages, *s.chosen[name])
 	}
@@ -190,8 +192,8 @@ func (s *solver) branch(g goal, plain, choice int) *deadEnd {
 
 // candidates come in the dependency's own order, except that pins come first:
 // a lock is extended, not rearranged.
-func (s *solver) candidates(g goal) []*Package {
-	var pins, others []*Package
+func (s *solver) candidates(g goal) []*lock.Package {
+	var pins, others []*lock.Package
 	for _, r := range g.alternatives {
 		for _, name := range s.names(r.name) {
 			for _, p := range s.byName[name] {
@@ -209,12 +211,12 @@ func (s *solver) candidates(g goal) []*Package {
 }
 
 // relations returns those in one of p's fields that the request does not waive.
-func (s *solver) relations(p *Package, field string) [][]relation {
+func (s *solver) relations(p *lock.Package, field string) [][]relation {
 	return slices.DeleteFunc(parseRelations(field), func(r []relation) bool { return s.request.waives(p.Name, r[0].name) })
 }
 
 // obstacle returns a chosen package that rules p out.
-func (s *solver) obstacle(p *Package) *Package {
+func (s *solver) obstacle(p *lock.Package) *lock.Package {
 	if other := s.chosen[p.Name]; other != nil {
 		return other
 	}
@@ -233,7 +235,7 @@ func (s *solver) obstacle(p *Package) *Package {
 	return nil
 }
 
-func (s *solver) choose(p *Package) (undo func()) {
+func (s *solver) choose(p *lock.Package) (undo func()) {
 	plain, choices, bans := len(s.plain), len(s.choices), len(s.bans)
 	s.chosen[p.Name] = p
 	for _, conflict := range s.relations(p, p.Conflicts) {

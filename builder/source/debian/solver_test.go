@@ -7,9 +7,11 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/kiln/kiln/builder/lock"
 )
 
-func index(specs ...string) (packages []Package) {
+func index(specs ...string) (packages []lock.Package) {
 	for _, spec := range specs {
 		_, _, text := control(spec)
 		for p := range paragraphs(text + "Filename: f\nSize: 1\nSHA256: " + strings.Repeat("0", 64)) {
@@ -63,11 +65,11 @@ func TestChoicesThatDoNotMatterAreNotRetried(t *testing.T) {
 }
 
 // consistent is the definition of a solution, with no search in it.
-func consistent(set []Package) bool {
+func consistent(set []lock.Package) bool {
 	for i, p := range set {
 		met := func(skip int) func(relation) bool {
 			return func(r relation) bool {
-				return slices.ContainsFunc(set, func(o Package) bool { return (skip < 0 || o != set[skip]) && meets(&o, r) })
+				return slices.ContainsFunc(set, func(o lock.Package) bool { return (skip < 0 || o != set[skip]) && meets(&o, r) })
 			}
 		}
 		for _, alternatives := range parseRelations(p.Depends) {
@@ -76,11 +78,11 @@ func consistent(set []Package) bool {
 			}
 		}
 		if slices.ContainsFunc(slices.Concat(parseRelations(p.Conflicts)...), met(i)) ||
-			slices.ContainsFunc(set[:i], func(o Package) bool { return o.Name == p.Name }) {
+			slices.ContainsFunc(set[:i], func(o lock.Package) bool { return o.Name == p.Name }) {
 			return false
 		}
 	}
-	return slices.ContainsFunc(set, func(p Package) bool { return p.Name == "a" })
+	return slices.ContainsFunc(set, func(p lock.Package) bool { return p.Name == "a" })
 }
 
 func TestSolverAgreesWithBruteForce(t *testing.T) {
@@ -89,16 +91,16 @@ func TestSolverAgreesWithBruteForce(t *testing.T) {
 	}
 	one := rapid.StringMatching(`[a-dv]( \((=|<<|>=) [12]\))?`)
 	rapid.Check(t, func(t *rapid.T) {
-		var all []Package
+		var all []lock.Package
 		for i := range 8 {
-			all = append(all, Package{
+			all = append(all, lock.Package{
 				Name: "abcd"[i/2 : i/2+1], Version: fmt.Sprint(1 + i%2), Depends: relations(", ", relations(" | ", one, 1), 0).Draw(t, "depends"),
 				Conflicts: relations(", ", one, 0).Draw(t, "conflicts"), Provides: rapid.SampledFrom([]string{"", "v", "v (= 2)", "b"}).Draw(t, "provides"),
 			})
 		}
 		possible := false
 		for mask := range 1 << len(all) {
-			possible = possible || consistent(slices.DeleteFunc(slices.Clone(all), func(p Package) bool { return mask>>slices.Index(all, p)&1 == 0 }))
+			possible = possible || consistent(slices.DeleteFunc(slices.Clone(all), func(p lock.Package) bool { return mask>>slices.Index(all, p)&1 == 0 }))
 		}
 		got, end := newUniverse(all, nil).solve(want("a"))
 		if (end == nil) != possible || possible && !consistent(got) {

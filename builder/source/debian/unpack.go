@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/download"
 	"github.com/kiln/kiln/layers/tree"
@@ -30,7 +31,7 @@ const (
 
 // Unpacked is a package's content.
 type Unpacked struct {
-	Package
+	lock.Package
 	// Entries are in the package's own order, with "package NAME" as their origin.
 	Entries []tree.Entry
 	// Control is the text of its control file.
@@ -40,7 +41,7 @@ type Unpacked struct {
 }
 
 // Replaces reports whether the package may overwrite another's files.
-func (u Unpacked) Replaces(other Package) bool {
+func (u Unpacked) Replaces(other lock.Package) bool {
 	for p := range paragraphs(u.Control) {
 		for _, replaced := range parseRelations(p.get("Replaces")) {
 			if replaced[0].name == other.Name && replaced[0].allows(other.Version) {
@@ -53,7 +54,7 @@ func (u Unpacked) Replaces(other Package) bool {
 
 // Unpack returns the content of each pin, in their order. A package is
 // downloaded and unpacked once; after that only its list of entries is read.
-func (a *Archive) Unpack(ctx context.Context, pins []Package) ([]Unpacked, error) {
+func (a *Archive) Unpack(ctx context.Context, pins []lock.Package) ([]Unpacked, error) {
 	var (
 		out      = make([]Unpacked, len(pins))
 		cores    = semaphore.NewWeighted(int64(min(runtime.GOMAXPROCS(0), parallelUnpacks)))
@@ -85,7 +86,7 @@ func (a *Archive) Unpack(ctx context.Context, pins []Package) ([]Unpacked, error
 	return out, group.Wait()
 }
 
-func (a *Archive) unpack(ctx context.Context, p Package, cores *semaphore.Weighted, store tree.Store) (entries []tree.Entry, err error) {
+func (a *Archive) unpack(ctx context.Context, p lock.Package, cores *semaphore.Weighted, store tree.Store) (entries []tree.Entry, err error) {
 	deb, err := a.Fetch(ctx, p)
 	if err != nil {
 		return nil, err
@@ -106,7 +107,7 @@ func (a *Archive) unpack(ctx context.Context, p Package, cores *semaphore.Weight
 	return entries, err
 }
 
-func newUnpacked(p Package, entries []tree.Entry) (Unpacked, error) {
+func newUnpacked(p lock.Package, entries []tree.Entry) (Unpacked, error) {
 	u, origin := Unpacked{Package: p}, "package "+p.Name
 	for _, e := range entries {
 		switch {
@@ -135,8 +136,8 @@ func newUnpacked(p Package, entries []tree.Entry) (Unpacked, error) {
 }
 
 // Fetch returns a pin's .deb file.
-func (a *Archive) Fetch(ctx context.Context, p Package) (tree.Content, error) {
-	if !p.wellFormed() {
+func (a *Archive) Fetch(ctx context.Context, p lock.Package) (tree.Content, error) {
+	if !wellFormed(p) {
 		return tree.Content{}, manifests.Inputf("its entry in the lock is malformed; run `kiln lock --update`")
 	}
 	if !a.knows(p.Archive) {
@@ -160,7 +161,7 @@ func (a *Archive) Fetch(ctx context.Context, p Package) (tree.Content, error) {
 }
 
 // roots returns the places where a pin's file may be.
-func (a *Archive) roots(p Package) (roots []string) {
+func (a *Archive) roots(p lock.Package) (roots []string) {
 	if source, ok := a.source(p.Archive); ok {
 		return []string{strings.TrimRight(source.URL, "/")}
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
 )
@@ -33,7 +34,7 @@ type Client struct {
 	// Offline refuses whatever would use the network.
 	Offline bool
 	// From, if set, gives files by their digest, in place of any server. Set Offline with it.
-	From Stock
+	From BlobSource
 	// HTTP defaults to http.DefaultClient, which obeys HTTPS_PROXY, HTTP_PROXY and NO_PROXY.
 	HTTP *http.Client
 	// Backoff is the first pause between tries, half a second by default. It doubles.
@@ -45,7 +46,7 @@ type Client struct {
 // File is something to download whose digest is known.
 type File struct {
 	URL    string
-	SHA256 cache.Digest
+	SHA256 lock.Digest
 	// Size may be zero for unknown.
 	Size int64
 }
@@ -115,7 +116,7 @@ func (c *Client) fetch(ctx context.Context, f File, open Opener, partial string)
 	if err != nil {
 		return content, resumed, err
 	}
-	content, err = c.Cache.PutChecked(io.NewSectionReader(file, 0, t.have), func(got cache.Digest) error {
+	content, err = c.Cache.PutChecked(io.NewSectionReader(file, 0, t.have), func(got lock.Digest) error {
 		if got != f.SHA256 {
 			return fmt.Errorf("%w: expected %s, got %s", ErrChecksum, f.SHA256, got)
 		}

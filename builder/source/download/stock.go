@@ -3,13 +3,13 @@ package download
 import (
 	"context"
 
-	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 )
 
-// Stock puts the file with a digest into the cache, checked, and returns it.
-type Stock func(context.Context, cache.Digest) (tree.Content, error)
+// BlobSource puts the file with a digest into the cache, checked, and returns it.
+type BlobSource func(context.Context, lock.Digest) (tree.Content, error)
 
 // Refusal says why a client that is Offline asks no server.
 func (c *Client) Refusal() error {

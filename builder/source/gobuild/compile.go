@@ -7,11 +7,13 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/kiln/kiln/builder/lock"
 )
 
 // Compile builds the recipe's programs, and returns their paths, below job.Dir,
 // by name. They are for Linux unless arch is SYSTEM/ARCH.
-func (t *Tool) Compile(ctx context.Context, job Job, r Recipe, p Pins, arch string) (map[string]string, error) {
+func (t *Tool) Compile(ctx context.Context, job Job, r Recipe, p lock.GoPins, arch string) (map[string]string, error) {
 	if err := writeModule(job.Dir, r, p); err != nil {
 		return nil, fmt.Errorf("compiling %s: %w", r.Name, err)
 	}

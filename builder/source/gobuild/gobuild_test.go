@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/mod/module"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/test/need"
 )
@@ -203,7 +204,7 @@ func TestModuleLines(t *testing.T) {
 		"a.test/m latest h1:x h1:y":                    false,
 		"a.test/m v1.0.0 => ../m v1.0.0 h1:x h1:y":     false,
 	} {
-		var m Module
+		var m lock.Module
 		err := m.UnmarshalText([]byte(line))
 		if back, _ := m.MarshalText(); (err == nil) != valid || valid && string(back) != line {
 			t.Errorf("%s: read as %s, %v", line, back, err)

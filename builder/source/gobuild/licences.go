@@ -11,13 +11,15 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/kiln/kiln/builder/lock"
 )
 
 var licenceName = regexp.MustCompile(`(?i)^(licen[cs]e|copying|copyright|notice|patents)([-_.][^.]+)?(\.(md|txt))?$`)
 
 // Licences returns, as one text, the licences and notices of all that the
 // recipe's programs import. They come from the pinned modules, so they repeat.
-func (t *Tool) Licences(ctx context.Context, job Job, r Recipe, p Pins, arch string) ([]byte, error) {
+func (t *Tool) Licences(ctx context.Context, job Job, r Recipe, p lock.GoPins, arch string) ([]byte, error) {
 	folders, err := t.folders(ctx, job, r, p, arch)
 	if err != nil {
 		return nil, fmt.Errorf("gathering the licences of %s %s: %w", r.Name, r.Version, err)
@@ -54,7 +56,7 @@ func (t *Tool) Licences(ctx context.Context, job Job, r Recipe, p Pins, arch str
 }
 
 // folders returns, as MODULE:/FOLDER, the folder of each imported package and those above it in its module.
-func (t *Tool) folders(ctx context.Context, job Job, r Recipe, p Pins, arch string) (map[string]string, error) {
+func (t *Tool) folders(ctx context.Context, job Job, r Recipe, p lock.GoPins, arch string) (map[string]string, error) {
 	if err := writeModule(job.Dir, r, p); err != nil {
 		return nil, err
 	}

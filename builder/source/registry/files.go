@@ -9,12 +9,12 @@ import (
 	"strings"
 
 	"github.com/kiln/kiln/builder/internal/unpack"
-	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/layers/tree"
 )
 
 // Files returns what a container of the image would see, parents first.
-func (c *Client) Files(ctx context.Context, ref string, digest cache.Digest, arch string) ([]tree.Entry, error) {
+func (c *Client) Files(ctx context.Context, ref string, digest lock.Digest, arch string) ([]tree.Entry, error) {
 	return c.Download.Cache.Entries(ctx, fmt.Sprintln("image files 1", ref, digest, arch), func(store tree.Store) ([]tree.Entry, error) {
 		p, err := c.Pull(ctx, ref, digest, arch)
 		if err != nil {

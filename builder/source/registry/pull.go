@@ -9,8 +9,8 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/oci"
-	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 )
@@ -25,7 +25,7 @@ const (
 type Pulled struct {
 	// Root points at the image's manifest, or at the index that lists it.
 	Root  v1.Descriptor
-	Blobs map[cache.Digest]tree.Content
+	Blobs map[lock.Digest]tree.Content
 	// Arch is the one that the image's configuration states.
 	Arch   string
 	layers []tree.Content
@@ -41,19 +41,19 @@ type document struct {
 }
 
 // Pull fetches the image that ref had when it was locked to digest.
-func (c *Client) Pull(ctx context.Context, ref string, digest cache.Digest, arch string) (Pulled, error) {
+func (c *Client) Pull(ctx context.Context, ref string, digest lock.Digest, arch string) (Pulled, error) {
 	src, _, err := c.locate(ref)
 	if err != nil {
 		return Pulled{}, err
 	}
-	p := Pulled{Blobs: map[cache.Digest]tree.Content{}}
+	p := Pulled{Blobs: map[lock.Digest]tree.Content{}}
 	if err := src.pull(ctx, &p, digest, arch); err != nil {
 		return Pulled{}, fmt.Errorf("pulling %s: %w", ref, err)
 	}
 	return p, nil
 }
 
-func (s *source) pull(ctx context.Context, p *Pulled, digest cache.Digest, arch string) error {
+func (s *source) pull(ctx context.Context, p *Pulled, digest lock.Digest, arch string) error {
 	content, err := s.document(ctx, digest)
 	if err != nil {
 		return err
@@ -71,7 +71,7 @@ func (s *source) pull(ctx context.Context, p *Pulled, digest cache.Digest, arch 
 		if i < 0 {
 			return manifests.Inputf("it has no image for linux/%s", arch)
 		}
-		child, err := cache.ParseDigest(doc.Manifests[i].Digest.String())
+		child, err := lock.ParseDigest(doc.Manifests[i].Digest.String())
 		if err != nil {
 			return err
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 
-	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/download"
 	"github.com/kiln/kiln/manifests"
 )
@@ -51,17 +51,17 @@ func Names(ref string) ([]string, error) {
 }
 
 // Resolve returns the digest that a reference stands for now.
-func (c *Client) Resolve(ctx context.Context, ref string) (cache.Digest, error) {
+func (c *Client) Resolve(ctx context.Context, ref string) (lock.Digest, error) {
 	src, version, err := c.locate(ref)
 	if err != nil {
-		return cache.Digest{}, err
+		return lock.Digest{}, err
 	}
 	if strings.Contains(ref, "@") {
-		return cache.ParseDigest(version)
+		return lock.ParseDigest(version)
 	}
 	manifest, err := src.download(ctx, version)
 	if err != nil {
-		return cache.Digest{}, fmt.Errorf("looking up %s: %w", ref, err)
+		return lock.Digest{}, fmt.Errorf("looking up %s: %w", ref, err)
 	}
 	return manifest.SHA256, nil
 }

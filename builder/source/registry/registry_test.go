@@ -26,6 +26,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/download"
 	"github.com/kiln/kiln/manifests"
@@ -192,7 +193,7 @@ func TestRefusals(t *testing.T) {
 	if _, err := f.client.Pull(t.Context(), ref, digest, "amd64"); !errors.Is(err, download.ErrChecksum) {
 		t.Errorf("an altered layer gave %v", err)
 	}
-	if _, err := f.client.Pull(t.Context(), ref, cache.Digest{1}, "amd64"); err == nil || !strings.Contains(err.Error(), "digest") {
+	if _, err := f.client.Pull(t.Context(), ref, lock.Digest{1}, "amd64"); err == nil || !strings.Contains(err.Error(), "digest") {
 		t.Errorf("an altered manifest gave %v", err)
 	}
 

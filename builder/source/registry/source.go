@@ -10,8 +10,8 @@ import (
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/oci"
-	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/download"
 	"github.com/kiln/kiln/layers/tree"
 )
@@ -60,7 +60,7 @@ func (s *source) download(ctx context.Context, version string) (tree.Content, er
 	return s.client.Download.Cache.Put(bytes.NewReader(doc.Data))
 }
 
-func (s *source) document(ctx context.Context, sum cache.Digest) (tree.Content, error) {
+func (s *source) document(ctx context.Context, sum lock.Digest) (tree.Content, error) {
 	if content, ok := s.client.Download.Cache.Get(sum); ok {
 		return content, nil
 	}
@@ -71,7 +71,7 @@ func (s *source) document(ctx context.Context, sum cache.Digest) (tree.Content, 
 }
 
 func (s *source) blob(ctx context.Context, id string, size int64) (tree.Content, error) {
-	sum, err := cache.ParseDigest(id)
+	sum, err := lock.ParseDigest(id)
 	if err != nil {
 		return tree.Content{}, err
 	}
@@ -86,7 +86,7 @@ func (s *source) blob(ctx context.Context, id string, size int64) (tree.Content,
 }
 
 func (s *source) Manifest(ctx context.Context, ref string) (oci.Document, error) {
-	sum, err := cache.ParseDigest(ref)
+	sum, err := lock.ParseDigest(ref)
 	if err != nil {
 		return oci.Document{}, err
 	}

@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/builder/lock"
-	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/download"
 	"github.com/kiln/kiln/layers/tree"
 )
@@ -14,9 +13,9 @@ import (
 func TestItsInputsMakeAComponentAgain(t *testing.T) {
 	site := newSite(t)
 	site.publish("amd64")
-	near, far, carried := supply(t, site.url), supply(t, site.url), map[cache.Digest]tree.Content{}
+	near, far, carried := resolver(t, site.url), resolver(t, site.url), map[lock.Digest]tree.Content{}
 	far.Download.Offline = true
-	far.Download.From = func(_ context.Context, d cache.Digest) (tree.Content, error) {
+	far.Download.From = func(_ context.Context, d lock.Digest) (tree.Content, error) {
 		if content, ok := carried[d]; ok {
 			return content, nil
 		}

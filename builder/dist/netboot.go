@@ -1,16 +1,16 @@
-package builder
+package dist
 
 import (
 	"bytes"
 	"context"
 	"fmt"
-	"path/filepath"
 	"regexp"
 	"strings"
 
+	"github.com/kiln/kiln/builder/dist/output"
 	"github.com/kiln/kiln/builder/format/iso"
 	"github.com/kiln/kiln/builder/internal/initrd"
-	"github.com/kiln/kiln/builder/internal/stage"
+	"github.com/kiln/kiln/builder/internal/pack"
 	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/builder/secureboot"
 	"github.com/kiln/kiln/layers/tree"
@@ -23,7 +23,7 @@ var plainWord = regexp.MustCompile(`^[^\x00-\x20\x7f-\x{10ffff}"\\$|&;#][^\x00-\
 
 // Netboot writes the installer that fetches the image from a registry: as one UEFI
 // program, with the iPXE script that starts it, and as an ISO. A signer, if not nil, signs it.
-func (u Unpacker) Netboot(ctx context.Context, dir string, told osimage.Install, signer *secureboot.Signer) ([]File, error) {
+func (u Unpacker) Netboot(ctx context.Context, dir string, told osimage.Install, signer *secureboot.Signer) ([]output.File, error) {
 	if told.Disk != "" && !plainWord.MatchString(told.Disk) {
 		return nil, manifests.Inputf("%q is no disk's name or serial number; it must be one word of ASCII without quotes", told.Disk)
 	}
@@ -33,13 +33,13 @@ func (u Unpacker) Netboot(ctx context.Context, dir string, told osimage.Install,
 		return nil, err
 	}
 	name := fmt.Sprintf("%s-%s.netboot", u.Image.Name, u.Image.Arch)
-	var files []File
-	err := u.stage(ctx, dir, func(out *stage.Dir) error {
-		contents, err := u.fetch(ctx, bootParts)
+	var files []output.File
+	err := output.Stage(ctx, dir, u.Cache, u.Progress, func(ctx context.Context, out *output.Writer) error {
+		contents, err := u.fetch(ctx, pack.BootParts)
 		if err != nil {
 			return err
 		}
-		d, err := bootOnly(u.Image.Config, contents)
+		d, err := pack.BootOnly(u.Image.Config, contents)
 		if err != nil {
 			return err
 		}
@@ -52,7 +52,6 @@ func (u Unpacker) Netboot(ctx context.Context, dir string, told osimage.Install,
 		if err != nil {
 			return err
 		}
-		files = nil
 		for _, file := range []struct {
 			suffix string
 			data   []byte
@@ -72,13 +71,14 @@ func (u Unpacker) Netboot(ctx context.Context, dir string, told osimage.Install,
 			if err != nil {
 				return err
 			}
-			w, err := measure(f)
-			if err != nil {
-				return err
-			}
-			files = append(files, File{filepath.Join(dir, name+file.suffix), w.Size, w.SHA256})
+			out.Finish(f)
 		}
-		return nil
+		written, err := out.Wait()
+		if err != nil {
+			return err
+		}
+		files = written.List(dir, name+".efi", name+".ipxe", name+".iso")
+		return out.Commit(ctx)
 	})
 	return files, err
 }

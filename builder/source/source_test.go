@@ -1,4 +1,4 @@
-package builder
+package source
 
 import (
 	"fmt"
@@ -7,24 +7,25 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kiln/kiln/builder/internal/fixture"
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
 )
 
 func TestMuchDamageIsMendedInThreeRuns(t *testing.T) {
 	dir := t.TempDir()
 	c, err := cache.Open(dir)
-	must(t, err)
-	var digests []cache.Digest
+	fixture.Must(t, err)
+	var digests []lock.Digest
 	for i := range 10 {
 		content, err := c.Put(strings.NewReader(fmt.Sprint("entry ", i)))
-		must(t, err)
+		fixture.Must(t, err)
 		digests = append(digests, content.SHA256)
 		blob := filepath.Join(dir, "v1", "blobs", digests[i].Hex())
-		must(t, os.WriteFile(blob, []byte("damaged"), 0o644))
+		fixture.Must(t, os.WriteFile(blob, []byte("damaged"), 0o644))
 	}
 	runs, quiet := 0, func(string) {}
-	s := sources{Options: Options{Cache: c, Progress: Progress{quiet, quiet, quiet}}}
-	must(t, s.mend(t.Context(), func() error {
+	fixture.Must(t, Mend(t.Context(), c, Progress{quiet, quiet, quiet}, func() error {
 		runs++
 		for _, d := range digests {
 			if content, ok := c.Get(d); ok {

@@ -15,8 +15,8 @@ import (
 	"github.com/kiln/kiln/manifests"
 )
 
-// Supply is the means to obtain components.
-type Supply struct {
+// Resolver is the means to obtain components.
+type Resolver struct {
 	Cache    *cache.Cache
 	Download *download.Client
 	// Go finds the go command. It is called only when there is something to compile or to resolve.
@@ -30,12 +30,12 @@ type Supply struct {
 	// Phase announces slow work, and Note says how far it has come.
 	Phase, Note func(string)
 
-	lane lane
+	compiling semaphore
 }
 
 // Obtain returns the component and its pin. What the given pin covers is
 // checked against it and stays; the rest is pinned afresh.
-func (s Supply) Obtain(ctx context.Context, w Want, was lock.Component, arch string) (Obtained, lock.Component, error) {
+func (s Resolver) Obtain(ctx context.Context, w Want, was lock.Component, arch string) (Obtained, lock.Component, error) {
 	pin := was
 	if w.outdated(was) != "" {
 		pin = lock.Component{Version: w.Version, Source: w.Source, Recipe: w.recipe()}
@@ -49,7 +49,7 @@ func (s Supply) Obtain(ctx context.Context, w Want, was lock.Component, arch str
 	_, pinned := pin.Programs[arch]
 	switch {
 	case pinned && s.Download.From != nil && w.Source != lock.SourceKiln:
-		files, err = s.stocked(ctx, w, pin.Programs[arch])
+		files, err = s.fromBundle(ctx, w, pin.Programs[arch])
 	case w.Source == lock.SourceGo:
 		if pin.Go == nil {
 			pin.Go, err = s.resolve(ctx, w, was)
@@ -102,11 +102,11 @@ func (s Supply) Obtain(ctx context.Context, w Want, was lock.Component, arch str
 	return o, pin, nil
 }
 
-// stocked takes the very programs that the lock names, so their source does not matter.
-func (s Supply) stocked(ctx context.Context, w Want, locked lock.Digests) (map[string]tree.Content, error) {
+// fromBundle takes the very programs that the lock names, so their source does not matter.
+func (s Resolver) fromBundle(ctx context.Context, w Want, locked lock.Digests) (map[string]tree.Content, error) {
 	for _, command := range w.commands() {
 		// Kubernetes may be one program for all its commands.
-		if cmp.Or(locked[command], locked[Kubernetes]) == (cache.Digest{}) {
+		if cmp.Or(locked[command], locked[Kubernetes]) == (lock.Digest{}) {
 			return nil, manifests.Inputf("the lock names no program %s for %s; restore it from the bundle's project.tar", command, w.Name)
 		}
 	}
@@ -121,7 +121,7 @@ func (s Supply) stocked(ctx context.Context, w Want, locked lock.Digests) (map[s
 	return programs, nil
 }
 
-func with[T lock.Digests | cache.Digest](byArch map[string]T, arch string, value T) map[string]T {
+func with[T lock.Digests | lock.Digest](byArch map[string]T, arch string, value T) map[string]T {
 	all := map[string]T{}
 	maps.Copy(all, byArch)
 	all[arch] = value

@@ -1,10 +1,13 @@
-package builder
+package output
 
 import (
 	"crypto/sha256"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
+
+	"github.com/kiln/kiln/builder/internal/fixture"
 )
 
 func TestHolesCountInAChecksum(t *testing.T) {
@@ -28,5 +31,17 @@ func TestHolesCountInAChecksum(t *testing.T) {
 		if got, err := measure(f); err != nil || got.SHA256 != sha256.Sum256(want) || got.Size != size {
 			t.Errorf("with data at %d: %+v, %v", places, got, err)
 		}
+	}
+}
+
+func TestADiskOfAnEarlierBuildGetsAWarning(t *testing.T) {
+	target := Target{Dir: t.TempDir(), Name: "demo"}
+	for _, name := range []string{"demo.raw", "demo.qcow2", "other.vhd"} {
+		fixture.Must(t, os.WriteFile(filepath.Join(target.Dir, name), nil, 0o644))
+	}
+	var warnings []string
+	Record{Files: Files{"demo.raw": {Size: 1}}}.Report(target, false, func(text string) { warnings = append(warnings, text) })
+	if len(warnings) != 1 || !strings.Contains(warnings[0], "demo.qcow2") {
+		t.Errorf("the warnings are %q", warnings)
 	}
 }

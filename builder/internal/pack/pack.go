@@ -1,4 +1,5 @@
-package builder
+// Package pack cuts a disk into the files of an artifact, and makes one of them again.
+package pack
 
 import (
 	"bytes"
@@ -15,12 +16,11 @@ import (
 	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/builder/osimage/pe"
 	"github.com/kiln/kiln/builder/secureboot"
-	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 )
 
-// cutter describes an image while it cuts its files into chunks.
-type cutter struct {
+// Cutter describes an image while it cuts its files into chunks.
+type Cutter struct {
 	artifact.Config
 	set *oci.Set
 	// spool starts with the root. The other files follow it, so that none stays in memory.
@@ -28,11 +28,12 @@ type cutter struct {
 	end   int64
 }
 
-func newCutter(set *oci.Set, spool *os.File, end int64) *cutter {
-	return &cutter{Config: artifact.Config{Files: map[string]artifact.File{}}, set: set, spool: spool, end: end}
+// NewCutter takes a spool whose first end bytes are in use.
+func NewCutter(set *oci.Set, spool *os.File, end int64) *Cutter {
+	return &Cutter{Config: artifact.Config{Files: map[string]artifact.File{}}, set: set, spool: spool, end: end}
 }
 
-func (c *cutter) add(ctx context.Context, name string, content io.Reader) error {
+func (c *Cutter) add(ctx context.Context, name string, content io.Reader) error {
 	size, err := io.Copy(io.NewOffsetWriter(c.spool, c.end), content)
 	if err != nil {
 		return err
@@ -42,12 +43,13 @@ func (c *cutter) add(ctx context.Context, name string, content io.Reader) error 
 	return err
 }
 
-func (c *cutter) addBytes(ctx context.Context, name string, data []byte) error {
+// AddBytes adds a small file.
+func (c *Cutter) AddBytes(ctx context.Context, name string, data []byte) error {
 	return c.add(ctx, name, bytes.NewReader(data))
 }
 
-// addDisk keeps the disk's very bytes, so that any later release writes the same disk from them.
-func (c *cutter) addDisk(ctx context.Context, d disk.Disk) (err error) {
+// AddDisk keeps the disk's very bytes, so that any later release writes the same disk from them.
+func (c *Cutter) AddDisk(ctx context.Context, d disk.Disk) (err error) {
 	p, plan := d.Parts, osimage.NewPlan(d.Parts.Slot)
 	c.Arch, c.Time, c.KernelArgs = p.Arch, p.Time, p.KernelArgs
 	c.RootHash, c.Slot = d.Boot.RootHash.String(), p.Slot
@@ -72,7 +74,7 @@ func (c *cutter) addDisk(ctx context.Context, d disk.Disk) (err error) {
 			return err
 		}
 	}
-	err = errors.Join(c.addBytes(ctx, artifact.Stub, p.Stub), c.addBytes(ctx, artifact.Loader, p.Loader), c.addBytes(ctx, artifact.Network, p.Network))
+	err = errors.Join(c.AddBytes(ctx, artifact.Stub, p.Stub), c.AddBytes(ctx, artifact.Loader, p.Loader), c.AddBytes(ctx, artifact.Network, p.Network))
 	if err != nil || p.Signer == nil {
 		return err
 	}
@@ -85,15 +87,6 @@ func (c *cutter) addDisk(ctx context.Context, d disk.Disk) (err error) {
 	return nil // A disk that is too large for an ISO has the other formats still.
 }
 
-func contentsOf(root *tree.Tree) (osimage.Contents, error) {
-	e, _ := root.Follow(osimage.ContentsPath)
-	data, err := e.Content.ReadAll()
-	if err != nil {
-		return osimage.Contents{}, err
-	}
-	return osimage.ParseContents(data)
-}
-
 func isProgram(r io.ReaderAt) bool {
 	var magic [2]byte
 	_, err := r.ReadAt(magic[:], 0)
@@ -104,11 +97,11 @@ type nowhere struct{}
 
 func (nowhere) WriteAt(p []byte, _ int64) (int, error) { return len(p), nil }
 
-// bootParts are the files that bootOnly reads.
-var bootParts = []string{artifact.Kernel, artifact.Stub, artifact.Loader, artifact.Network}
+// BootParts are the files that BootOnly reads.
+var BootParts = []string{artifact.Kernel, artifact.Stub, artifact.Loader, artifact.Network}
 
-// bootOnly returns a disk without its Image and root, from the content of bootParts.
-func bootOnly(c artifact.Config, files map[string][]byte) (disk.Disk, error) {
+// BootOnly returns a disk without its Image and root, from the content of BootParts.
+func BootOnly(c artifact.Config, files map[string][]byte) (disk.Disk, error) {
 	kernel, err := pe.Parse(files[artifact.Kernel])
 	if err != nil {
 		return disk.Disk{}, fmt.Errorf("the image's kernel: %w", err)
@@ -120,6 +113,23 @@ func bootOnly(c artifact.Config, files map[string][]byte) (disk.Disk, error) {
 	}}
 	if c.SecureBoot != nil {
 		d.Parts.Signer = secureboot.Replay(c.SecureBoot.Enrolment, c.SecureBoot.Signatures)
+	}
+	return d, nil
+}
+
+// Disk returns the whole disk, from its root and the content of its other files.
+func Disk(c artifact.Config, root io.ReaderAt, files map[string][]byte) (disk.Disk, error) {
+	d, err := BootOnly(c, files)
+	if err != nil {
+		return disk.Disk{}, err
+	}
+	d.Parts.Root, d.Image.Size = io.NewSectionReader(root, 0, d.Boot.RootSize), c.Disk.Size
+	for _, e := range c.Disk.Extents {
+		if e.File == artifact.Root {
+			d.Image.Put(e.Offset, d.Parts.Root)
+		} else {
+			d.Image.PutBytes(e.Offset, files[e.File])
+		}
 	}
 	return d, nil
 }

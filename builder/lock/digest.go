@@ -1,9 +1,10 @@
-package cache
+package lock
 
 import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"io"
 	"strings"
 )
 
@@ -17,6 +18,13 @@ func ParseDigest(s string) (Digest, error) {
 		return Digest{}, fmt.Errorf("%.80q is not a SHA-256: expected 64 hex digits", s)
 	}
 	return Digest(b), nil
+}
+
+// DigestOf reads r to its end.
+func DigestOf(r io.Reader) (Digest, error) {
+	h := sha256.New()
+	_, err := io.CopyBuffer(h, struct{ io.Reader }{r}, make([]byte, 1<<20))
+	return Digest(h.Sum(nil)), err
 }
 
 // Hex returns the digits alone.

@@ -1,4 +1,4 @@
-package builder
+package dist
 
 import (
 	"context"
@@ -6,17 +6,17 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/kiln/kiln/builder/internal/stage"
+	"github.com/kiln/kiln/builder/dist/output"
+	"github.com/kiln/kiln/builder/internal/pack"
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/artifact"
+	"github.com/kiln/kiln/builder/source"
 	"github.com/kiln/kiln/builder/source/cache"
 )
 
@@ -29,95 +29,55 @@ type Unpacker struct {
 	Image    artifact.Image
 	Cache    *cache.Cache
 	Transfer *oci.Transfer
-	Progress Progress
+	Progress source.Progress
 }
 
-// Unpack writes what Build wrote, and the lock.
-func (u Unpacker) Unpack(ctx context.Context, t Target) (Result, error) {
-	r, err := u.publish(ctx, t.Dir, func(out *stage.Dir) ([]*os.File, error) { return u.write(ctx, t, out) })
+// Unpack writes what a build wrote, and the lock.
+func (u Unpacker) Unpack(ctx context.Context, t output.Target) (output.Result, error) {
+	var files output.Files
+	err := output.Stage(ctx, t.Dir, u.Cache, u.Progress, func(ctx context.Context, out *output.Writer) (err error) {
+		if err := u.write(ctx, t, out); err != nil {
+			return err
+		}
+		if files, err = out.PutSums(); err != nil {
+			return err
+		}
+		return out.Commit(ctx)
+	})
 	if err != nil {
-		return Result{}, err
+		return output.Result{}, err
 	}
-	result := u.Progress.report(r, t, false)
-	name := t.Name + lockSuffix
-	result.Files = slices.Insert(result.Files, len(result.Files)-1, File{filepath.Join(t.Dir, name), r.Files[name].Size, r.Files[name].SHA256})
+	result := output.Record{Files: files}.Report(t, false, u.Progress.Warn)
+	result.Files = slices.Insert(result.Files, len(result.Files)-1, files.List(t.Dir, t.Name+lockSuffix)...)
 	return result, nil
 }
 
-func (u Unpacker) write(ctx context.Context, t Target, out *stage.Dir) ([]*os.File, error) {
+func (u Unpacker) write(ctx context.Context, t output.Target, out *output.Writer) error {
 	contents, err := u.fetch(ctx, slices.Sorted(maps.Keys(u.Image.Files)))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	root, err := out.Create(t.Name + rootSuffix)
+	root, err := out.Create(t.Name + output.RootSuffix)
 	if err == nil {
 		err = u.cached().Fetch(ctx, &oci.Transfer{}, artifact.Root, root)
 	}
 	if err != nil {
-		return nil, err
-	}
-	d, err := bootOnly(u.Image.Config, contents)
-	if err != nil {
-		return nil, err
-	}
-	d.Parts.Root, d.Image.Size = io.NewSectionReader(root, 0, d.Boot.RootSize), u.Image.Disk.Size
-	for _, e := range u.Image.Disk.Extents {
-		if e.File == artifact.Root {
-			d.Image.Put(e.Offset, d.Parts.Root)
-		} else {
-			d.Image.PutBytes(e.Offset, contents[e.File])
-		}
-	}
-	files, err := u.Progress.writeFormats(ctx, d, t, out)
-	if err != nil {
-		return nil, err
-	}
-	for name, suffix := range map[string]string{artifact.SBOM: sbomSuffix, artifact.Provenance: provenanceSuffix, artifact.Lock: lockSuffix} {
-		f, err := create(out, t.Name+suffix, contents[name])
-		if err != nil {
-			return nil, err
-		}
-		files = append(files, f)
-	}
-	return append(files, root), nil
-}
-
-// publish puts the files that write makes into a folder, with their checksums, all or none.
-func (u Unpacker) publish(ctx context.Context, dir string, write func(*stage.Dir) ([]*os.File, error)) (record, error) {
-	r := record{Files: map[string]written{}}
-	err := u.stage(ctx, dir, func(out *stage.Dir) error {
-		files, err := write(out)
-		if err != nil {
-			return err
-		}
-		for _, f := range files {
-			if r.Files[out.Name(f)], err = measure(f); err != nil {
-				return err
-			}
-		}
-		sums, err := create(out, sumsName, r.sums())
-		if err == nil {
-			r.Files[sumsName], err = measure(sums)
-		}
 		return err
-	})
-	return r, err
-}
-
-// stage commits what write creates. It runs write again if a chunk in the cache was damaged.
-func (u Unpacker) stage(ctx context.Context, dir string, write func(*stage.Dir) error) error {
-	out, err := stage.Open(ctx, dir)
+	}
+	out.Finish(root)
+	d, err := pack.Disk(u.Image.Config, root, contents)
 	if err != nil {
 		return err
 	}
-	defer out.Close()
-	return out.Explain(sources{Options: Options{Cache: u.Cache, Progress: u.Progress}}.mend(ctx, func() error {
-		defer out.Drop()
-		if err := write(out); err != nil {
+	if err := out.PutDisks(ctx, d, t, u.Progress.Phase); err != nil {
+		return err
+	}
+	for name, suffix := range map[string]string{artifact.SBOM: output.SBOMSuffix, artifact.Provenance: output.ProvenanceSuffix, artifact.Lock: lockSuffix} {
+		if err := out.Put(t.Name+suffix, contents[name]); err != nil {
 			return err
 		}
-		return out.Commit(ctx)
-	}))
+	}
+	return nil
 }
 
 // fetch brings files into the cache, and returns the content of all but the root.
@@ -150,8 +110,8 @@ func (u Unpacker) cached() artifact.Image {
 // chunkCache is the cache as a store of blobs.
 type chunkCache struct{ *cache.Cache }
 
-func cacheDigest(d digest.Digest) cache.Digest {
-	sum, _ := cache.ParseDigest(d.String()) // No blob has the zero digest.
+func cacheDigest(d digest.Digest) lock.Digest {
+	sum, _ := lock.ParseDigest(d.String()) // No blob has the zero digest.
 	return sum
 }
 

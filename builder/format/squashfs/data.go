@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/builder/internal/ordered"
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
 )
@@ -89,7 +90,7 @@ func (w *dataWriter) recall(r *run) []tree.Content {
 	digests, _ := w.cache.Recall(r.key(w.z))
 	var blobs []tree.Content
 	for digest := range slices.Chunk(digests, sha256.Size) {
-		if blob, ok := w.cache.Get(cache.Digest(digest)); ok {
+		if blob, ok := w.cache.Get(lock.Digest(digest)); ok {
 			blobs = append(blobs, blob)
 		}
 	}
