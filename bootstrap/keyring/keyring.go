@@ -15,6 +15,7 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/google/renameio/v2"
 
+	"github.com/kiln/kiln/bootstrap/client"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
@@ -119,6 +120,18 @@ func (s *Keyring) Operator(now time.Time) (*tls.Certificate, error) {
 		return nil, s.lacks(Operator)
 	}
 	return pair.TLS()
+}
+
+// OperatorClient calls the rendezvous with that certificate.
+func (s *Keyring) OperatorClient(urls []string, now time.Time) (*client.Client, error) {
+	if len(urls) == 0 {
+		return nil, manifests.Inputf("rendezvous.urls is empty and kiln serve has not run from %s; add the rendezvous' URL to the manifest", s.Dir)
+	}
+	cert, err := s.Operator(now)
+	if err != nil {
+		return nil, err
+	}
+	return client.New(urls, s.Pin(), cert)
 }
 
 func (s *Keyring) issueOperator(name string, now time.Time, life time.Duration) (pki.Pair, error) {

@@ -47,7 +47,7 @@ rollout through by itself; running the command again follows it.`,
 			}
 			return nil
 		},
-		RunE: g.asOperator(func(cmd *cobra.Command, op operator, _ []string) (err error) {
+		RunE: g.asOperator(func(cmd *cobra.Command, op connection, _ []string) (err error) {
 			if o.request.Manifest, err = g.manifestToServe(cmd, op); err != nil {
 				return err
 			}
@@ -65,7 +65,7 @@ rollout through by itself; running the command again follows it.`,
 }
 
 // manifestToServe is the user's manifest: for a lab, with the lab's overrides.
-func (g *globals) manifestToServe(cmd *cobra.Command, o operator) (m manifests.Manifest, err error) {
+func (g *globals) manifestToServe(cmd *cobra.Command, o connection) (m manifests.Manifest, err error) {
 	if o.lab == nil {
 		m, err = g.manifestWithSecrets(cmd)
 	} else {
@@ -80,10 +80,8 @@ func (g *globals) manifestToServe(cmd *cobra.Command, o operator) (m manifests.M
 	return m, err
 }
 
-func (o applyOptions) run(cmd *cobra.Command, op operator) error {
-	look := o.request
-	look.DryRun = true
-	plan, err := op.Change(cmd.Context(), look)
+func (o applyOptions) run(cmd *cobra.Command, op connection) error {
+	plan, err := op.PlanApply(cmd.Context(), o.request)
 	if err != nil {
 		return err
 	}
@@ -95,7 +93,7 @@ func (o applyOptions) run(cmd *cobra.Command, op operator) error {
 		if err := o.start(cmd, op, plan); err != nil {
 			return err
 		}
-		result.Rollout, err = o.follow(cmd, op)
+		result.Rollout, err = op.FollowApply(cmd.Context(), !o.noWait, o.timeout, reportTo(cmd))
 	}
 	if o.asJSON {
 		return cmp.Or(err, printJSON(cmd.OutOrStdout(), result))
@@ -106,14 +104,13 @@ func (o applyOptions) run(cmd *cobra.Command, op operator) error {
 	return err
 }
 
-func (o applyOptions) start(cmd *cobra.Command, op operator, plan protocol.ChangePlan) error {
+func (o applyOptions) start(cmd *cobra.Command, op connection, plan protocol.ChangePlan) error {
 	if plan.Consent != "" {
 		if err := confirm(cmd, "Apply the manifest? What it deletes cannot be brought back."); err != nil {
 			return err
 		}
 	}
-	o.request.Consent = plan.Consent
-	_, err := op.Change(cmd.Context(), o.request)
+	err := op.Apply(cmd.Context(), o.request, plan)
 	if err == nil && op.lab != nil {
 		_, err = op.lab.SaveManifest(o.request.Manifest)
 	}

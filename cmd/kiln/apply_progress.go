@@ -1,16 +1,14 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
 	"text/tabwriter"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/bootstrap/operator"
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
@@ -42,27 +40,9 @@ func showChange(cmd *cobra.Command, dryRun bool, plan protocol.ChangePlan) {
 	}
 }
 
-func (o applyOptions) follow(cmd *cobra.Command, op operator) (last protocol.ChangeStatus, err error) {
-	var after string
-	f := follower{what: "rollout", timeout: o.timeout, every: 500 * time.Millisecond, show: func(line string) { fmt.Fprintln(cmd.ErrOrStderr(), line) }}
-	err = f.follow(cmd.Context(), func(ctx context.Context) ([]string, bool, error) {
-		status, err := op.Status(ctx, after)
-		if err != nil {
-			return nil, false, err
-		}
-		if last, after = status.Change, status.Revision; last.Stopped != "" {
-			return nil, true, errors.New("the rollout stopped at " + last.Stopped + "\n" + mendAdvice)
-		}
-		return last.Progress, last.Behind == 0 || o.noWait, nil
-	})
-	return last, err
-}
-
-const mendAdvice = "Mend the manifest, or put the old one back, and run kiln apply again."
-
 func writeChange(w io.Writer, c protocol.ChangeStatus) {
 	if c.Stopped != "" {
-		fmt.Fprintf(w, "  kiln apply stopped at %s\n  %s\n", c.Stopped, mendAdvice)
+		fmt.Fprintf(w, "  kiln apply stopped at %s\n  %s\n", c.Stopped, operator.ApplyStoppedAdvice)
 	} else if c.Behind > 0 {
 		fmt.Fprintf(w, "  kiln apply is under way, with %d to go\n", c.Behind)
 	}

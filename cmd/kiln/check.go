@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,7 +13,6 @@ import (
 	"github.com/kiln/kiln/bootstrap/kube"
 	"github.com/kiln/kiln/bootstrap/lab"
 	"github.com/kiln/kiln/bootstrap/operator/check"
-	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -52,17 +50,12 @@ It runs a few pods of the image's own probe in a namespace that it then deletes,
 	return cmd
 }
 
-func (o checkOptions) withRendezvous(cmd *cobra.Command, op operator, _ []string) error {
-	kubeconfig, err := op.kubeconfig(cmd.Context(), time.Hour+2*o.timeout.Round(time.Second))
+func (o checkOptions) withRendezvous(cmd *cobra.Command, op connection, _ []string) error {
+	target, err := op.CheckTarget(cmd.Context(), o.timeout)
 	if err != nil {
 		return err
 	}
-	api, err := kube.FromKubeconfig(kubeconfig)
-	if err != nil {
-		return err
-	}
-	status := func(ctx context.Context) (protocol.Status, error) { return op.Status(ctx, "") }
-	return o.run(cmd, check.Cluster{API: api, Manifest: op.manifest, Status: status}, op.lab)
+	return o.run(cmd, target, op.lab)
 }
 
 func (o checkOptions) withoutRendezvous(cmd *cobra.Command, g *globals) error {

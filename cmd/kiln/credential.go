@@ -25,13 +25,13 @@ func newCredentialList(g *globals) *cobra.Command {
 		Short:   "Show which credentials work, and until when",
 		Example: "  kiln credential list",
 		Args:    cobra.NoArgs,
-		RunE: g.asOperator(func(cmd *cobra.Command, o operator, _ []string) error {
-			all, err := o.Credentials(cmd.Context())
+		RunE: g.asOperator(func(cmd *cobra.Command, o connection, _ []string) error {
+			all, err := o.Rendezvous.Credentials(cmd.Context())
 			if err != nil {
 				return err
 			}
-			if own := o.state.Generation(); own != 0 && own < all.Generation {
-				fmt.Fprintf(cmd.ErrOrStderr(), "%s still renders generation %d; bring the newest with kiln state export --as renderer from where it was rotated.\n", o.state.Dir, own)
+			if own := o.Keyring.Generation(); own != 0 && own < all.Generation {
+				fmt.Fprintf(cmd.ErrOrStderr(), "%s still renders generation %d; bring the newest with kiln state export --as renderer from where it was rotated.\n", o.Keyring.Dir, own)
 			}
 			if asJSON {
 				return printJSON(cmd.OutOrStdout(), all)
@@ -78,16 +78,16 @@ wherever machines are started from it. Admitted machines are not affected.`,
 		Example: `  kiln credential rotate
   kiln credential rotate --overlap 0`,
 		Args: cobra.NoArgs,
-		RunE: g.asOperator(func(cmd *cobra.Command, o operator, _ []string) error {
+		RunE: g.asOperator(func(cmd *cobra.Command, o connection, _ []string) error {
 			overlapSeconds, err := seconds("overlap", overlap)
 			if err != nil {
 				return err
 			}
-			key, err := o.Rotate(cmd.Context(), protocol.RotateRequest{OverlapSeconds: overlapSeconds})
+			key, err := o.Rendezvous.Rotate(cmd.Context(), protocol.RotateRequest{OverlapSeconds: overlapSeconds})
 			if err != nil {
 				return err
 			}
-			if err := o.state.SetRenderKey(key); err != nil {
+			if err := o.Keyring.SetRenderKey(key); err != nil {
 				return fmt.Errorf("generation %d has begun, but its key was not kept: %w; mend that and rotate again", key.Generation, err)
 			}
 			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Generation %d has begun. Render the user-data again: the old works for %s at most.\n", key.Generation, overlap)
@@ -113,7 +113,7 @@ credential rotate. Admitted machines are not affected: see kiln node revoke.`,
   kiln credential revoke --all --after 72h
   kiln credential revoke --operator alice`,
 		Args: cobra.NoArgs,
-		RunE: g.asOperator(func(cmd *cobra.Command, o operator, _ []string) (err error) {
+		RunE: g.asOperator(func(cmd *cobra.Command, o connection, _ []string) (err error) {
 			if !all && r.Role+r.Node+r.Operator == "" {
 				return manifests.Inputf("the name is empty; say whose credentials to end, or give --all")
 			}
@@ -123,7 +123,7 @@ credential rotate. Admitted machines are not affected: see kiln node revoke.`,
 			if err := confirm(cmd, "End these credentials? That cannot be undone."); err != nil {
 				return err
 			}
-			left, err := o.Expire(cmd.Context(), r)
+			left, err := o.Rendezvous.Expire(cmd.Context(), r)
 			if err != nil {
 				return err
 			}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/lab"
+	"github.com/kiln/kiln/bootstrap/operator"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -54,18 +55,17 @@ func (g *labGlobals) find() (*lab.Lab, error) {
 	return l, err
 }
 
-func labOperator(l *lab.Lab) (operator, error) {
+func connectLab(l *lab.Lab) (connection, error) {
 	m, err := l.Manifest()
 	if err != nil {
-		return operator{}, err
+		return connection{}, err
 	}
 	ring, err := l.Keyring()
 	if err != nil {
-		return operator{}, err
+		return connection{}, err
 	}
-	o, err := newOperator(m, ring, l.URLs())
-	o.lab = l
-	return o, err
+	cluster, err := operator.Connect(m, ring, l.URLs())
+	return connection{cluster, l}, err
 }
 
 // noteLab warns someone who has a real cluster too that a command does not reach it.

@@ -65,12 +65,12 @@ func (g *labGlobals) add(ctx context.Context, role string) (*lab.Lab, string, er
 	if err := l.Reload(); err != nil {
 		return nil, "", err
 	}
-	rendezvous, err := labOperator(l)
+	o, err := connectLab(l)
 	if err != nil {
 		return nil, "", err
 	}
-	defer rendezvous.Close()
-	node, err := l.Add(ctx, rendezvous.Client, m, role)
+	defer o.Close()
+	node, err := l.Add(ctx, o.Rendezvous, m, role)
 	if err == nil {
 		_, err = supervisor.Do(ctx, l, supervisor.Request{Verb: supervisor.Start, Names: []string{node.Name}})
 	}

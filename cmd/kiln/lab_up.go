@@ -126,12 +126,12 @@ func (up *labUp) run(cmd *cobra.Command) (err error) {
 	if err := up.wait(cmd, l, awaited); err != nil || up.noWait || len(up.hold) > 0 {
 		return err
 	}
-	o, err := labOperator(l)
+	o, err := connectLab(l)
 	if err != nil {
 		return err
 	}
 	defer o.Close()
-	kubeconfig, err := o.kubeconfig(cmd.Context(), labKubeconfigLife)
+	kubeconfig, err := o.Kubeconfig(cmd.Context(), labKubeconfigLife)
 	if err == nil {
 		err = l.SaveKubeconfig(kubeconfig)
 	}

@@ -37,18 +37,18 @@ func (f waitFlags) wait(cmd *cobra.Command, l *lab.Lab, names []string) error {
 		return nil
 	}
 	started := time.Now()
-	rendezvous, err := labOperator(l)
+	o, err := connectLab(l)
 	if err != nil {
 		return err
 	}
-	defer rendezvous.Close()
+	defer o.Close()
 	if f.timeout == 0 {
 		if f.timeout = 10 * time.Minute; l.Platform.Emulated() {
 			f.timeout = time.Hour
 		}
 	}
 	width := len(slices.MaxFunc(names, func(a, b string) int { return len(a) - len(b) }))
-	return supervisor.Waiter{Lab: l, Rendezvous: rendezvous.Client, Timeout: f.timeout, Progress: func(name, text string) {
+	return supervisor.Waiter{Lab: l, Rendezvous: o.Rendezvous, Timeout: f.timeout, Progress: func(name, text string) {
 		fmt.Fprintf(cmd.ErrOrStderr(), "%4.0fs  %-*s  %s\n", time.Since(started).Seconds(), width, name, text)
 	}}.Wait(cmd.Context(), names)
 }

@@ -35,8 +35,8 @@ admitted. Approval does not lift a role's count or any other refusal.`,
 		Example: `  kiln node approve cp4
   kiln node approve cp4 --key 3fa85f64`,
 		Args: cobra.ExactArgs(1),
-		RunE: g.asOperator(func(cmd *cobra.Command, o operator, args []string) error {
-			a, err := o.Approve(cmd.Context(), protocol.NodeRequest{Name: args[0], Key: key})
+		RunE: g.asOperator(func(cmd *cobra.Command, o connection, args []string) error {
+			a, err := o.Rendezvous.Approve(cmd.Context(), protocol.NodeRequest{Name: args[0], Key: key})
 			switch {
 			case err != nil:
 			case a.Key == "":
@@ -64,11 +64,11 @@ With --key, a machine that is pending or refused can be revoked too.`,
 		Example: `  kiln node revoke w3
   kiln node revoke w3 --key 3fa85f64 --yes`,
 		Args: cobra.ExactArgs(1),
-		RunE: g.asOperator(func(cmd *cobra.Command, o operator, args []string) error {
+		RunE: g.asOperator(func(cmd *cobra.Command, o connection, args []string) error {
 			if err := confirm(cmd, fmt.Sprintf("Revoke %s? The machine can come back only from a fresh disk.", args[0])); err != nil {
 				return err
 			}
-			if err := o.Revoke(cmd.Context(), protocol.NodeRequest{Name: args[0], Key: key}); err != nil {
+			if err := o.Rendezvous.Revoke(cmd.Context(), protocol.NodeRequest{Name: args[0], Key: key}); err != nil {
 				return err
 			}
 			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Revoked %s.\n", args[0])
@@ -85,8 +85,8 @@ func newLogs(g *globals) *cobra.Command {
 		Short:   "Print the tail of a node's log, without SSH",
 		Example: "  kiln node logs w3",
 		Args:    cobra.ExactArgs(1),
-		RunE: g.asOperator(func(cmd *cobra.Command, o operator, args []string) error {
-			log, err := o.Logs(cmd.Context(), args[0])
+		RunE: g.asOperator(func(cmd *cobra.Command, o connection, args []string) error {
+			log, err := o.Rendezvous.Logs(cmd.Context(), args[0])
 			if err != nil {
 				return err
 			}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"strings"
 	"time"
@@ -41,7 +40,7 @@ removal through by itself; running the command again follows it.`,
 			}
 			return nil
 		},
-		RunE: g.asOperator(func(cmd *cobra.Command, op operator, _ []string) error { return o.run(cmd, op) }),
+		RunE: g.asOperator(func(cmd *cobra.Command, op connection, _ []string) error { return o.run(cmd, op) }),
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&o.request.All, "all", false, "wipe every machine, which ends the cluster")
@@ -54,13 +53,12 @@ removal through by itself; running the command again follows it.`,
 	return cmd
 }
 
-func (o removeOptions) run(cmd *cobra.Command, op operator) error {
-	look := o.request
-	look.DryRun = true
-	plan, err := op.Remove(cmd.Context(), look)
+func (o removeOptions) run(cmd *cobra.Command, op connection) error {
+	planned, err := op.PlanRemoval(cmd.Context(), o.request)
 	if err != nil {
 		return err
 	}
+	plan := planned.RemovalPlan
 	if !plan.Done && (!o.request.DryRun || !o.asJSON) {
 		title := "To remove " + plan.Name
 		if o.request.Cancel {
@@ -69,13 +67,12 @@ func (o removeOptions) run(cmd *cobra.Command, op operator) error {
 		showPlan(cmd, o.request.DryRun, title, plan.Steps, plan.Notes)
 	}
 	if !plan.Done && !o.request.DryRun {
-		if !o.request.Cancel && (plan.Progress == "" || o.request.Force) {
+		if planned.Destructive {
 			if err := confirm(cmd, "Remove "+plan.Name+"? Its data cannot be brought back."); err != nil {
 				return err
 			}
 		}
-		o.request.Key = plan.Key
-		if plan, err = o.follow(cmd, op); err != nil {
+		if plan, err = op.Remove(cmd.Context(), planned, o.timeout, reportTo(cmd)); err != nil {
 			return err
 		}
 	}
@@ -92,37 +89,4 @@ func (o removeOptions) run(cmd *cobra.Command, op operator) error {
 		_, err = fmt.Fprintf(out, "%s is removed, wiped and powered off.\n", plan.Name)
 	}
 	return err
-}
-
-// follow starts the removal too.
-func (o removeOptions) follow(cmd *cobra.Command, op operator) (plan protocol.RemovalPlan, err error) {
-	err = follower{
-		what: "removal", advice: ", with --force to pass over disruption budgets, or with --cancel", timeout: o.timeout, every: 500 * time.Millisecond,
-		show: func(line string) { fmt.Fprintln(cmd.ErrOrStderr(), line) },
-	}.follow(cmd.Context(), func(context.Context) (_ []string, _ bool, err error) {
-		// The timeout must not cut short the request that starts it.
-		if plan, err = op.Remove(cmd.Context(), o.request); err != nil || plan.Done {
-			return nil, err == nil, err
-		}
-		if o.request.DryRun = true; plan.Progress == "" {
-			return nil, true, fmt.Errorf("the removal of %s was cancelled", plan.Name)
-		}
-		return []string{plan.Progress}, false, nil
-	})
-	return plan, err
-}
-
-// showPlan counts a plan as the result of a dry run, and otherwise as progress.
-func showPlan(cmd *cobra.Command, dryRun bool, title string, steps, notes []string) {
-	w := cmd.ErrOrStderr()
-	if dryRun {
-		w = cmd.OutOrStdout()
-	}
-	fmt.Fprintf(w, "%s:\n", title)
-	for i, step := range steps {
-		fmt.Fprintf(w, "  %d. %s\n", i+1, step)
-	}
-	for _, note := range notes {
-		fmt.Fprintln(w, note)
-	}
 }

@@ -40,7 +40,7 @@ browser then warns of the certificate; compare its fingerprint with the printed 
   kiln page --port 8443
   kiln page --direct --life 168h`,
 		Args: cobra.NoArgs,
-		RunE: g.asOperator(func(cmd *cobra.Command, o operator, _ []string) error { return p.run(cmd, o) }),
+		RunE: g.asOperator(func(cmd *cobra.Command, o connection, _ []string) error { return p.run(cmd, o) }),
 	}
 	flags := cmd.Flags()
 	flags.DurationVar(&p.life, "life", 12*time.Hour, "how long the page stays logged in")
@@ -50,23 +50,23 @@ browser then warns of the certificate; compare its fingerprint with the printed 
 	return cmd
 }
 
-func (p pageOptions) run(cmd *cobra.Command, o operator) error {
+func (p pageOptions) run(cmd *cobra.Command, o connection) error {
 	life, err := seconds("life", p.life)
 	if err != nil {
 		return err
 	}
-	link, err := o.Page(cmd.Context(), protocol.PageRequest{Seconds: life})
+	link, err := o.Rendezvous.Page(cmd.Context(), protocol.PageRequest{Seconds: life})
 	if err != nil {
 		return err
 	}
-	urls := o.urls
+	urls := o.URLs
 	if p.direct && o.lab != nil {
 		return manifests.Inputf("the lab's rendezvous is for this machine alone; leave out --direct")
-	} else if p.direct && len(o.manifest.Rendezvous.URLs) > 0 {
+	} else if p.direct && len(o.Manifest.Rendezvous.URLs) > 0 {
 		// The address at which kiln serve listens on this machine is of no use to another.
-		urls = o.manifest.Rendezvous.URLs
+		urls = o.Manifest.Rendezvous.URLs
 	}
-	anonymous, err := client.New(urls, o.state.Pin(), nil)
+	anonymous, err := client.New(urls, o.Keyring.Pin(), nil)
 	if err != nil {
 		return err
 	}

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/builder/dist"
@@ -147,7 +146,7 @@ func imagesUnder(ctx context.Context, src oci.Source, tag string, key *cosign.Pr
 		switch im, err := artifact.Open(ctx, src, doc.Digest().String(), arch, nil); {
 		case errors.Is(err, oci.ErrUnavailable):
 			return nil, nil, err
-		case err != nil && lists(doc, arch):
+		case err != nil && slices.Contains(artifact.Arches(doc), arch):
 			unusable[arch] = fmt.Sprintf("cannot be read (%v)", err)
 		case err != nil: // Whatever else the tag holds is replaced.
 		case trusted:
@@ -157,10 +156,4 @@ func imagesUnder(ctx context.Context, src oci.Source, tag string, key *cosign.Pr
 		}
 	}
 	return images, unusable, nil
-}
-
-// lists reports whether an index has an entry for an architecture.
-func lists(doc oci.Document, arch string) bool {
-	entries, _, _ := doc.Children() // What is no index lists nothing.
-	return slices.ContainsFunc(entries, func(d v1.Descriptor) bool { return d.Platform != nil && d.Platform.Architecture == arch })
 }

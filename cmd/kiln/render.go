@@ -2,13 +2,12 @@ package main
 
 import (
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/bootstrap/operator"
 	"github.com/kiln/kiln/bootstrap/payload"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
@@ -84,9 +83,11 @@ func (o renderOptions) run(cmd *cobra.Command, g *globals) error {
 	if err := platform.Check(format, o.seed != "", m.Image); err != nil {
 		return err
 	}
-	machines, err := o.machines(cmd, m)
-	if err != nil {
-		return err
+	var machine manifests.Machine
+	if !o.all {
+		if machine, err = o.choice.pick(cmd, m); err != nil {
+			return err
+		}
 	}
 	// Asked here so that a refused command makes no state folder.
 	if len(m.Rendezvous.URLs) == 0 {
@@ -96,92 +97,39 @@ func (o renderOptions) run(cmd *cobra.Command, g *globals) error {
 	if err != nil {
 		return err
 	}
-	// Nothing is written unless all of it fits the platform.
-	files := make([]map[string][]byte, len(machines))
-	for i, machine := range machines {
-		warnOfOtherFragment(cmd, format, machine)
-		ticket, err := ring.Ticket(m, machine)
-		if err != nil {
-			return err
-		}
-		userData, err := payload.UserData(format, ticket, machine)
-		if err != nil {
-			return err
-		}
-		meta := payload.Meta{Hostname: machine.Name, Early: len(machine.Network.Interfaces) > 0}
-		if !o.all {
-			return o.deliver(cmd, platform, userData, meta)
-		}
-		if files[i], err = platform.Files(fileName(machine), format, userData, meta); err != nil {
-			return fmt.Errorf("%s: %w", fileName(machine), err)
-		}
+	renderer := operator.Renderer{Manifest: m, Keyring: ring, Platform: platform, Format: format, Report: reportTo(cmd)}
+	if o.all {
+		return o.saveAll(cmd, renderer)
 	}
-	return o.save(cmd, files)
-}
-
-// fileName has a prefix because a role and a node may share a name.
-func fileName(machine manifests.Machine) string {
-	if machine.Name != "" {
-		return "node-" + machine.Name
-	}
-	return "role-" + machine.Role
-}
-
-func warnOfOtherFragment(cmd *cobra.Command, format payload.Format, machine manifests.Machine) {
-	used, other, key := machine.UserData.CloudInit, machine.UserData.Ignition, "ignition"
-	if format == payload.Ignition {
-		used, other, key = other, used, "cloudInit"
-	}
-	if len(used) == 0 && len(other) > 0 {
-		fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s: userData.%s is left out of user-data for %s\n", fileName(machine), key, format)
-	}
-}
-
-func (o renderOptions) machines(cmd *cobra.Command, m manifests.Manifest) ([]manifests.Machine, error) {
-	if !o.all {
-		machine, err := o.choice.pick(cmd, m)
-		return []manifests.Machine{machine}, err
-	}
-	var all []manifests.Machine
-	for _, role := range slices.Sorted(maps.Keys(m.Roles)) {
-		machine, err := m.ForRole(role)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, machine)
-	}
-	named := slices.DeleteFunc(m.Machines(), func(machine manifests.Machine) bool { return machine.Name == "" })
-	return append(all, named...), nil
-}
-
-func (o renderOptions) deliver(cmd *cobra.Command, platform payload.Platform, userData []byte, meta payload.Meta) error {
 	if o.seed != "" {
-		disk, err := platform.Seed(userData, meta)
+		disk, err := renderer.SeedDisk(machine)
 		if err != nil {
 			return err
 		}
 		return payload.WriteFile(o.seed, disk)
 	}
-	text, err := platform.Text(userData, meta)
+	text, err := renderer.Text(machine)
 	if err == nil {
 		_, err = cmd.OutOrStdout().Write(text)
 	}
 	return err
 }
 
-func (o renderOptions) save(cmd *cobra.Command, all []map[string][]byte) error {
-	for _, files := range all {
-		for _, name := range slices.Sorted(maps.Keys(files)) {
-			path := filepath.Join(o.dir, name)
-			if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-				return manifests.Inputf("making the folder for user-data: %w; give -o a folder that you can write to", err)
-			}
-			if err := payload.WriteFile(path, files[name]); err != nil {
-				return err
-			}
-			if _, err := fmt.Fprintln(cmd.OutOrStdout(), path); err != nil {
-				return err
-			}
+func (o renderOptions) saveAll(cmd *cobra.Command, renderer operator.Renderer) error {
+	files, err := renderer.All()
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		path := filepath.Join(o.dir, file.Name)
+		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+			return manifests.Inputf("making the folder for user-data: %w; give -o a folder that you can write to", err)
+		}
+		if err := payload.WriteFile(path, file.Data); err != nil {
+			return err
+		}
+		if _, err := fmt.Fprintln(cmd.OutOrStdout(), path); err != nil {
+			return err
 		}
 	}
 	return nil

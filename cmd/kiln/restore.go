@@ -3,17 +3,15 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/lab"
-	"github.com/kiln/kiln/bootstrap/operator/backup"
+	"github.com/kiln/kiln/bootstrap/operator"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous"
 	"github.com/kiln/kiln/bootstrap/rendezvous/store"
@@ -23,17 +21,6 @@ import (
 type restoreOptions struct {
 	backupKeys
 	rendezvousOnly, dryRun, asJSON bool
-}
-
-// restoration is a backup that has been read to its end, and where it is to go.
-type restoration struct {
-	backup.Header
-	Steps []string `json:"steps"`
-
-	contents backup.Contents
-	checksum string
-	plan     rendezvous.RestorePlan
-	folders  []string
 }
 
 func newRestore(g *globals) *cobra.Command {
@@ -73,15 +60,16 @@ func (o restoreOptions) run(cmd *cobra.Command, g *globals, path string) error {
 	if err != nil {
 		return err
 	}
-	var r restoration
-	if r.contents, r.checksum, err = backup.Verify(file, with); err != nil {
+	from, err := operator.OpenBackup(file, with)
+	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	r.Header = r.contents.Header
-	if r.folders, err = g.restoreFolders(cmd, r.Pin); err != nil {
+	folders, err := g.restoreFolders(cmd, from.Pin)
+	if err != nil {
 		return err
 	}
-	if err := o.plan(&r); err != nil {
+	r, err := operator.PlanRestore(from, operator.RestoreOptions{Folders: folders, RendezvousOnly: o.rendezvousOnly, NewSeed: newSeed})
+	if err != nil {
 		return err
 	}
 	if !o.dryRun || !o.asJSON {
@@ -91,10 +79,8 @@ func (o restoreOptions) run(cmd *cobra.Command, g *globals, path string) error {
 		if err := confirm(cmd, "Restore "+r.Cluster+"? What has changed since is lost."); err != nil {
 			return err
 		}
-		for _, dir := range r.folders {
-			if err := o.plant(cmd, r, dir, file, with); err != nil {
-				return err
-			}
+		if err := operator.Restore(r, reportTo(cmd)); err != nil {
+			return err
 		}
 	}
 	switch {
@@ -110,11 +96,11 @@ func (o restoreOptions) run(cmd *cobra.Command, g *globals, path string) error {
 }
 
 // restoreFolders needs no manifest, which may be lost too. One that is there must not pin another cluster.
-func (g *globals) restoreFolders(cmd *cobra.Command, pin string) (folders []string, _ error) {
+func (g *globals) restoreFolders(cmd *cobra.Command, pin string) (folders []operator.StateFolder, _ error) {
 	if l, err := lab.Find(g.stateDir()); err == nil {
 		g.noteLab(cmd)
 		for _, member := range l.Rendezvous {
-			folders = append(folders, l.Home(member.Name))
+			folders = append(folders, stateFolder(l.Home(member.Name)))
 		}
 		return folders, nil
 	} else if !errors.Is(err, fs.ErrNotExist) {
@@ -129,70 +115,18 @@ func (g *globals) restoreFolders(cmd *cobra.Command, pin string) (folders []stri
 			return nil, manifests.Inputf("the backup has the pin %s, but rendezvous.pin is %s; it is another cluster's", pin, m.Rendezvous.Pin)
 		}
 	}
-	return []string{g.stateDir()}, nil
+	return []operator.StateFolder{stateFolder(g.stateDir())}, nil
 }
 
-func (o restoreOptions) plan(r *restoration) error {
-	generation, err := keyring.GenerationOf(r.contents.Keys)
-	if err != nil {
-		return err
+func stateFolder(dir string) operator.StateFolder {
+	exists, err := store.Idle((&keyring.Keyring{Dir: dir}).StoreDir())
+	if errors.Is(err, store.ErrInUse) {
+		err = manifests.Inputf("%w; stop it first or, if this backup is already being restored, follow that with kiln status --watch", err)
 	}
-	for _, dir := range r.folders {
-		switch ring, err := keyring.Load(dir, manifests.Manifest{}); {
-		case errors.Is(err, fs.ErrNotExist):
-		case err != nil:
-			return err
-		case ring.Pin() != r.Pin:
-			return manifests.Inputf("the backup has the pin %s, but %s holds other state, with the pin %s; restore into another folder with --state", r.Pin, dir, ring.Pin())
-		default:
-			generation = max(generation, ring.Generation())
-		}
-		switch exists, err := store.Idle((&keyring.Keyring{Dir: dir}).StoreDir()); {
-		case errors.Is(err, store.ErrInUse):
-			return manifests.Inputf("%w; stop it first or, if this backup is already being restored, follow that with kiln status --watch", err)
-		case err != nil:
-			return err
-		case exists:
-			r.Steps = append(r.Steps, "set aside the store in "+dir+", under another name")
-		}
-		r.Steps = append(r.Steps, "put the rendezvous' keys and records into "+dir)
-	}
-	snapshot := &protocol.Restore{ID: r.checksum, Size: r.SnapshotSize, Taken: r.Taken}
-	if o.rendezvousOnly {
-		snapshot = nil
-	}
-	r.plan, err = rendezvous.PlanRestore(time.Now(), r.contents.Records, snapshot, generation)
-	if err != nil {
-		return manifests.Inputf("%w", err)
-	}
-	if snapshot != nil {
-		r.Steps = append(r.Steps,
-			"give up "+strings.Join(r.plan.Lost, ", ")+": the restore waits until they are off, and one that returns later stops itself and keeps its disk",
-			"admit fresh machines in their places, and start etcd on them from the snapshot")
-	} else {
-		r.Steps = append(r.Steps, "leave settings and add-ons as they run, until the next kiln apply")
-	}
-	r.Steps = append(r.Steps, fmt.Sprintf("take back the machines that are kept (%d), as they call", r.plan.Kept))
-	return nil
+	return operator.StateFolder{Dir: dir, HasStore: exists, Busy: err}
 }
 
-func (o restoreOptions) plant(cmd *cobra.Command, r restoration, dir string, file *os.File, with backup.Key) (err error) {
-	var snapshot io.Reader
-	if !o.rendezvousOnly {
-		if _, err := file.Seek(0, io.SeekStart); err != nil {
-			return manifests.Inputf("the backup is read twice, so it must be a plain file: %w", err)
-		}
-		if _, snapshot, err = backup.Open(file, with); err != nil {
-			return err
-		}
-	}
-	ring, _, err := keyring.Import(dir, r.Pin, r.contents.Keys)
-	if err != nil {
-		return err
-	}
-	aside, err := r.plan.Write(ring, r.checksum, snapshot, time.Now())
-	if aside != "" {
-		fmt.Fprintln(cmd.ErrOrStderr(), "The old store is now", aside)
-	}
-	return err
+func newSeed(now time.Time, records map[string][]byte, snapshot *protocol.Restore, generation uint64) (operator.Seed, error) {
+	plan, err := rendezvous.PlanRestore(now, records, snapshot, generation)
+	return operator.Seed{Lost: plan.Lost, Kept: plan.Kept, Write: plan.Write}, err
 }

@@ -7,14 +7,12 @@ import (
 	"net"
 	"net/url"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous"
-	"github.com/kiln/kiln/bootstrap/rendezvous/store"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -23,7 +21,7 @@ const minLease = 6 * time.Second
 type serveOptions struct {
 	listen, monitor, advertise string
 	lease                      time.Duration
-	store                      storeOptions
+	store                      rendezvous.StoreOptions
 }
 
 func newServe(g *globals) *cobra.Command {
@@ -47,7 +45,14 @@ only kiln apply changes. A running cluster does not need the rendezvous.`,
 	flags.StringVar(&o.monitor, "monitor", "", "an `address` for /healthz and /metrics, over plain HTTP")
 	flags.DurationVar(&o.lease, "lease", 2*time.Minute, "how long a control plane keeps its turn without a heartbeat")
 	flags.StringVar(&o.advertise, "advertise", "", "the `URL` at which other members reach this one (default: from --listen and --peer)")
-	o.store.addFlags(cmd)
+	flags.StringSliceVar(&o.store.Peers, "peers", nil, "the store's `URLs` of all three (or five) members")
+	flags.StringVar(&o.store.Peer, "peer", "", "which `URL` of --peers is this member")
+	flags.BoolVar(&o.store.Rejoin, "rejoin", false, "if this member has no data, have the others take it back")
+	flags.StringSliceVar(&o.store.Endpoints, "etcd", nil, "keep the records in the etcd at these `URLs`")
+	flags.StringVar(&o.store.CAFile, "etcd-ca", "", "the `file` of that etcd's CA (default: this machine's CAs)")
+	flags.StringVar(&o.store.CertFile, "etcd-cert", "", "the `file` of a client certificate for that etcd")
+	flags.StringVar(&o.store.KeyFile, "etcd-key", "", "the `file` of that certificate's key")
+	cmd.MarkFlagsRequiredTogether("etcd-cert", "etcd-key")
 	return cmd
 }
 
@@ -71,7 +76,7 @@ func (o serveOptions) check() error {
 }
 
 func (o serveOptions) run(cmd *cobra.Command, g *globals) error {
-	config, err := o.store.config()
+	setup, err := o.store.Prepare()
 	if err := cmp.Or(o.check(), err); err != nil {
 		return err
 	}
@@ -87,15 +92,7 @@ func (o serveOptions) run(cmd *cobra.Command, g *globals) error {
 	if err != nil {
 		return err
 	}
-	keys, err := ring.Server()
-	if err != nil {
-		return err
-	}
-	config.Dir, config.ID, config.PeerCA, config.Now = ring.StoreDir(), strings.TrimPrefix(ring.Pin(), "sha256:")[:16], keys.PeerCA, time.Now()
-	if o.store.rejoin {
-		config.Rejoin = func() error { return rejoin(cmd.Context(), m, ring, config.Peer) }
-	}
-	etcd, err := store.Open(config)
+	etcd, err := setup.Open(cmd.Context(), ring, m.Rendezvous.URLs, time.Now())
 	if err != nil {
 		return err
 	}
@@ -117,7 +114,7 @@ func (o serveOptions) run(cmd *cobra.Command, g *globals) error {
 		options.Log.Info("monitoring", "address", options.Monitor.Addr().String())
 	}
 	address := options.Listener.Addr().(*net.TCPAddr)
-	options.Advertise = cmp.Or(o.advertise, urlOf(address, o.store.peerHost()))
+	options.Advertise = cmp.Or(o.advertise, urlOf(address, hostOf(o.store.Peer)))
 	if err := ring.SetLocalURL(urlOf(address, "127.0.0.1")); err != nil {
 		return err
 	}
@@ -139,6 +136,13 @@ func defaultListen(m manifests.Manifest) string {
 		}
 	}
 	return ":" + strconv.Itoa(protocol.RendezvousPort)
+}
+
+func hostOf(address string) string {
+	if u, err := url.Parse(address); err == nil {
+		return u.Hostname()
+	}
+	return ""
 }
 
 // urlOf names a listener. For one on every address it takes host, or gives "" without one.

@@ -25,11 +25,11 @@ func newStatus(g *globals) *cobra.Command {
   kiln status --certificates
   kiln status --json | jq -r '.nodes[] | select(.ready | not) | .name'`,
 		Args: cobra.NoArgs,
-		RunE: g.asOperator(func(cmd *cobra.Command, o operator, _ []string) error {
+		RunE: g.asOperator(func(cmd *cobra.Command, o connection, _ []string) error {
 			if watch {
 				return watchStatus(cmd, o, asJSON)
 			}
-			status, err := o.Status(cmd.Context(), "")
+			status, err := o.Rendezvous.Status(cmd.Context(), "")
 			if err != nil {
 				return err
 			}
@@ -50,7 +50,7 @@ func newStatus(g *globals) *cobra.Command {
 	return cmd
 }
 
-func watchStatus(cmd *cobra.Command, o operator, asJSON bool) error {
+func watchStatus(cmd *cobra.Command, o connection, asJSON bool) error {
 	ctx, out := cmd.Context(), cmd.OutOrStdout()
 	redraw := takesEscapes(out) && !asJSON
 	var after, lastFailure string
@@ -58,7 +58,7 @@ func watchStatus(cmd *cobra.Command, o operator, asJSON bool) error {
 		if redraw {
 			after = "" // On a terminal the times must move too.
 		}
-		status, err := o.Status(ctx, after)
+		status, err := o.Rendezvous.Status(ctx, after)
 		switch {
 		case ctx.Err() != nil:
 			return nil

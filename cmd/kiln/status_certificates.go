@@ -1,13 +1,10 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"text/tabwriter"
 	"time"
-
-	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
@@ -32,20 +29,4 @@ func printCertificates(w io.Writer, s protocol.Status) error {
 		}
 	}
 	return table.Flush()
-}
-
-// renewOperator only warns, since the certificate that it has still works.
-func renewOperator(cmd *cobra.Command, o operator) {
-	if !o.state.OperatorDue(time.Now()) {
-		return
-	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), 10*time.Second)
-	defer cancel()
-	renewal, err := o.Renew(ctx)
-	if err == nil {
-		err = o.state.RenewOperator(renewal.Certificate)
-	}
-	if err != nil {
-		fmt.Fprintln(cmd.ErrOrStderr(), "warning: the operator's certificate is past half of its life, and was not renewed:", err)
-	}
 }

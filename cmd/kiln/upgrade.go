@@ -1,13 +1,15 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/bootstrap/operator"
 	"github.com/kiln/kiln/bootstrap/operator/backup"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
@@ -20,13 +22,6 @@ type upgradeOptions struct {
 	patience, timeout time.Duration
 	backupDir         string
 	noBackup, asJSON  bool
-}
-
-// upgradeResult is what --json prints.
-type upgradeResult struct {
-	protocol.UpgradePlan
-	// Backup is the file that this run wrote.
-	Backup string `json:"backup,omitempty"`
 }
 
 func newUpgrade(g *globals) *cobra.Command {
@@ -98,57 +93,53 @@ func (o *upgradeOptions) check(cmd *cobra.Command, args []string) (err error) {
 	return err
 }
 
-func (o *upgradeOptions) run(cmd *cobra.Command, op operator, args []string) error {
-	follower := upgradeFollower{cmd: cmd, op: op, timeout: o.timeout, offer: func() error { return nil }}
+func (o *upgradeOptions) run(cmd *cobra.Command, op connection, args []string) error {
+	options := operator.UpgradeOptions{Request: o.request, Timeout: o.timeout}
+	if !o.noBackup {
+		options.BackupDir = o.backupDir
+	}
 	if len(args) > 0 {
-		target, err := o.imageFlags.open(cmd, args[0])
+		image, err := o.imageFlags.open(cmd, args[0])
 		if err != nil {
 			return err
 		}
-		defer target.Close()
-		o.request.Image, follower.offer = &target.Image, func() error { return target.offer(cmd.Context(), op.Client) }
+		defer image.Close()
+		options.Image = image
 	}
-	look := o.request
-	look.DryRun = true
-	plan, err := op.Upgrade(cmd.Context(), look)
+	plan, err := op.PlanUpgrade(cmd.Context(), options)
 	if err != nil {
 		return err
 	}
-	result := upgradeResult{UpgradePlan: plan}
+	result := operator.UpgradeResult{UpgradePlan: plan.UpgradePlan}
 	if len(plan.Steps) == 0 {
-		return o.print(cmd, result, o.nothingToDo(plan))
-	}
-	begins := !plan.Rollout.UnderWay()
-	if begins && !o.noBackup {
-		if _, err := op.state.Server(); err != nil {
-			return manifests.Inputf("%w; or run kiln backup there, and this with --no-backup", err)
-		}
-		result.Steps = slices.Insert(plan.Steps, 0, "write a backup into "+o.backupDir)
+		return o.print(cmd, result, nothingToUpgrade(plan, options.Image))
 	}
 	if !o.request.DryRun || !o.asJSON {
-		showPlan(cmd, o.request.DryRun, o.title(plan), result.Steps, plan.Notes)
+		showPlan(cmd, o.request.DryRun, o.title(plan, options.Image), plan.Steps, plan.Notes)
 	}
 	if o.request.DryRun {
 		return o.print(cmd, result, "")
 	}
-	if begins || o.request.Force {
+	if plan.Disruptive {
 		if err := confirm(cmd, "Upgrade "+plan.Cluster+"? Its machines are drained and rebooted."); err != nil {
 			return err
 		}
 	}
-	if begins && !o.noBackup {
-		if result.Backup, err = o.backUp(cmd, op, plan.Cluster); err != nil {
-			return fmt.Errorf("taking the backup, before any change: %w", err)
+	var to backup.Lock
+	if plan.BacksUp {
+		if to, err = o.lock(cmd); err != nil {
+			return fmt.Errorf("%w: %w", operator.ErrUpgradeBackup, err)
 		}
 	}
-	if result.UpgradePlan, err = follower.start(o.request); err != nil {
+	result, err = op.Upgrade(cmd.Context(), plan, to, reportTo(cmd))
+	if err != nil && !errors.Is(err, operator.ErrUpgradeStopped) {
 		return err
 	}
-	return o.conclude(cmd, result)
+	return cmp.Or(o.print(cmd, result, upgradeSummary(result.Rollout)), err)
 }
 
-func (o *upgradeOptions) title(plan protocol.UpgradePlan) string {
-	switch image := o.request.Image; {
+func (o *upgradeOptions) title(plan operator.UpgradePlan, image *operator.Image) string {
+	switch {
 	case o.request.Cancel:
 		return "To cancel the upgrade of " + plan.Cluster
 	case plan.Rollout.UnderWay():
@@ -158,51 +149,46 @@ func (o *upgradeOptions) title(plan protocol.UpgradePlan) string {
 	}
 }
 
-func (o *upgradeOptions) nothingToDo(plan protocol.UpgradePlan) string {
-	if o.request.Image == nil {
+func nothingToUpgrade(plan operator.UpgradePlan, image *operator.Image) string {
+	if image == nil {
 		return "No upgrade is under way.\n" + formatRollout(plan.Rollout, "")
 	}
-	text := "No machine is left to upgrade to " + o.request.Image.Digest + ".\n"
+	text := "No machine is left to upgrade to " + image.Digest + ".\n"
 	for _, note := range plan.Notes {
 		text += note + "\n"
 	}
 	return text
 }
 
-func (o *upgradeOptions) backUp(cmd *cobra.Command, op operator, cluster string) (string, error) {
-	to, err := o.lock(cmd)
-	if err == nil {
-		err = os.MkdirAll(o.backupDir, 0o700)
-	}
-	if err != nil {
-		return "", err
-	}
-	now := time.Now()
-	path := backup.Folder{Dir: o.backupDir, Cluster: cluster}.Path(now)
-	if _, err := backup.Take(cmd.Context(), op.Client, op.state, to, path, now); err != nil {
-		return "", err
-	}
-	fmt.Fprintln(cmd.ErrOrStderr(), "Wrote", path)
-	return path, nil
-}
-
-// conclude fails for an upgrade that has stopped, unless that was asked for.
-func (o *upgradeOptions) conclude(cmd *cobra.Command, result upgradeResult) error {
-	r := result.Rollout
+func upgradeSummary(r protocol.Rollout) string {
 	text := fmt.Sprintf("%d of %d machines run %s, with Kubernetes %s.\n", r.Done, r.Machines, r.Digest, r.Kubernetes)
 	if r.State == protocol.RolloutDone && r.Done < r.Machines {
 		text += "The others were left out; kiln status says why, and the same command upgrades them later.\n"
 	}
-	if err := o.print(cmd, result, text); err != nil || r.State != protocol.RolloutStopped || o.request.Cancel {
-		return err
-	}
-	return fmt.Errorf("the upgrade has stopped: %s. To go on, run kiln upgrade again, with this image or another", r.Reason)
+	return text
 }
 
-func (o *upgradeOptions) print(cmd *cobra.Command, result upgradeResult, text string) error {
+func (o *upgradeOptions) print(cmd *cobra.Command, result operator.UpgradeResult, text string) error {
 	if o.asJSON {
 		return printJSON(cmd.OutOrStdout(), result)
 	}
 	_, err := fmt.Fprint(cmd.OutOrStdout(), text)
 	return err
+}
+
+// formatRollout is empty for a cluster that has had no upgrade.
+func formatRollout(r protocol.Rollout, indent string) string {
+	if r.State == "" {
+		return ""
+	}
+	text := fmt.Sprintf("%supgrade to %.19s (Kubernetes %s) %s: %d of %d machines done", indent, r.Digest, r.Kubernetes, r.State, r.Done, r.Machines)
+	if r.UnderWay() {
+		text += fmt.Sprintf(", %d at their turn, %d staged", r.Busy, r.Staged)
+	}
+	for _, line := range slices.Concat([]string{r.Reason}, r.Doing) {
+		if line != "" {
+			text += "\n  " + indent + line
+		}
+	}
+	return text + "\n"
 }

@@ -1,4 +1,4 @@
-package main
+package operator
 
 import (
 	"context"
@@ -37,10 +37,10 @@ func TestFollower(t *testing.T) {
 				time.AfterFunc(c.interrupt, cancel)
 			}
 			var shown []string
-			f, turn := follower{what: "work", timeout: c.timeout, every: time.Second, show: func(line string) { shown = append(shown, line) }}, -1
+			f, at := follower{what: "work", timeout: c.timeout, every: time.Second, show: func(line string) { shown = append(shown, line) }}, -1
 			err := f.follow(ctx, func(context.Context) ([]string, bool, error) {
-				turn = min(turn+1, len(c.looks)-1)
-				return strings.Fields(c.looks[turn].lines), c.looks[turn].done, c.looks[turn].err
+				at = min(at+1, len(c.looks)-1)
+				return strings.Fields(c.looks[at].lines), c.looks[at].done, c.looks[at].err
 			})
 			if got := fmt.Sprint(shown, " ", err); !strings.HasPrefix(got, want) || errors.Is(err, context.Canceled) != (c.interrupt > 0) {
 				t.Errorf("got %s, want %s", got, want)

@@ -1,0 +1,62 @@
+package operator
+
+import (
+	"time"
+
+	"github.com/kiln/kiln/bootstrap/operator/backup"
+	"github.com/kiln/kiln/bootstrap/payload"
+)
+
+// Event is one of the types below.
+type Event interface{ event() }
+
+// Reporter is called on the workflow's own goroutine. It may be nil.
+type Reporter func(Event)
+
+func (r Reporter) send(e Event) {
+	if r != nil {
+		r(e)
+	}
+}
+
+// Progress is a new line of what an apply or a removal is doing, or waits for.
+type Progress struct{ Text string }
+
+// UpgradeProgress is the same for an upgrade.
+type UpgradeProgress struct {
+	Text           string
+	Elapsed        time.Duration
+	Done, Machines int
+}
+
+// BackupWritten is a backup that is whole.
+type BackupWritten struct {
+	Path string `json:"path"`
+	backup.Header
+}
+
+// BackupDeleted is an old backup that is not kept.
+type BackupDeleted struct{ Path string }
+
+// BackupFailed is a scheduled backup that will be tried again.
+type BackupFailed struct {
+	Err     error
+	RetryIn time.Duration
+}
+
+// StoreSetAside is where a restore has moved the store that it found.
+type StoreSetAside struct{ Path string }
+
+// FragmentLeftOut is a key of a machine's userData that is for the other format.
+type FragmentLeftOut struct {
+	Machine, Key string
+	Format       payload.Format
+}
+
+func (Progress) event()        {}
+func (UpgradeProgress) event() {}
+func (BackupWritten) event()   {}
+func (BackupDeleted) event()   {}
+func (BackupFailed) event()    {}
+func (StoreSetAside) event()   {}
+func (FragmentLeftOut) event() {}
