@@ -203,6 +203,14 @@ func badAPIServerFlag(c edited) {
 	}
 	others()
 	first()
+
+	// A role that grows is no consent to try the refused flag again.
+	first = c.restartsOnly(nil, firstPlane)
+	c.Run("lab", "add", "--role", "worker", "--set", "roles.worker.count=2")
+	c.wantIn(c.Status().Change.Stopped, "--no-such-flag")
+	first()
+	c.settings = c.with([]string{"roles.worker.count=2"})
+
 	// The mended manifest also has something to do.
 	c.apply("cluster.controllerManager.args.terminated-pod-gc-threshold=4321")
 	c.wantFlag(threePlanes[2], "kube-controller-manager", "4321")
