@@ -58,7 +58,7 @@ func kubeletAndContainerd(c edited) {
 
 func badKubeletFlag(c edited) {
 	defer c.restartsOnly([]string{"kubelet"}, theWorker)()
-	c.refuses(1, "unknown flag: --no-such-flag", c.command([]string{"roles.worker.kubelet.args.no-such-flag=1"})...)
+	c.refuses(1, "--node-status-max-images", c.command([]string{"roles.worker.kubelet.args.node-status-max-images=many"})...)
 	c.wantIn(c.Status().Change.Stopped, "worker-1: kubelet does not start", "the change was undone")
 	c.awaitReady(theWorker)
 	c.apply()

@@ -195,9 +195,9 @@ func apiServerSettings(c edited) {
 func badAPIServerFlag(c edited) {
 	others, first := c.restartsOnly(nil, threePlanes[1], threePlanes[2], theWorker), c.restartsOnly([]string{"kube-apiserver"}, firstPlane)
 	stop := c.useAPI()
-	c.refuses(1, "unknown flag: --no-such-flag", c.command([]string{"cluster.apiServer.args.no-such-flag=1"})...)
+	c.refuses(1, `invalid argument "soon"`, c.command([]string{"cluster.apiServer.args.event-ttl=soon"})...)
 	stop()
-	c.wantIn(c.Run("status"), "kiln apply stopped at control-plane-1: kube-apiserver does not start", "--no-such-flag", "the change was undone")
+	c.wantIn(c.Run("status"), "kiln apply stopped at control-plane-1: kube-apiserver does not start", "--event-ttl", "the change was undone")
 	if !named(c.Status(), firstPlane).Serving {
 		c.t.Error("the API server is not back")
 	}
@@ -207,7 +207,7 @@ func badAPIServerFlag(c edited) {
 	// A role that grows is no consent to try the refused flag again.
 	first = c.restartsOnly(nil, firstPlane)
 	c.Run("lab", "add", "--role", "worker", "--set", "roles.worker.count=2")
-	c.wantIn(c.Status().Change.Stopped, "--no-such-flag")
+	c.wantIn(c.Status().Change.Stopped, "--event-ttl")
 	first()
 	c.settings = c.with([]string{"roles.worker.count=2"})
 
