@@ -2,21 +2,24 @@ package manifests
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"regexp"
 	"strconv"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-// PlainText turns a file as any editor saves it into UTF-8 with plain newlines.
+// PlainText turns UTF-8, or UTF-16 with a byte-order mark, into UTF-8 with plain newlines.
+// What is neither stays invalid, for the parser to refuse.
 func PlainText(data []byte) string {
-	if order := utf16Order(data); order != nil {
-		data = fromUTF16(data, order)
+	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // It reports damage only by U+FFFD.
+	if !utf8.Valid(data) {
+		decoded = bytes.ReplaceAll(decoded, []byte("\ufffd"), []byte{0xff})
 	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimLeft(string(data), "\ufeff"))
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(decoded))
 }
 
 // readText is PlainText that refuses what YAML cannot hold.
@@ -36,8 +39,8 @@ func (r *report) readText(file string, data []byte) (string, bool) {
 		switch {
 		case c == '\n':
 			at.Line, at.Column = at.Line+1, 0
-		case c == utf8.RuneError && !strings.HasPrefix(text[i:], "\ufffd"):
-			r.failAt(at, "", "this is neither UTF-8 nor UTF-16 text; save the file as UTF-8")
+		case c == 0, c == utf8.RuneError && !strings.HasPrefix(text[i:], "\ufffd"):
+			r.failAt(at, "", "this is neither UTF-8 nor UTF-16 text with a byte-order mark; save the file as UTF-8")
 			return "", false
 		case c < ' ' && c != '\t', c >= 0x7f && c < 0xa0:
 			r.failAt(at, "", "YAML cannot hold the control character %U; remove it, or write it as \\x%02x in double quotes", c, c)
@@ -56,41 +59,4 @@ func respell(piece string) string {
 	_ = json.Unmarshal([]byte(`"`+piece+`"`), &text) // it is cut from valid JSON
 	quoted := strconv.QuoteToASCII(text)
 	return quoted[1 : len(quoted)-1]
-}
-
-// utf16Order tells UTF-16 as YAML does: by its mark, or by the zero byte of a
-// first character that is ASCII.
-func utf16Order(data []byte) binary.ByteOrder {
-	switch {
-	case len(data) < 2:
-		return nil
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), data[0] == 0:
-		return binary.BigEndian
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), data[1] == 0:
-		return binary.LittleEndian
-	}
-	return nil
-}
-
-// fromUTF16 ends its result with a byte that is not UTF-8 where data is damaged.
-func fromUTF16(data []byte, order binary.ByteOrder) []byte {
-	var out []byte
-	for len(data) >= 2 {
-		c := rune(order.Uint16(data))
-		data = data[2:]
-		if utf16.IsSurrogate(c) {
-			if len(data) < 2 {
-				return append(out, 0xff)
-			}
-			if c = utf16.DecodeRune(c, rune(order.Uint16(data))); c == utf8.RuneError {
-				return append(out, 0xff)
-			}
-			data = data[2:]
-		}
-		out = utf8.AppendRune(out, c)
-	}
-	if len(data) > 0 {
-		return append(out, 0xff)
-	}
-	return out
 }
