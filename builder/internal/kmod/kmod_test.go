@@ -11,8 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ulikunitz/xz"
-
+	"github.com/kiln/kiln/builder/internal/fixture"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/test/need"
@@ -62,12 +61,7 @@ func indexed(t *testing.T, files map[string][]byte) (*tree.Tree, error) {
 	root := tree.New()
 	for name, data := range files {
 		if strings.HasSuffix(name, ".ko") {
-			var packed bytes.Buffer
-			w, err := xz.WriterConfig{DictCap: 1 << 16}.NewWriter(&packed)
-			must(t, err)
-			_, _ = w.Write(data)
-			must(t, w.Close())
-			name, data = name+".xz", packed.Bytes()
+			name, data = name+".xz", fixture.Pipe(t, data, "xz", "-0")
 		}
 		must(t, root.Add(tree.Entry{Path: dir + "/" + name, Content: tree.Bytes(data), Origin: "linux-image"}))
 	}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
+	"github.com/xi2/xz"
 
-	"github.com/kiln/kiln/builder/internal/xz"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
 )
@@ -36,8 +36,8 @@ func Stream(raw io.Reader, use func(io.Reader) error) (err error) {
 	switch magic, _ := in.Peek(6); {
 	case bytes.HasPrefix(magic, []byte("\x1f\x8b")):
 		r, err = gzip.NewReader(in)
-	case bytes.HasPrefix(magic, []byte(xz.Magic)):
-		return xz.Read(in, maxWindow, use)
+	case bytes.HasPrefix(magic, []byte("\xfd7zXZ\x00")):
+		r, err = xz.NewReader(in, maxWindow)
 	case bytes.HasPrefix(magic, []byte("BZh")):
 		r = bzip2.NewReader(in)
 	case bytes.HasPrefix(magic, []byte("\x28\xb5\x2f\xfd")):
