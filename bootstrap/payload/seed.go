@@ -8,7 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/kiln/kiln/builder/osimage/vfat"
+	"github.com/kiln/kiln/builder/osimage/fat"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -86,8 +86,8 @@ func configDrive(userData []byte, meta Meta) ([]byte, error) {
 }
 
 func seedDisk(label string, files map[string][]byte) ([]byte, error) {
-	disk, err := vfat.Floppy(label, files)
-	if errors.Is(err, vfat.ErrFull) {
+	disk, err := fat.Floppy(label, files)
+	if errors.Is(err, fat.ErrFull) {
 		return nil, manifests.Inputf("the user-data is too large for a seed disk of 1 MiB; give the machine fewer SSH keys")
 	}
 	return disk, err

@@ -11,10 +11,10 @@ import (
 	"path"
 	"slices"
 
-	"github.com/kiln/kiln/builder/format/fat"
 	"github.com/kiln/kiln/builder/internal/record"
 	"github.com/kiln/kiln/builder/internal/verity"
 	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/builder/osimage/esp"
 	"github.com/kiln/kiln/builder/osimage/pe"
 	"github.com/kiln/kiln/builder/secureboot"
 )
@@ -99,12 +99,12 @@ func (im *Image) readDisk(ctx context.Context, disk *io.SectionReader) error {
 	return im.readRoot(root)
 }
 
-func (im *Image) readESP(esp io.ReaderAt) error {
-	loader, err := readProgram(esp, "/EFI/BOOT")
+func (im *Image) readESP(volume io.ReaderAt) error {
+	loader, err := readProgram(volume, "/EFI/BOOT")
 	if err != nil {
 		return err
 	}
-	kernel, err := readProgram(esp, path.Dir(osimage.UKIPath(1, osimage.RootHash{})))
+	kernel, err := readProgram(volume, path.Dir(osimage.UKIPath(1, osimage.RootHash{})))
 	if err != nil {
 		return err
 	}
@@ -132,19 +132,19 @@ func (im *Image) readESP(esp io.ReaderAt) error {
 
 // readProgram reads the file in a folder. A node's disk may have a kernel image for
 // each slot; then it reads the latest generation.
-func readProgram(esp io.ReaderAt, dir string) ([]byte, error) {
-	files, err := fat.ReadDir(esp, dir)
+func readProgram(volume io.ReaderAt, dir string) ([]byte, error) {
+	files, err := esp.ReadDir(volume, dir)
 	if err != nil {
 		return nil, err
 	}
 	if len(files) == 0 {
 		return nil, fmt.Errorf("%s is empty", dir)
 	}
-	generation := func(f fat.File) (n int) {
+	generation := func(f esp.File) (n int) {
 		_, _ = fmt.Sscanf(f.Name, "kiln_%d", &n) // Any other name counts as 0.
 		return n
 	}
-	f := slices.MaxFunc(files, func(a, b fat.File) int { return cmp.Compare(generation(a), generation(b)) })
+	f := slices.MaxFunc(files, func(a, b esp.File) int { return cmp.Compare(generation(a), generation(b)) })
 	if f.Size > maxProgram {
 		return nil, fmt.Errorf("%q is over the limit of %d MiB", f.Name, maxProgram/osimage.MiB)
 	}

@@ -5,12 +5,12 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
+	"io/fs"
 	"math"
-	"slices"
-	"strings"
-	"unicode/utf16"
+
+	"github.com/diskfs/go-diskfs/backend"
+	"github.com/diskfs/go-diskfs/partition/gpt"
 )
 
 // Table is a GUID partition table.
@@ -32,57 +32,42 @@ var ErrNoTable = errors.New("no intact GUID partition table")
 
 const (
 	gptEntries      = 128
-	gptEntriesBytes = gptEntries * 128
-	gptHeaderBytes  = 92
-	gptSignature    = "EFI PART"
+	gptEntriesBytes = gptEntries * gpt.PartitionEntrySize
 )
-
-type gptHeader struct {
-	Signature                         [8]byte
-	Revision, Size, CRC, _            uint32
-	Self, Other, FirstFree, LastFree  uint64
-	Disk                              GUID
-	Entries                           uint64
-	EntryCount, EntrySize, EntriesCRC uint32
-}
-
-type gptEntry struct {
-	Type, GUID              GUID
-	First, Last, Attributes uint64
-	Name                    [36]uint16
-}
 
 // Encode returns the first and the last bytes of a disk of the given size and
 // logical sector size. To survive a power cut, write and flush tail before head.
-func (t Table) Encode(diskSize, sector int64) (head, tail []byte) {
-	entries := make([]byte, 0, gptEntriesBytes)
-	for _, p := range t.Partitions {
-		e := gptEntry{Type: p.Type.EFI(), GUID: p.GUID.EFI(), Attributes: p.Attributes}
-		if p.Type != (GUID{}) {
-			e.First, e.Last = uint64(p.Start/sector), uint64(p.End()/sector-1)
-		}
-		copy(e.Name[:], utf16.Encode([]rune(p.Label)))
-		entries, _ = binary.Append(entries, binary.LittleEndian, e) // Fixed-size values always encode.
-	}
-	entries = entries[:gptEntriesBytes]
-
-	last, span := uint64(diskSize/sector-1), uint64(gptEntriesBytes/sector)
-	header := func(self, other, at uint64) []byte {
-		b := make([]byte, sector)
-		_, _ = binary.Encode(b, binary.LittleEndian, gptHeader{
-			Signature: [8]byte([]byte(gptSignature)), Revision: 1 << 16, Size: gptHeaderBytes,
-			Self: self, Other: other, FirstFree: 2 + span, LastFree: last - span - 1, Disk: t.Disk.EFI(),
-			Entries: at, EntryCount: gptEntries, EntrySize: gptEntriesBytes / gptEntries, EntriesCRC: crc32.ChecksumIEEE(entries),
+func (t Table) Encode(diskSize, sector int64) (head, tail []byte, err error) {
+	table := gpt.Table{LogicalSectorSize: int(sector), GUID: t.Disk.String()}
+	for i, p := range t.Partitions {
+		table.Partitions = append(table.Partitions, &gpt.Partition{
+			Index: i + 1, Type: gpt.Type(p.Type.String()), GUID: p.GUID.String(), Name: p.Label,
+			Start: uint64(p.Start / sector), Size: uint64(p.Size), Attributes: p.Attributes,
 		})
-		binary.LittleEndian.PutUint32(b[16:], crc32.ChecksumIEEE(b[:gptHeaderBytes]))
-		return b
 	}
+	ends := diskEnds{head: make([]byte, 2*sector+gptEntriesBytes), tail: make([]byte, gptEntriesBytes+sector), size: diskSize / sector * sector}
+	if err := table.Write(ends, diskSize); err != nil {
+		return nil, nil, fmt.Errorf("encoding the partition table: %w", err)
+	}
+	// go-diskfs' protective MBR lacks the CHS fields that UEFI prescribes, and its size wraps at 2 TiB.
+	copy(ends.head[446:], []byte{0, 0, 2, 0, 0xee, 0xff, 0xff, 0xff, 1, 0, 0, 0})
+	binary.LittleEndian.PutUint32(ends.head[458:], uint32(min(diskSize/sector-1, math.MaxUint32)))
+	copy(ends.head[510:], []byte{0x55, 0xaa})
+	return ends.head, ends.tail, nil
+}
 
-	mbr := make([]byte, sector)
-	copy(mbr[446:], []byte{0, 0, 2, 0, 0xee, 0xff, 0xff, 0xff, 1, 0, 0, 0})
-	binary.LittleEndian.PutUint32(mbr[458:], uint32(min(last, math.MaxUint32)))
-	copy(mbr[510:], []byte{0x55, 0xaa})
-	return slices.Concat(mbr, header(1, last, 2), entries), slices.Concat(entries, header(last, 1, last-span))
+// diskEnds takes what go-diskfs writes. It calls no other method.
+type diskEnds struct {
+	backend.File
+	head, tail []byte
+	size       int64
+}
+
+func (d diskEnds) WriteAt(p []byte, at int64) (int, error) {
+	if at < int64(len(d.head)) {
+		return copy(d.head[at:], p), nil
+	}
+	return copy(d.tail[at-d.size+int64(len(d.tail)):], p), nil
 }
 
 // ReadTable reads a disk's table, from the copy at its end if the first is damaged.
@@ -90,50 +75,52 @@ func ReadTable(disk io.ReaderAt, diskSize, sector int64) (Table, error) {
 	if diskSize < 3*sector+2*gptEntriesBytes {
 		return Table{}, ErrNoTable
 	}
-	t, err := readTable(disk, diskSize, sector, 1)
-	if errors.Is(err, ErrNoTable) {
-		return readTable(disk, diskSize, sector, diskSize/sector-1)
-	}
-	return t, err
-}
-
-func readTable(disk io.ReaderAt, diskSize, sector, at int64) (Table, error) {
-	raw := make([]byte, gptHeaderBytes)
-	if _, err := disk.ReadAt(raw, at*sector); err != nil {
-		return Table{}, fmt.Errorf("reading the partition table: %w", err)
-	}
-	var h gptHeader
-	_, _ = binary.Decode(raw, binary.LittleEndian, &h) // The sizes match.
-	clear(raw[16:20])
-	if string(h.Signature[:]) != gptSignature || h.CRC != crc32.ChecksumIEEE(raw) ||
-		h.EntryCount > gptEntries || h.EntrySize != gptEntriesBytes/gptEntries || h.Entries > uint64((diskSize-gptEntriesBytes)/sector) {
+	r := &tableReader{SectionReader: io.NewSectionReader(disk, 0, diskSize), sector: sector}
+	table, err := gpt.Read(r, int(sector), int(sector))
+	if err != nil && r.failure != nil {
+		return Table{}, fmt.Errorf("reading the partition table: %w", r.failure)
+	} else if err != nil {
 		return Table{}, ErrNoTable
 	}
-	raw = make([]byte, h.EntryCount*h.EntrySize)
-	if _, err := disk.ReadAt(raw, int64(h.Entries)*sector); err != nil {
-		return Table{}, fmt.Errorf("reading the partition table: %w", err)
-	}
-	entries := make([]gptEntry, h.EntryCount)
-	if crc32.ChecksumIEEE(raw) != h.EntriesCRC || binary.Read(bytes.NewReader(raw), binary.LittleEndian, entries) != nil {
-		return Table{}, ErrNoTable
-	}
-	for len(entries) > 0 && entries[len(entries)-1].Type == (GUID{}) {
-		entries = entries[:len(entries)-1]
-	}
-	t := Table{Disk: h.Disk.EFI(), Partitions: make([]Partition, len(entries))}
-	for i, e := range entries {
-		if e.Type == (GUID{}) {
-			continue
-		}
-		if e.First > e.Last || e.Last >= uint64(math.MaxInt64/sector) {
+	t := Table{Disk: MustGUID(table.GUID)}
+	for _, p := range table.Partitions {
+		if p.Start > p.End || p.End >= uint64(math.MaxInt64/sector) {
 			return Table{}, ErrNoTable
 		}
-		label, _, _ := strings.Cut(string(utf16.Decode(e.Name[:])), "\x00")
-		span := Span{int64(e.First) * sector, int64(e.Last-e.First+1) * sector}
-		t.Partitions[i] = Partition{Type: e.Type.EFI(), GUID: e.GUID.EFI(), Label: label, Span: span, Attributes: e.Attributes}
+		t.Partitions = append(t.Partitions, make([]Partition, p.Index-len(t.Partitions))...)
+		t.Partitions[p.Index-1] = Partition{
+			Type: MustGUID(string(p.Type)), GUID: MustGUID(p.GUID), Label: p.Name,
+			Span: Span{int64(p.Start) * sector, int64(p.Size)}, Attributes: p.Attributes,
+		}
 	}
 	return t, nil
 }
+
+// tableReader is a disk as go-diskfs reads it. It tells a failed read from a damaged table, which the library's errors do not.
+type tableReader struct {
+	*io.SectionReader
+	sector  int64
+	failure error
+}
+
+// ReadAt blanks a header whose entries are too many or lie outside the disk:
+// go-diskfs allocates whatever a header asks for, and a node reads every disk that it is given.
+func (r *tableReader) ReadAt(p []byte, at int64) (int, error) {
+	n, err := r.SectionReader.ReadAt(p, at)
+	if err != nil {
+		r.failure = err
+	}
+	if h, le := p[max(0, n-int(r.sector)):n], binary.LittleEndian; len(h) == int(r.sector) && bytes.HasPrefix(h, []byte("EFI PART")) {
+		start, count, size := le.Uint64(h[72:]), le.Uint32(h[80:]), le.Uint32(h[84:])
+		if count > gptEntries || size != gpt.PartitionEntrySize || start > uint64((r.Size()-gptEntriesBytes)/r.sector) {
+			clear(h)
+		}
+	}
+	return n, err
+}
+
+func (*tableReader) Stat() (fs.FileInfo, error) { return nil, errors.ErrUnsupported }
+func (*tableReader) Close() error               { return nil }
 
 // Find returns the partition with a GUID.
 func (t Table) Find(guid GUID) (Partition, bool) {

@@ -1,5 +1,5 @@
 // Package osimage is the agreement between the builder, which writes a disk, and
-// the node, which boots and extends it. It imports only the standard library.
+// the node, which boots and extends it. Nodes carry it, so it imports little.
 package osimage
 
 import "fmt"

@@ -2,7 +2,11 @@ package osimage
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
+	"fmt"
+	"hash/crc32"
 	"reflect"
 	"strings"
 	"testing"
@@ -59,7 +63,10 @@ func TestATableSurvivesTheLossOfOneCopy(t *testing.T) {
 	}}
 	for _, sector := range []int64{512, 4096} {
 		disk := make([]byte, 4*MiB)
-		head, tail := want.Encode(int64(len(disk)), sector)
+		head, tail, err := want.Encode(int64(len(disk)), sector)
+		if err != nil {
+			t.Fatal(err)
+		}
 		copy(disk, head)
 		copy(disk[len(disk)-len(tail):], tail)
 		read := func() (Table, error) { return ReadTable(bytes.NewReader(disk), int64(len(disk)), sector) }
@@ -73,5 +80,46 @@ func TestATableSurvivesTheLossOfOneCopy(t *testing.T) {
 		if _, err := read(); !errors.Is(err, ErrNoTable) {
 			t.Errorf("both copies damaged: %v", err)
 		}
+	}
+}
+
+var sampleTable = Table{Disk: GUID{1}, Partitions: []Partition{{Type: TypeESP, GUID: GUID{2}, Label: LabelESP, Span: Span{MiB, MiB}}}}
+
+// A node rewrites a table whose bytes are not those that it would write, and a pulled disk must equal a built one.
+func TestATableHasTheBytesOfTheFirstRelease(t *testing.T) {
+	for _, c := range []struct {
+		size, sector int64
+		want         string
+	}{{20 * GiB, 512, "589b637bf1729399"}, {20 * GiB, 4096, "717ea96c11195db8"}, {3000 * GiB, 512, "579b1bdb5f644360"}} {
+		head, tail, err := sampleTable.Encode(c.size, c.sector)
+		if got := fmt.Sprintf("%.8x", sha256.Sum256(append(head, tail...))); err != nil || got != c.want {
+			t.Errorf("%+v: got %s, %v", c, got, err)
+		}
+	}
+}
+
+func TestAHeaderThatAsksTooMuchCountsAsDamaged(t *testing.T) {
+	// The offsets are those of the entries' place, their number and their size.
+	for _, field := range []int{76, 80, 84} {
+		disk := make([]byte, 4*MiB)
+		head, tail, err := sampleTable.Encode(int64(len(disk)), SectorSize)
+		if err != nil {
+			t.Fatal(err)
+		}
+		header := head[SectorSize:][:92]
+		binary.LittleEndian.PutUint32(header[field:], 1<<32-1)
+		clear(header[16:20])
+		binary.LittleEndian.PutUint32(header[16:], crc32.ChecksumIEEE(header))
+		copy(disk, head)
+		copy(disk[len(disk)-len(tail):], tail)
+		if got, err := ReadTable(bytes.NewReader(disk), int64(len(disk)), SectorSize); err != nil || !reflect.DeepEqual(got, sampleTable) {
+			t.Errorf("field %d: %+v, %v", field, got, err)
+		}
+	}
+}
+
+func TestAFailedReadIsNotAMissingTable(t *testing.T) {
+	if _, err := ReadTable(strings.NewReader(""), 4*MiB, SectorSize); err == nil || errors.Is(err, ErrNoTable) {
+		t.Errorf("got %v", err)
 	}
 }

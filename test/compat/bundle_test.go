@@ -104,10 +104,11 @@ func recordImage(r release, set *oci.Set) artifact.Config {
 	boot := osimage.Boot{RootHash: sha256.Sum256([]byte("root")), RootSize: osimage.BlockSize, Slot: osimage.GiB}
 	r.write("cmdline.txt", []byte(boot.Cmdline("amd64")+"\n"))
 	rootType, verityType := osimage.SlotTypes("amd64")
-	head, _ := osimage.Table{Disk: boot.RootHash.Derive("disk"), Partitions: []osimage.Partition{
+	head, _, err := osimage.Table{Disk: boot.RootHash.Derive("disk"), Partitions: []osimage.Partition{
 		{Type: verityType, GUID: boot.RootHash.VerityGUID(), Span: osimage.Span{Start: osimage.MiB, Size: osimage.MiB}},
 		{Type: rootType, GUID: boot.RootHash.RootGUID(), Span: osimage.Span{Start: 2 * osimage.MiB, Size: osimage.MiB}},
 	}}.Encode(diskSize, osimage.SectorSize)
+	r.check(err)
 	files := map[string][]byte{"table": head, artifact.Root: []byte(strings.Repeat("root", osimage.BlockSize/4))}
 	for _, name := range []string{artifact.Verity, artifact.Kernel, artifact.Stub, artifact.Loader, artifact.Network, artifact.Lock, artifact.SBOM, artifact.Provenance} {
 		files[name] = []byte(name)

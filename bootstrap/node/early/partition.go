@@ -72,12 +72,18 @@ func (d bootDisk) commit(s storage, t osimage.Table, format func() error) error 
 	}
 	// Mending first gives the change two good copies to start from.
 	if _, err := osimage.ReadTable(firstCopy{s}, d.size, d.sector); errors.Is(err, osimage.ErrNoTable) {
-		head, _ := d.table.Encode(d.size, d.sector)
-		if err := update(s, head, 0); err != nil {
+		head, _, err := d.table.Encode(d.size, d.sector)
+		if err == nil {
+			err = update(s, head, 0)
+		}
+		if err != nil {
 			return err
 		}
 	}
-	head, tail := t.Encode(d.size, d.sector)
+	head, tail, err := t.Encode(d.size, d.sector)
+	if err != nil {
+		return err
+	}
 	if err := update(s, tail, d.size-int64(len(tail))); err != nil {
 		return err
 	}

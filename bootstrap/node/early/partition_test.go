@@ -90,7 +90,8 @@ func newDisk(t *testing.T) *testDisk {
 }
 
 func (d *testDisk) setTable(t *testing.T, size int64, table osimage.Table) {
-	head, tail := table.Encode(size, osimage.SectorSize)
+	head, tail, err := table.Encode(size, osimage.SectorSize)
+	must(t, err)
 	must(t, errors.Join(update(d, head, 0), update(d, tail, size-int64(len(tail)))))
 }
 

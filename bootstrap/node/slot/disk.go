@@ -115,7 +115,10 @@ func (d *disk) vacate() error   { return nil }
 // label changes one copy of the table at a time, so that the other is whole. Every boot mends a torn one.
 func (d *disk) label(hash osimage.RootHash) error {
 	d.table.Partitions[d.other.root].GUID, d.table.Partitions[d.other.verity].GUID = hash.RootGUID(), hash.VerityGUID()
-	head, tail := d.table.Encode(d.whole.size, osimage.SectorSize)
+	head, tail, err := d.table.Encode(d.whole.size, osimage.SectorSize)
+	if err != nil {
+		return err
+	}
 	write := func(data []byte, at int64) error {
 		if _, err := d.whole.WriteAt(data, at); err != nil {
 			return fmt.Errorf("writing the partition table: %w", err)

@@ -17,11 +17,12 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 	builddisk "github.com/kiln/kiln/builder/format/disk"
-	"github.com/kiln/kiln/builder/format/fat"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/artifact"
 	"github.com/kiln/kiln/builder/oci/cosign"
 	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/builder/osimage/esp"
+	"github.com/kiln/kiln/builder/osimage/fat"
 	"github.com/kiln/kiln/builder/secureboot"
 	"github.com/kiln/kiln/test/need"
 )
@@ -118,23 +119,20 @@ type drive struct {
 
 // newDrive is a node's disk after its first boot, with a smaller ESP.
 func newDrive(t testing.TB, im *testImage) *drive {
-	esp, err := fat.Build(fat.Volume{Size: 260 * osimage.MiB, Label: "KILN-ESP", Files: map[string][]byte{osimage.UKIPath(1, im.RootHash): im.files[artifact.Kernel]}})
-	must(t, err)
 	plan := osimage.NewPlan(slotSize)
 	d := &drive{size: plan.MinDisk(), stored: map[int64][]byte{}, cached: map[int64][]byte{}}
 	part := func(label string, guid osimage.GUID, span osimage.Span) osimage.Partition {
 		return osimage.Partition{Type: osimage.TypeState, GUID: guid, Label: label, Span: span}
 	}
-	head, tail := osimage.Table{Partitions: []osimage.Partition{
+	head, tail, err := osimage.Table{Partitions: []osimage.Partition{
 		part(osimage.LabelESP, osimage.GUID{1}, plan.ESP),
 		part(osimage.LabelVerityA, im.RootHash.VerityGUID(), plan.VerityA), part(osimage.LabelRootA, im.RootHash.RootGUID(), plan.RootA),
 		part(osimage.LabelVerityB, osimage.GUID{2}, plan.VerityB), part(osimage.LabelRootB, osimage.GUID{3}, plan.RootB),
 	}}.Encode(d.size, sector)
+	must(t, err)
 	pieces := map[int64][]byte{0: head, d.size - int64(len(tail)): tail, plan.VerityA.Start: im.files[artifact.Verity], plan.RootA.Start: im.files[artifact.Root]}
-	for at, content := range esp.Extents() {
-		pieces[plan.ESP.Start+at], err = io.ReadAll(io.NewSectionReader(content, 0, content.Size()))
-		must(t, err)
-	}
+	volume := fat.Volume{Size: 260 * osimage.MiB, Label: "KILN-ESP", Files: map[string][]byte{osimage.UKIPath(1, im.RootHash): im.files[artifact.Kernel]}}
+	must(t, volume.Lay(func(at int64, data []byte) { pieces[plan.ESP.Start+at] = data }))
 	for at, data := range pieces {
 		_, err := d.WriteAt(data, at)
 		must(t, err)
@@ -220,7 +218,7 @@ func (d *drive) bootable(t *testing.T, images ...*testImage) {
 	t.Helper()
 	table, err := osimage.ReadTable(d, d.size, sector)
 	must(t, err)
-	files, err := fat.ReadDir(io.NewSectionReader(d, osimage.MiB, osimage.ESPSize), osimage.EntriesDir)
+	files, err := esp.ReadDir(io.NewSectionReader(d, osimage.MiB, osimage.ESPSize), osimage.EntriesDir)
 	must(t, err)
 	kept := false
 	for _, f := range files {

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kiln/kiln/builder/format/fat"
 	"github.com/kiln/kiln/builder/internal/sparse"
 	"github.com/kiln/kiln/builder/internal/verity"
 	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/builder/osimage/fat"
 	"github.com/kiln/kiln/builder/secureboot"
 	"github.com/kiln/kiln/manifests"
 )
@@ -62,9 +62,10 @@ func Assemble(ctx context.Context, p Parts) (Disk, error) {
 		return Disk{}, err
 	}
 	espGUID := hash.Derive("esp")
-	esp, err := fat.Build(fat.Volume{
+	esp := sparse.Image{Size: plan.ESP.Size}
+	err = fat.Volume{
 		Size: plan.ESP.Size, Start: plan.ESP.Start, Label: "KILN-ESP", Serial: binary.BigEndian.Uint32(espGUID[:]), Time: p.Time, Files: files,
-	})
+	}.Lay(esp.PutBytes)
 	if errors.Is(err, fat.ErrFull) {
 		return Disk{}, manifests.Inputf("the kernel and its initrd do not fit the ESP's %d MiB", osimage.ESPSize/osimage.MiB)
 	} else if err != nil {
@@ -80,7 +81,10 @@ func Assemble(ctx context.Context, p Parts) (Disk, error) {
 	}}
 	// The last MiB holds the table's copy, and keeps the size whole for Azure.
 	d.Image.Size = root.End() + osimage.MiB
-	head, tail := table.Encode(d.Image.Size, osimage.SectorSize)
+	head, tail, err := table.Encode(d.Image.Size, osimage.SectorSize)
+	if err != nil {
+		return Disk{}, err
+	}
 	d.Image.PutBytes(0, head)
 	d.Image.PutImage(plan.ESP.Start, esp)
 	d.Image.PutBytes(plan.VerityA.Start, tree)

@@ -11,11 +11,11 @@ import (
 	"math"
 
 	"github.com/kiln/kiln/builder/format/disk"
-	"github.com/kiln/kiln/builder/format/fat"
 	"github.com/kiln/kiln/builder/format/rawzst"
 	"github.com/kiln/kiln/builder/internal/record"
 	"github.com/kiln/kiln/builder/internal/sparse"
 	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/builder/osimage/fat"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -51,9 +51,10 @@ func finish(ctx context.Context, w io.WriterAt, d disk.Disk, payload osimage.Spa
 	}
 	esp := osimage.Span{Start: osimage.RoundUp(payload.End(), osimage.MiB), Size: max(osimage.RoundUp(need, osimage.MiB), fat.MinSize)}
 	espGUID := d.Boot.RootHash.Derive("installer esp")
-	volume, err := fat.Build(fat.Volume{
+	volume := sparse.Image{Size: esp.Size}
+	err := fat.Volume{
 		Size: esp.Size, Start: esp.Start, Label: "KILN-INST", Serial: binary.BigEndian.Uint32(espGUID[:]), Time: d.Parts.Time, Files: files,
-	})
+	}.Lay(volume.PutBytes)
 	if err != nil {
 		return err
 	}
@@ -63,7 +64,10 @@ func finish(ctx context.Context, w io.WriterAt, d disk.Disk, payload osimage.Spa
 	table := osimage.Table{Disk: d.Boot.RootHash.Derive("installer"), Partitions: []osimage.Partition{
 		{Type: osimage.TypeESP, GUID: espGUID, Label: "kiln-installer", Span: esp},
 	}}
-	head, tail := table.Encode(rest.Size, osimage.SectorSize)
+	head, tail, err := table.Encode(rest.Size, osimage.SectorSize)
+	if err != nil {
+		return err
+	}
 	rest.PutBytes(0, head)
 	rest.PutBytes(primarySector*sector, descriptors(rest.Size, payload, esp, d.Parts.Time))
 	rest.PutImage(esp.Start, volume)

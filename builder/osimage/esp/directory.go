@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/kiln/kiln/builder/osimage/vfat"
+	"github.com/kiln/kiln/builder/osimage/fat"
 )
 
 const (
-	entrySize = vfat.EntrySize
-	deleted   = vfat.Deleted
+	entrySize = fat.EntrySize
+	deleted   = fat.Deleted
 	// maxFolder is the format's own limit.
 	maxFolder = 65536 * entrySize
 )
@@ -29,13 +29,13 @@ func (f *Folder) list(cluster uint32) (d directory, err error) {
 	return d, err
 }
 
-func (d directory) find(name string) (vfat.Entry, bool) {
-	for _, e := range vfat.Entries(d.raw) {
+func (d directory) find(name string) (fat.Entry, bool) {
+	for _, e := range fat.Entries(d.raw) {
 		if strings.EqualFold(e.Name, name) {
 			return e, true
 		}
 	}
-	return vfat.Entry{}, false
+	return fat.Entry{}, false
 }
 
 // insert names a short entry, and puts it where all its parts share a sector.
@@ -43,7 +43,7 @@ func (f *Folder) insert(name string, short []byte) error {
 	for n := 1; n == 1 || bytes.Contains(f.raw, short[:11]); n++ {
 		copy(short, fmt.Sprintf("%-11s", fmt.Sprint("KILN~", n)))
 	}
-	parts := append(vfat.LongName(name, string(short[:11])), short...)
+	parts := append(fat.LongName(name, string(short[:11])), short...)
 	for start, at := 0, 0; at < len(f.raw); at += entrySize {
 		if at%sector == 0 {
 			start = at
@@ -68,7 +68,7 @@ func (f *Folder) insert(name string, short []byte) error {
 }
 
 // erase takes the short entry first, which would otherwise stay as a file under its short name.
-func (f *Folder) erase(e vfat.Entry) error {
+func (f *Folder) erase(e fat.Entry) error {
 	for at := e.End - entrySize; at >= e.Start; at -= entrySize {
 		if f.raw[at] = deleted; at == e.Start || at%sector == 0 {
 			if err := f.commit(at); err != nil {
@@ -87,6 +87,3 @@ func (f *Folder) commit(at int) error {
 	}
 	return f.dev.Sync()
 }
-
-// LongName returns the entries that precede a short one to give it a long name.
-func LongName(name, short string) []byte { return vfat.LongName(name, short) }

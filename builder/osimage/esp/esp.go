@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kiln/kiln/builder/osimage/vfat"
+	"github.com/kiln/kiln/builder/osimage/fat"
 )
 
 const (
@@ -78,6 +78,20 @@ func Open(dev Device, path string) (*Folder, error) {
 	return f, err
 }
 
+// ReadDir lists the files, but not the folders, in a folder of a volume that is only read.
+func ReadDir(r io.ReaderAt, path string) ([]File, error) {
+	folder, err := Open(readOnly{r}, path)
+	if err != nil {
+		return nil, err
+	}
+	return folder.Files(), nil
+}
+
+type readOnly struct{ io.ReaderAt }
+
+func (readOnly) WriteAt([]byte, int64) (int, error) { return 0, errors.ErrUnsupported }
+func (readOnly) Sync() error                        { return nil }
+
 // File is a file in an open folder.
 type File struct {
 	Name    string
@@ -98,7 +112,7 @@ func (f File) ReadAll() ([]byte, error) {
 
 // Files lists the files, but not the folders.
 func (f *Folder) Files() (files []File) {
-	for _, e := range vfat.Entries(f.raw) {
+	for _, e := range fat.Entries(f.raw) {
 		if !e.Folder {
 			files = append(files, File{e.Name, e.Size, e.Cluster, f})
 		}
@@ -164,7 +178,7 @@ func (f *Folder) Add(name string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	return f.insert(name, vfat.FileEntry(first, len(data)))
+	return f.insert(name, fat.FileEntry(first, len(data)))
 }
 
 // Rename gives a file a name that no other has. If firmware has left the old name
@@ -175,7 +189,7 @@ func (f *Folder) Rename(from, to string) error {
 		return fmt.Errorf("the ESP has no file %s", from)
 	}
 	short := slices.Clone(f.raw[e.End-entrySize : e.End])
-	if long := vfat.LongName(to, string(short[:11])); len(long)+entrySize == e.End-e.Start && e.Start/sector == (e.End-1)/sector {
+	if long := fat.LongName(to, string(short[:11])); len(long)+entrySize == e.End-e.Start && e.Start/sector == (e.End-1)/sector {
 		copy(f.raw[e.Start:], long)
 		return f.commit(e.Start)
 	}

@@ -3,17 +3,16 @@ package esp_test
 import (
 	"bytes"
 	"fmt"
-	"io"
 	"maps"
 	"math/rand/v2"
 	"os"
 	"slices"
 	"testing"
 
-	"github.com/kiln/kiln/builder/format/fat"
 	"github.com/kiln/kiln/builder/internal/fixture"
 	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/builder/osimage/esp"
+	"github.com/kiln/kiln/builder/osimage/fat"
 )
 
 type unsynced struct{ *os.File }
@@ -23,15 +22,14 @@ func (unsynced) Sync() error { return nil }
 // mtools plays the firmware, which puts names wherever they fit.
 func TestChangesAgreeWithMtoolsAndFsck(t *testing.T) {
 	files := map[string][]byte{"first of all the files.efi": fixture.Noise(9000)}
-	volume, err := fat.Build(fat.Volume{Size: 260 * osimage.MiB, Label: "ESP", Files: map[string][]byte{
+	volume := fat.Volume{Size: 260 * osimage.MiB, Label: "ESP", Files: map[string][]byte{
 		"/EFI/Linux/first of all the files.efi": files["first of all the files.efi"], "/EFI/BOOT/other": []byte("other"),
-	}})
-	fixture.Must(t, err)
+	}}
 	path := fixture.Create(t, func(f *os.File) error {
-		for at, content := range volume.Extents() {
-			_, err := io.Copy(io.NewOffsetWriter(f, at), io.NewSectionReader(content, 0, content.Size()))
+		fixture.Must(t, volume.Lay(func(at int64, data []byte) {
+			_, err := f.WriteAt(data, at)
 			fixture.Must(t, err)
-		}
+		}))
 		return f.Truncate(volume.Size)
 	})
 	f, err := os.OpenFile(path, os.O_RDWR, 0)

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/kiln/kiln/builder/osimage/vfat"
+	"github.com/kiln/kiln/builder/osimage/fat"
 )
 
 func (f *Folder) next(cluster uint32) uint32 { return le.Uint32(f.table[4*cluster:]) & endOfChain }
@@ -59,7 +59,7 @@ func (f *Folder) used(without []string) ([]bool, error) {
 		for _, c := range d.chain {
 			used[c] = true
 		}
-		for _, e := range vfat.Entries(d.raw) {
+		for _, e := range fat.Entries(d.raw) {
 			switch {
 			case e.Folder && e.Name != "..":
 				folders = append(folders, e.Cluster)

@@ -1,5 +1,5 @@
-// Package vfat makes FAT volumes, and holds the format of their folders for package esp, which reads and changes them.
-package vfat
+// Package fat makes FAT volumes, and holds the format of their folders for package esp, which reads and changes them.
+package fat
 
 import (
 	"encoding/binary"

@@ -1,4 +1,4 @@
-package vfat
+package fat
 
 import (
 	"fmt"

@@ -13,9 +13,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kiln/kiln/builder/format/fat"
 	"github.com/kiln/kiln/builder/internal/fixture"
+	"github.com/kiln/kiln/builder/internal/sparse"
 	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/builder/osimage/esp"
+	"github.com/kiln/kiln/builder/osimage/fat"
 )
 
 func TestReferenceToolsAndReadDirFindEveryFile(t *testing.T) {
@@ -34,7 +36,7 @@ func TestReferenceToolsAndReadDirFindEveryFile(t *testing.T) {
 		files[fmt.Sprintf("/many/the same beginning %d.conf", i)] = fixture.Noise(i)
 	}
 	for _, size := range []int64{33, 64, 259, 260, 512} {
-		im, err := fat.Build(fat.Volume{Size: size * osimage.MiB, Label: "TEST", Time: fixture.Time, Files: files})
+		im, err := build(fat.Volume{Size: size * osimage.MiB, Label: "TEST", Time: fixture.Time, Files: files})
 		fixture.Must(t, err)
 		name, dest := fixture.Create(t, func(f *os.File) error { return im.WriteFile(t.Context(), f) }), t.TempDir()
 		if out := fixture.Run(t, "fsck.vfat", "-n", name); strings.Count(out, "\n") != 2 {
@@ -48,8 +50,8 @@ func TestReferenceToolsAndReadDirFindEveryFile(t *testing.T) {
 			if !bytes.Equal(fixture.Read(t, dest+file), want) {
 				t.Errorf("%d MiB: mcopy reads another %s", size, file)
 			}
-			listed, err := fat.ReadDir(im, path.Dir(file))
-			i := slices.IndexFunc(listed, func(f fat.File) bool { return f.Name == path.Base(file) })
+			listed, err := esp.ReadDir(im, path.Dir(file))
+			i := slices.IndexFunc(listed, func(f esp.File) bool { return f.Name == path.Base(file) })
 			if i < 0 {
 				t.Fatalf("%d MiB: %s is not listed (%v)", size, file, err)
 			}
@@ -62,7 +64,7 @@ func TestReferenceToolsAndReadDirFindEveryFile(t *testing.T) {
 
 func TestTheTimeZoneDoesNotMatter(t *testing.T) {
 	start := func(stamp time.Time) []byte {
-		im, err := fat.Build(fat.Volume{Size: fat.MinSize, Time: stamp, Files: map[string][]byte{"/a": nil}})
+		im, err := build(fat.Volume{Size: fat.MinSize, Time: stamp, Files: map[string][]byte{"/a": nil}})
 		fixture.Must(t, err)
 		b := make([]byte, osimage.MiB)
 		_, err = im.ReadAt(b, 0)
@@ -80,18 +82,18 @@ func TestRefusals(t *testing.T) {
 		for _, name := range names {
 			files[name] = nil
 		}
-		if _, err := fat.Build(fat.Volume{Size: fat.MinSize, Files: files}); err == nil {
+		if _, err := build(fat.Volume{Size: fat.MinSize, Files: files}); err == nil {
 			t.Errorf("%q was accepted", names)
 		}
 	}
-	if _, err := fat.Build(fat.Volume{Size: fat.MinSize, Files: map[string][]byte{"/a": make([]byte, fat.MinSize)}}); !errors.Is(err, fat.ErrFull) {
+	if _, err := build(fat.Volume{Size: fat.MinSize, Files: map[string][]byte{"/a": make([]byte, fat.MinSize)}}); !errors.Is(err, fat.ErrFull) {
 		t.Errorf("a file as large as the volume: %v", err)
 	}
 }
 
 func TestVolumesKeepTheirBytes(t *testing.T) {
 	for size, want := range map[int64]string{33: "6c4bc9b9279efac7", 260: "13fb8a831f0a7612"} {
-		im, err := fat.Build(fat.Volume{Size: size * osimage.MiB, Start: osimage.MiB, Label: "TEST", Serial: 7, Time: fixture.Time, Files: map[string][]byte{
+		im, err := build(fat.Volume{Size: size * osimage.MiB, Start: osimage.MiB, Label: "TEST", Serial: 7, Time: fixture.Time, Files: map[string][]byte{
 			"/EFI/BOOT/BOOTX64.EFI": fixture.Noise(9000), "/EFI/Linux/kiln_1_00ff+3.efi": []byte("a"), "/empty": nil,
 		}})
 		fixture.Must(t, err)
@@ -106,16 +108,22 @@ func TestVolumesKeepTheirBytes(t *testing.T) {
 func TestAChainThatLoopsOrEndsEarlyIsSurvived(t *testing.T) {
 	const table, file = 32 * 512, 3 // The root has cluster 2.
 	for next, whole := range map[uint32]bool{file: true, 0: false} {
-		im, err := fat.Build(fat.Volume{Size: fat.MinSize, Files: map[string][]byte{"/a": fixture.Noise(2000)}})
+		im, err := build(fat.Volume{Size: fat.MinSize, Files: map[string][]byte{"/a": fixture.Noise(2000)}})
 		fixture.Must(t, err)
 		start := make([]byte, osimage.MiB)
 		_, err = im.ReadAt(start, 0)
 		fixture.Must(t, err)
 		binary.LittleEndian.PutUint32(start[table+4*file:], next)
-		files, err := fat.ReadDir(bytes.NewReader(start), "/")
+		files, err := esp.ReadDir(bytes.NewReader(start), "/")
 		fixture.Must(t, err)
 		if data, err := files[0].ReadAll(); (err == nil) != whole || cap(data) > 2048 {
 			t.Errorf("with %d next, it read %d bytes: %v", next, cap(data), err)
 		}
 	}
+}
+
+func build(v fat.Volume) (sparse.Image, error) {
+	image := sparse.Image{Size: v.Size}
+	err := v.Lay(image.PutBytes)
+	return image, err
 }
