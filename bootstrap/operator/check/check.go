@@ -7,17 +7,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/kiln/kiln/bootstrap/kube"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
-)
-
-// Between two looks a check pauses for patience times as long as the last one
-// took, within these bounds, so as not to add to the load of a slow API server.
-const (
-	shortestPause = 500 * time.Millisecond
-	longestPause  = 5 * time.Second
-	patience      = 10
 )
 
 // Cluster is what to check.
@@ -79,20 +73,18 @@ func Run(ctx context.Context, c Cluster, timeout time.Duration) Report {
 
 func (s step) until(ctx context.Context) Result {
 	var why error
-	for {
-		began := time.Now()
+	// The pauses grow, so as not to add to the load of a slow API server.
+	pauses := &backoff.ExponentialBackOff{InitialInterval: 500 * time.Millisecond, Multiplier: 1.2, MaxInterval: 5 * time.Second}
+	seen, err := backoff.Retry(ctx, func() (string, error) {
 		seen, err := s.look(ctx)
-		if err == nil {
-			return Result{s.name, true, seen}
-		}
 		// A look that the deadline cut short says less than the one before.
 		if why == nil || ctx.Err() == nil {
 			why = err
 		}
-		select {
-		case <-ctx.Done():
-			return Result{s.name, false, why.Error()}
-		case <-time.After(min(max(patience*time.Since(began), shortestPause), longestPause)):
-		}
+		return seen, err
+	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(0))
+	if err != nil {
+		return Result{s.name, false, why.Error()}
 	}
+	return Result{s.name, true, seen}
 }

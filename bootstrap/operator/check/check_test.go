@@ -1,12 +1,16 @@
 package check
 
 import (
+	"cmp"
+	"context"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/kube"
@@ -64,5 +68,24 @@ func TestFailuresNameTheirCause(t *testing.T) {
 	}
 	if got := fmt.Sprint(report); got != fmt.Sprint(Report{Checks: want}) {
 		t.Error(got)
+	}
+}
+
+func TestAStepIsRepeatedForAsLongAsItIsGiven(t *testing.T) {
+	for timeout, want := range map[time.Duration]Result{time.Hour: {"slow", true, "up"}, time.Minute: {"slow", false, "down"}} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), timeout)
+			defer cancel()
+			began := time.Now()
+			got := step{"slow", func(ctx context.Context) (string, error) {
+				if time.Sleep(time.Minute / 2); time.Since(began) < 50*time.Minute {
+					return "", cmp.Or(ctx.Err(), errors.New("down"))
+				}
+				return "up", nil
+			}}.until(ctx)
+			if got != want {
+				t.Errorf("within %s: %+v", timeout, got)
+			}
+		})
 	}
 }
