@@ -111,3 +111,14 @@ func TestRestoreRefusesAnotherClustersFolder(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestOneBusyFolderKeepsARestoreFromAll(t *testing.T) {
+	free, busy := t.TempDir(), errors.New("in use")
+	plan := must(PlanRestore(newFixture(t).backupFile(t), RestoreOptions{
+		Folders: []StateFolder{{Dir: free}, {Dir: t.TempDir(), Busy: busy}},
+		NewSeed: func(time.Time, map[string][]byte, *protocol.Restore, uint64) (Seed, error) { return Seed{}, nil },
+	}))
+	if err := Restore(plan, nil); !errors.Is(err, busy) || len(must(os.ReadDir(free))) > 0 {
+		t.Errorf("got %v, or it wrote into the free one", err)
+	}
+}

@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -67,6 +68,9 @@ type RestoreOptions struct {
 type RestorePlan struct {
 	backup.Header
 	Steps []string `json:"steps"`
+	Notes []string `json:"notes,omitempty"`
+	// Blocked is what Restore will refuse with. A plan is made all the same, since that tests the backup.
+	Blocked error `json:"-"`
 
 	from    BackupFile
 	options RestoreOptions
@@ -91,7 +95,7 @@ func PlanRestore(from BackupFile, o RestoreOptions) (p RestorePlan, err error) {
 			generation = max(generation, ring.Generation())
 		}
 		if folder.Busy != nil {
-			return p, folder.Busy
+			p.Blocked, p.Notes = cmp.Or(p.Blocked, folder.Busy), append(p.Notes, "A restore would be refused now: "+folder.Busy.Error())
 		}
 		if folder.HasStore {
 			p.Steps = append(p.Steps, "set aside the store in "+folder.Dir+", under another name")
@@ -118,6 +122,9 @@ func PlanRestore(from BackupFile, o RestoreOptions) (p RestorePlan, err error) {
 
 // Restore fills the state folders, for the rendezvous' next start. After an interruption it can be run again.
 func Restore(p RestorePlan, report Reporter) (err error) {
+	if p.Blocked != nil {
+		return p.Blocked
+	}
 	for _, folder := range p.options.Folders {
 		var snapshot io.Reader
 		if !p.options.RendezvousOnly {

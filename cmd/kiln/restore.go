@@ -72,8 +72,11 @@ func (o restoreOptions) run(cmd *cobra.Command, g *globals, path string) error {
 	if err != nil {
 		return err
 	}
+	if !o.dryRun && r.Blocked != nil {
+		return r.Blocked
+	}
 	if !o.dryRun || !o.asJSON {
-		showPlan(cmd, o.dryRun, fmt.Sprintf("To restore %s (Kubernetes %s) as it was at %s", r.Cluster, r.Kubernetes, r.Taken.Format(time.RFC3339)), r.Steps, nil)
+		showPlan(cmd, o.dryRun, fmt.Sprintf("To restore %s (Kubernetes %s) as it was at %s", r.Cluster, r.Kubernetes, r.Taken.Format(time.RFC3339)), r.Steps, r.Notes)
 	}
 	if !o.dryRun {
 		if err := confirm(cmd, "Restore "+r.Cluster+"? What has changed since is lost."); err != nil {
