@@ -5,8 +5,11 @@ import (
 	"errors"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	agekeys "filippo.io/age"
@@ -78,4 +81,38 @@ func TestADryRunTestsABackupWhileTheRendezvousRuns(t *testing.T) {
 	refuses("kiln serve is running", "--yes=false") // It does not ask first.
 	f.check(os.Truncate(path, 500))
 	refuses("damaged", "--dry-run")
+}
+
+func TestABackupRemovesWhatAKilledOneLeft(t *testing.T) {
+	f, snapshot := newFormed(t), ""
+	// Each is frozen while it waits for its snapshot, so that it does not learn of the next.
+	var frozen [2]*exec.Cmd
+	var hidden [2][]string
+	for i := range frozen {
+		frozen[i] = exec.CommandContext(t.Context(), "kiln", "backup", "--file", f.file, "--dir", f.dir, "--recipient", f.recipient)
+		f.check(frozen[i].Start())
+		snapshot = f.asked(snapshot)
+		f.check(frozen[i].Process.Signal(syscall.SIGSTOP))
+		if hidden[i] = f.hidden(); len(hidden[i]) != i+1 {
+			t.Fatalf("%d running backups have the files %q", i+1, hidden[i])
+		}
+	}
+	want := hidden[0]
+	for _, name := range []string{".demo-20300101T120000Z.tar.zst.age.swp", ".demo-2-20300101T120000Z.tar.zst.age1234567890123456789", ".notes1234567890123456789"} {
+		want = append(want, filepath.Join(f.dir, name))
+		f.check(os.WriteFile(want[len(want)-1], nil, 0o600))
+	}
+	f.check(frozen[1].Process.Kill())
+	_ = frozen[1].Wait()
+
+	f.backUp(snapshot)
+	if slices.Sort(want); !slices.Equal(f.hidden(), want) {
+		t.Errorf("%q are left, want the running backup's and what is not this cluster's: %q", f.hidden(), want)
+	}
+}
+
+func (f formed) hidden() []string {
+	paths, err := filepath.Glob(filepath.Join(f.dir, ".*"))
+	f.check(err)
+	return paths
 }

@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/kiln/kiln/bootstrap/client"
 	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/protocol"
@@ -20,13 +18,13 @@ import (
 // idlePolls is how many polls may bring nothing, which is what a large etcd has to save its snapshot in.
 const idlePolls = 12
 
-// Take writes a backup to path, which appears only once it is whole.
+// Take writes a backup to path, which appears only once it is whole. It deletes what killed backups have left there.
 func Take(ctx context.Context, c *client.Client, ring *keyring.Keyring, to Lock, path string, now time.Time) (Header, error) {
 	keys, err := ring.ExportServer()
 	if err != nil {
 		return Header{}, err
 	}
-	file, err := renameio.NewPendingFile(path, renameio.WithPermissions(0o600), renameio.WithTempDir(filepath.Dir(path)))
+	file, err := createPending(path)
 	if err != nil {
 		return Header{}, fmt.Errorf("writing the backup: %w", err)
 	}
@@ -35,6 +33,7 @@ func Take(ctx context.Context, c *client.Client, ring *keyring.Keyring, to Lock,
 	if err != nil {
 		return Header{}, err
 	}
+	removeAbandoned(path, b.Cluster)
 	snapshot := &pieces{ctx: ctx, client: c, backup: b}
 	if err := snapshot.fetch(); err != nil {
 		return Header{}, err
@@ -45,7 +44,7 @@ func Take(ctx context.Context, c *client.Client, ring *keyring.Keyring, to Lock,
 	}
 	// This frees the rendezvous' memory sooner. The backup is whole without it.
 	_, _ = c.BackupRead(ctx, protocol.Piece{ID: b.ID, Offset: snapshot.size, Size: snapshot.size})
-	return h, file.CloseAtomicallyReplace()
+	return h, publish(file, path)
 }
 
 // pieces reads a snapshot as the rendezvous relays it.
