@@ -56,7 +56,7 @@ rollout through by itself; running the command again follows it.`,
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&o.request.DryRun, "dry-run", false, "show the plan, and change nothing")
-	flags.BoolP("yes", "y", false, "answer any question with yes")
+	addYes(flags)
 	flags.IntVar(&o.request.Batch, "batch", 0, "how many workers change at a time, up to 50 (default a tenth of them)")
 	flags.BoolVar(&o.noWait, "no-wait", false, "start the rollout, and do not follow it")
 	flags.DurationVar(&o.timeout, "timeout", time.Hour, "how long to follow the rollout, which goes on afterwards")

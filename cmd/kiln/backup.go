@@ -44,7 +44,7 @@ imported. What is in persistent volumes is not in a backup.`,
 	flags.StringArrayVar(&o.recipients, "recipient", nil, "encrypt to this public `key` of age, in place of a passphrase")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "show the plan, and write nothing")
 	flags.BoolVar(&o.asJSON, "json", false, "print a line of JSON for each backup")
-	flags.BoolP("yes", "y", false, "answer any question with yes")
+	addYes(flags)
 	o.addFlags(cmd, "recipient")
 	for _, name := range []string{"dir", "keep", "every"} {
 		cmd.MarkFlagsMutuallyExclusive("output", name)

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,11 +23,10 @@ type connection struct {
 
 // connect is the one place that decides which rendezvous a command talks to.
 func (g *globals) connect(cmd *cobra.Command) (connection, error) {
-	if l, err := lab.Find(g.stateDir()); err == nil {
-		g.noteLab(cmd)
-		return connectLab(l)
-	} else if !errors.Is(err, fs.ErrNotExist) {
+	if l, err := g.labInUse(cmd); err != nil {
 		return connection{}, err
+	} else if l != nil {
+		return connectLab(l)
 	}
 	m, err := g.manifest()
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 
 func newCredential(g *globals) *cobra.Command {
 	cmd := group("credential", "List, rotate and end the credentials in user-data", newCredentialList(g), newRotate(g), newCredentialRevoke(g))
-	cmd.PersistentFlags().BoolP("yes", "y", false, "answer any question with yes")
+	addYes(cmd.PersistentFlags())
 	return cmd
 }
 

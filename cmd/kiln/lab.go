@@ -1,7 +1,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -68,11 +70,18 @@ func connectLab(l *lab.Lab) (connection, error) {
 	return connection{cluster, l}, err
 }
 
-// noteLab warns someone who has a real cluster too that a command does not reach it.
-func (g *globals) noteLab(cmd *cobra.Command) {
+// labInUse is nil unless commands mean a lab. It warns someone who has a real cluster too that they do not reach it.
+func (g *globals) labInUse(cmd *cobra.Command) (*lab.Lab, error) {
+	l, err := lab.Find(g.stateDir())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
 	if _, err := keyring.Load(g.stateDir(), manifests.Manifest{}); err == nil {
 		fmt.Fprintln(cmd.ErrOrStderr(), "This is the lab's cluster. Commands reach the real one again after kiln lab down.")
 	}
+	return l, nil
 }
 
 // shellWord quotes a word of a command that the user is to type.

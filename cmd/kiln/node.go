@@ -1,25 +1,19 @@
 package main
 
 import (
-	"bufio"
-	"cmp"
-	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/manifests"
 )
 
 func newNode(g *globals) *cobra.Command {
 	cmd := group("node", "Admit, remove, shut out or look into one machine", newApprove(g), newRemove(g), newRevoke(g), newLogs(g))
-	cmd.PersistentFlags().BoolP("yes", "y", false, "answer any question with yes")
+	addYes(cmd.PersistentFlags())
 	return cmd
 }
 
@@ -94,20 +88,4 @@ func newLogs(g *globals) *cobra.Command {
 			return err
 		}),
 	}
-}
-
-// confirm asks a question, unless the command's --yes has answered it.
-func confirm(cmd *cobra.Command, question string) error {
-	if yes, err := cmd.Flags().GetBool("yes"); yes || err != nil {
-		return err
-	}
-	if !term.IsTerminal(int(os.Stdin.Fd())) {
-		return manifests.Inputf("%s asks before it acts, and there is no terminal to ask on; add --yes", cmd.CommandPath())
-	}
-	fmt.Fprintf(cmd.ErrOrStderr(), "%s [y/N] ", question)
-	line, _ := interruptible(cmd.Context(), func() ([]byte, error) { return bufio.NewReader(os.Stdin).ReadBytes('\n') }) // No answer is a no.
-	if a := strings.ToLower(strings.TrimSpace(string(line))); a != "y" && a != "yes" {
-		return cmp.Or(cmd.Context().Err(), errors.New("nothing was changed"))
-	}
-	return nil
 }

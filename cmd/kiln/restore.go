@@ -3,14 +3,12 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/bootstrap/keyring"
-	"github.com/kiln/kiln/bootstrap/lab"
 	"github.com/kiln/kiln/bootstrap/operator"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous"
@@ -45,7 +43,7 @@ machines with their old user-data. The workers come back by themselves.`,
 	flags.BoolVar(&o.rendezvousOnly, "rendezvous-only", false, "bring back only the rendezvous, for a cluster that still runs")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "check the backup and show the plan, and change nothing")
 	flags.BoolVar(&o.asJSON, "json", false, "print JSON")
-	flags.BoolP("yes", "y", false, "answer any question with yes")
+	addYes(flags)
 	o.addFlags(cmd, "identity")
 	return cmd
 }
@@ -100,14 +98,13 @@ func (o restoreOptions) run(cmd *cobra.Command, g *globals, path string) error {
 
 // restoreFolders needs no manifest, which may be lost too. One that is there must not pin another cluster.
 func (g *globals) restoreFolders(cmd *cobra.Command, pin string) (folders []operator.StateFolder, _ error) {
-	if l, err := lab.Find(g.stateDir()); err == nil {
-		g.noteLab(cmd)
+	if l, err := g.labInUse(cmd); err != nil {
+		return nil, err
+	} else if l != nil {
 		for _, member := range l.Rendezvous {
 			folders = append(folders, stateFolder(l.Home(member.Name)))
 		}
 		return folders, nil
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
 	}
 	if _, err := os.Stat(g.file); err == nil {
 		m, err := g.manifest()

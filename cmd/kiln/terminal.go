@@ -1,12 +1,40 @@
 package main
 
 import (
+	"bufio"
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"os"
+	"strings"
 
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"golang.org/x/term"
+
+	"github.com/kiln/kiln/manifests"
 )
+
+// addYes adds the flag that confirm reads.
+func addYes(flags *pflag.FlagSet) { flags.BoolP("yes", "y", false, "answer any question with yes") }
+
+// confirm asks a question, unless the command's --yes has answered it.
+func confirm(cmd *cobra.Command, question string) error {
+	if yes, err := cmd.Flags().GetBool("yes"); yes || err != nil {
+		return err
+	}
+	if !term.IsTerminal(int(os.Stdin.Fd())) {
+		return manifests.Inputf("%s asks before it acts, and there is no terminal to ask on; add --yes", cmd.CommandPath())
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "%s [y/N] ", question)
+	line, _ := interruptible(cmd.Context(), func() ([]byte, error) { return bufio.NewReader(os.Stdin).ReadBytes('\n') }) // No answer is a no.
+	if a := strings.ToLower(strings.TrimSpace(string(line))); a != "y" && a != "yes" {
+		return cmp.Or(cmd.Context().Err(), errors.New("nothing was changed"))
+	}
+	return nil
+}
 
 // interruptible lets Ctrl-C end a read that waits for the user, which is left to block until kiln exits.
 func interruptible(ctx context.Context, read func() ([]byte, error)) ([]byte, error) {

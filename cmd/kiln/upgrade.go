@@ -56,7 +56,7 @@ stopped. Without IMAGE, it follows the one that is under way.`,
 	flags.StringArrayVar(&o.recipients, "recipient", nil, "encrypt the backup to this public `key` of age, in place of a passphrase")
 	flags.BoolVar(&o.noBackup, "no-backup", false, "take no backup first")
 	flags.BoolVar(&o.asJSON, "json", false, "print JSON")
-	flags.BoolP("yes", "y", false, "answer any question with yes")
+	addYes(flags)
 	o.addFlags(cmd, "recipient")
 	o.add(cmd)
 	for _, name := range []string{"backup-dir", "recipient", "passphrase-file"} {
