@@ -17,14 +17,14 @@ import (
 const credentialPrefix = "kiln1"
 
 // Ticket returns what user-data tells the machine.
-func (s *Keyring) Ticket(m manifests.Manifest, machine manifests.Machine) (protocol.Ticket, error) {
-	if s.keys.Renderer == nil {
-		return protocol.Ticket{}, s.lacks(Renderer)
+func (r *Keyring) Ticket(m manifests.Manifest, machine manifests.Machine) (protocol.Ticket, error) {
+	if r.keys.Renderer == nil {
+		return protocol.Ticket{}, r.lacks(Renderer)
 	}
 	if len(m.Rendezvous.URLs) == 0 {
 		return protocol.Ticket{}, manifests.Inputf("rendezvous.urls is empty, so a machine could not find the rendezvous; add the URL at which it will reach kiln serve, such as https://192.0.2.10:%d", protocol.RendezvousPort)
 	}
-	claim := protocol.Claim{Cluster: m.Name, Generation: s.keys.Renderer.Generation, Role: machine.Role, Node: machine.Name}
+	claim := protocol.Claim{Cluster: m.Name, Generation: r.keys.Renderer.Generation, Role: machine.Role, Node: machine.Name}
 	if machine.IP.IsValid() {
 		machine.IPFrom = manifests.IPFrom{}
 	}
@@ -38,8 +38,8 @@ func (s *Keyring) Ticket(m manifests.Manifest, machine manifests.Machine) (proto
 		Role:       machine.Role,
 		Name:       machine.Name,
 		URLs:       m.Rendezvous.URLs,
-		Pin:        s.Pin(),
-		Credential: sign(claim, s.keys.Renderer.Key),
+		Pin:        r.Pin(),
+		Credential: sign(claim, r.keys.Renderer.Key),
 		IPFrom:     machine.IPFrom,
 		Network:    machine.Network,
 		Proxy:      proxy,

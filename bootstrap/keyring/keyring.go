@@ -41,101 +41,101 @@ type Keyring struct {
 
 // Open loads the folder, or makes it if the manifest pins none.
 func Open(dir string, m manifests.Manifest, now time.Time) (*Keyring, error) {
-	s, err := Load(dir, m)
+	r, err := Load(dir, m)
 	if !errors.Is(err, fs.ErrNotExist) || m.Rendezvous.Pin != "" {
-		return s, err
+		return r, err
 	}
-	s = &Keyring{Dir: dir}
-	err = s.update(func(k *keys) (err error) {
+	r = &Keyring{Dir: dir}
+	err = r.update(func(k *keys) (err error) {
 		if k.Version != 0 {
 			return nil // Another process was first.
 		}
-		if _, err := os.Stat(s.StoreDir()); err == nil {
+		if _, err := os.Stat(r.StoreDir()); err == nil {
 			return manifests.Inputf("%s has a store but no %s, and new keys could not open it; bring the keys back with kiln state import", dir, keysFile)
 		}
-		s.Created = true
+		r.Created = true
 		*k, err = newKeys(now)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	return s, nil
+	return r, nil
 }
 
 // Load opens a folder that exists. The error for one that does not is fs.ErrNotExist.
 func Load(dir string, m manifests.Manifest) (*Keyring, error) {
-	s := &Keyring{Dir: dir}
+	r := &Keyring{Dir: dir}
 	pin := m.Rendezvous.Pin
-	switch err := s.read(); {
+	switch err := r.read(); {
 	case errors.Is(err, fs.ErrNotExist) && pin != "":
 		return nil, manifests.Inputf("rendezvous.pin is set but there is no state (%w); name its folder with --state, or bring it here with kiln state import", err)
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, manifests.Inputf("there is no state yet (%w); start kiln serve or kiln lab up, name the folder with --state, or bring it here with kiln state import", err)
 	case err != nil:
 		return nil, err
-	case pin != "" && pin != s.Pin():
-		return nil, manifests.Inputf("the state in %s has the pin %s, but rendezvous.pin is %s; name the right folder with --state", dir, s.Pin(), pin)
+	case pin != "" && pin != r.Pin():
+		return nil, manifests.Inputf("the state in %s has the pin %s, but rendezvous.pin is %s; name the right folder with --state", dir, r.Pin(), pin)
 	}
-	return s, nil
+	return r, nil
 }
 
 // Pin names the rendezvous' CA.
-func (s *Keyring) Pin() string { return pki.Pin(s.ca) }
+func (r *Keyring) Pin() string { return pki.Pin(r.ca) }
 
 // StoreDir is where the embedded store keeps its data.
-func (s *Keyring) StoreDir() string { return filepath.Join(s.Dir, storeDir) }
+func (r *Keyring) StoreDir() string { return filepath.Join(r.Dir, storeDir) }
 
 // Server returns the rendezvous' keys.
-func (s *Keyring) Server() (*ServerKeys, error) {
-	if s.keys.Server == nil {
-		return nil, s.lacks(Server)
+func (r *Keyring) Server() (*ServerKeys, error) {
+	if r.keys.Server == nil {
+		return nil, r.lacks(Server)
 	}
-	return s.keys.Server, nil
+	return r.keys.Server, nil
 }
 
 // Generation is that of the credentials that Ticket makes, or 0 if it makes none.
-func (s *Keyring) Generation() uint64 {
-	if s.keys.Renderer == nil {
+func (r *Keyring) Generation() uint64 {
+	if r.keys.Renderer == nil {
 		return 0
 	}
-	return s.keys.Renderer.Generation
+	return r.keys.Renderer.Generation
 }
 
 // OwnerName is the operator who holds the server's keys.
 const OwnerName = "owner"
 
 // Operator returns the certificate that operators' commands present.
-func (s *Keyring) Operator(now time.Time) (*tls.Certificate, error) {
-	pair := s.keys.Operator
-	if s.keys.Server != nil {
+func (r *Keyring) Operator(now time.Time) (*tls.Certificate, error) {
+	pair := r.keys.Operator
+	if r.keys.Server != nil {
 		// It lives in this process's memory only, so it need not end.
-		own, err := s.issueOperator(OwnerName, now, 0)
+		own, err := r.issueOperator(OwnerName, now, 0)
 		if err != nil {
 			return nil, err
 		}
 		pair = &own
 	}
 	if pair == nil {
-		return nil, s.lacks(Operator)
+		return nil, r.lacks(Operator)
 	}
 	return pair.TLS()
 }
 
 // OperatorClient calls the rendezvous with that certificate.
-func (s *Keyring) OperatorClient(urls []string, now time.Time) (*client.Client, error) {
+func (r *Keyring) OperatorClient(urls []string, now time.Time) (*client.Client, error) {
 	if len(urls) == 0 {
-		return nil, manifests.Inputf("rendezvous.urls is empty and kiln serve has not run from %s; add the rendezvous' URL to the manifest", s.Dir)
+		return nil, manifests.Inputf("rendezvous.urls is empty and kiln serve has not run from %s; add the rendezvous' URL to the manifest", r.Dir)
 	}
-	cert, err := s.Operator(now)
+	cert, err := r.Operator(now)
 	if err != nil {
 		return nil, err
 	}
-	return client.New(urls, s.Pin(), cert)
+	return client.New(urls, r.Pin(), cert)
 }
 
-func (s *Keyring) issueOperator(name string, now time.Time, life time.Duration) (pki.Pair, error) {
-	ca, err := pki.ParseAuthority(s.keys.Server.CA)
+func (r *Keyring) issueOperator(name string, now time.Time, life time.Duration) (pki.Pair, error) {
+	ca, err := pki.ParseAuthority(r.keys.Server.CA)
 	if err != nil {
 		return pki.Pair{}, err
 	}
@@ -143,8 +143,8 @@ func (s *Keyring) issueOperator(name string, now time.Time, life time.Duration) 
 }
 
 // SetRenderKey makes Ticket use a newer generation.
-func (s *Keyring) SetRenderKey(key protocol.RenderKey) error {
-	return s.update(func(k *keys) error {
+func (r *Keyring) SetRenderKey(key protocol.RenderKey) error {
+	return r.update(func(k *keys) error {
 		if k.Renderer == nil || k.Renderer.Generation < key.Generation {
 			k.Renderer = &key
 		}
@@ -153,52 +153,52 @@ func (s *Keyring) SetRenderKey(key protocol.RenderKey) error {
 }
 
 // MarkFormed sets ServerKeys.Formed.
-func (s *Keyring) MarkFormed() error {
-	return s.update(func(k *keys) error {
+func (r *Keyring) MarkFormed() error {
+	return r.update(func(k *keys) error {
 		if k.Server == nil {
-			return s.lacks(Server)
+			return r.lacks(Server)
 		}
 		k.Server.Formed = true
 		return nil
 	})
 }
 
-func (s *Keyring) lacks(p Part) error {
-	return manifests.Inputf("the state in %s has no %s's credentials; run kiln state export --as %[2]s where they are, and kiln state import here", s.Dir, p)
+func (r *Keyring) lacks(p Part) error {
+	return manifests.Inputf("the state in %s has no %s's credentials; run kiln state export --as %[2]s where they are, and kiln state import here", r.Dir, p)
 }
 
-func (s *Keyring) read() error {
-	path := filepath.Join(s.Dir, keysFile)
+func (r *Keyring) read() error {
+	path := filepath.Join(r.Dir, keysFile)
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	if s.keys, s.ca, err = decodeKeys(data); err != nil {
+	if r.keys, r.ca, err = decodeKeys(data); err != nil {
 		return manifests.Inputf("reading %s: %w", path, err)
 	}
 	return nil
 }
 
 // update changes the keys under a lock. They are zero if there are none yet.
-func (s *Keyring) update(change func(*keys) error) error {
-	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
+func (r *Keyring) update(change func(*keys) error) error {
+	if err := os.MkdirAll(r.Dir, 0o700); err != nil {
 		return fmt.Errorf("making the state folder: %w", err)
 	}
-	lock := flock.New(filepath.Join(s.Dir, lockFile))
+	lock := flock.New(filepath.Join(r.Dir, lockFile))
 	if err := lock.Lock(); err != nil {
 		return fmt.Errorf("locking the state folder: %w", err)
 	}
 	defer lock.Close()
 
 	var k keys
-	switch err := s.read(); {
+	switch err := r.read(); {
 	case err == nil:
-		k = s.keys
+		k = r.keys
 	case !errors.Is(err, fs.ErrNotExist):
 		return err
 	default:
 		// The folder may have been there, open to others.
-		if err := os.Chmod(s.Dir, 0o700); err != nil {
+		if err := os.Chmod(r.Dir, 0o700); err != nil {
 			return fmt.Errorf("making the state folder private: %w", err)
 		}
 	}
@@ -209,14 +209,14 @@ func (s *Keyring) update(change func(*keys) error) error {
 	if err != nil {
 		return err
 	}
-	if s.keys, s.ca, err = decodeKeys(data); err != nil {
-		return fmt.Errorf("changing the state in %s: %w", s.Dir, err)
+	if r.keys, r.ca, err = decodeKeys(data); err != nil {
+		return fmt.Errorf("changing the state in %s: %w", r.Dir, err)
 	}
-	return s.write(keysFile, data)
+	return r.write(keysFile, data)
 }
 
-func (s *Keyring) write(name string, data []byte) error {
-	path := filepath.Join(s.Dir, name)
+func (r *Keyring) write(name string, data []byte) error {
+	path := filepath.Join(r.Dir, name)
 	if err := replace(path, data); err != nil {
 		return fmt.Errorf("writing %s: %w", path, err)
 	}

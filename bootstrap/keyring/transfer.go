@@ -24,38 +24,38 @@ const (
 )
 
 // ExportServer returns the keys that a member of the rendezvous needs.
-func (s *Keyring) ExportServer() ([]byte, error) {
-	if s.keys.Server == nil {
-		return nil, s.lacks(Server)
+func (r *Keyring) ExportServer() ([]byte, error) {
+	if r.keys.Server == nil {
+		return nil, r.lacks(Server)
 	}
-	return keys{Version: version, CA: s.keys.CA, Server: s.keys.Server, Renderer: s.keys.Renderer}.encode()
+	return keys{Version: version, CA: r.keys.CA, Server: r.keys.Server, Renderer: r.keys.Renderer}.encode()
 }
 
 // ExportRenderer returns the key of the current generation of credentials.
-func (s *Keyring) ExportRenderer() ([]byte, error) {
-	if s.keys.Renderer == nil {
-		return nil, s.lacks(Renderer)
+func (r *Keyring) ExportRenderer() ([]byte, error) {
+	if r.keys.Renderer == nil {
+		return nil, r.lacks(Renderer)
 	}
-	return keys{Version: version, CA: s.keys.CA, Renderer: s.keys.Renderer}.encode()
+	return keys{Version: version, CA: r.keys.CA, Renderer: r.keys.Renderer}.encode()
 }
 
 var operatorName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,47}$`)
 
 // ExportOperator returns a new certificate for the named operator.
-func (s *Keyring) ExportOperator(name string, now time.Time, life time.Duration) ([]byte, error) {
+func (r *Keyring) ExportOperator(name string, now time.Time, life time.Duration) ([]byte, error) {
 	switch {
-	case s.keys.Server == nil:
-		return nil, manifests.Inputf("only the server's keys can sign for an operator, and %s does not have them; export on the machine that runs kiln serve", s.Dir)
+	case r.keys.Server == nil:
+		return nil, manifests.Inputf("only the server's keys can sign for an operator, and %s does not have them; export on the machine that runs kiln serve", r.Dir)
 	case !operatorName.MatchString(name) || name == OwnerName:
 		return nil, manifests.Inputf("%q cannot name an operator; use up to 48 letters, digits and ._@- other than %q", name, OwnerName)
 	case life <= 0:
 		return nil, manifests.Inputf("an operator's certificate cannot last %s; give a time such as 720h", life)
 	}
-	pair, err := s.issueOperator(name, now, life)
+	pair, err := r.issueOperator(name, now, life)
 	if err != nil {
 		return nil, err
 	}
-	return keys{Version: version, CA: s.keys.CA, Operator: &pair}.encode()
+	return keys{Version: version, CA: r.keys.CA, Operator: &pair}.encode()
 }
 
 // Import adds an export to the folder, which is made if need be. It returns the
@@ -68,10 +68,10 @@ func Import(dir, pin string, export []byte) (*Keyring, []Part, error) {
 	if pin != "" && pin != pki.Pin(ca) {
 		return nil, nil, manifests.Inputf("the export has the pin %s, but rendezvous.pin is %s; it is another cluster's", pki.Pin(ca), pin)
 	}
-	s := &Keyring{Dir: dir}
-	err = s.update(func(k *keys) error {
-		if k.Version != 0 && s.Pin() != pki.Pin(ca) {
-			return manifests.Inputf("the export has the pin %s, but %s holds other state, with the pin %s; import into another folder with --state", pki.Pin(ca), dir, s.Pin())
+	r := &Keyring{Dir: dir}
+	err = r.update(func(k *keys) error {
+		if k.Version != 0 && r.Pin() != pki.Pin(ca) {
+			return manifests.Inputf("the export has the pin %s, but %s holds other state, with the pin %s; import into another folder with --state", pki.Pin(ca), dir, r.Pin())
 		}
 		k.Version, k.CA = version, in.CA
 		k.Server = cmp.Or(k.Server, in.Server)
@@ -79,7 +79,7 @@ func Import(dir, pin string, export []byte) (*Keyring, []Part, error) {
 			k.Server.Formed = true
 		}
 		k.Operator = cmp.Or(in.Operator, k.Operator)
-		if in.Renderer != nil && in.Renderer.Generation > s.Generation() {
+		if in.Renderer != nil && in.Renderer.Generation > r.Generation() {
 			k.Renderer = in.Renderer
 		}
 		return nil
@@ -87,7 +87,7 @@ func Import(dir, pin string, export []byte) (*Keyring, []Part, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	return s, in.parts(), nil
+	return r, in.parts(), nil
 }
 
 func (k keys) parts() (parts []Part) {

@@ -18,26 +18,27 @@ import (
 	"github.com/kiln/kiln/bootstrap/operator/backup"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 )
 
 func TestOldBackupsGoOnlyOnceANewOneIsWhole(t *testing.T) {
 	f, folder := newFixture(t), backup.Folder{Dir: t.TempDir(), Cluster: "demo"}
 	oldest, older := folder.Path(time.Now().Add(-2*time.Hour)), folder.Path(time.Now().Add(-time.Hour))
-	must(0, errors.Join(os.WriteFile(oldest, nil, 0o600), os.WriteFile(older, nil, 0o600)))
+	must.Do(errors.Join(os.WriteFile(oldest, nil, 0o600), os.WriteFile(older, nil, 0o600)))
 	for o, want := range map[BackupOptions][2]bool{
 		{Dir: folder.Dir, Keep: 2}: {true, false}, {Dir: folder.Dir, Keep: 3}: {}, {Dir: folder.Dir, Keep: 3, Every: time.Hour}: {true, false}, {File: older}: {false, true},
 	} {
-		if p := must(f.PlanBackup(t.Context(), o)); [2]bool{p.Deletes, p.Replaces} != want {
+		if p := must.Get(f.PlanBackup(t.Context(), o)); [2]bool{p.Deletes, p.Replaces} != want {
 			t.Errorf("the plan is %+v", p)
 		}
 	}
 
-	plan := must(f.PlanBackup(t.Context(), BackupOptions{Dir: folder.Dir, Keep: 2}))
-	if _, err := f.Backup(t.Context(), plan, nil, f.report); err == nil || len(must(os.ReadDir(folder.Dir))) != 2 {
+	plan := must.Get(f.PlanBackup(t.Context(), BackupOptions{Dir: folder.Dir, Keep: 2}))
+	if _, err := f.Backup(t.Context(), plan, nil, f.report); err == nil || len(must.Get(os.ReadDir(folder.Dir))) != 2 {
 		t.Fatalf("a backup for no recipient gave %v, and %v", err, f.events)
 	}
-	path := must(f.Backup(t.Context(), plan, lock, f.report))
-	if left := must(filepath.Glob(filepath.Join(folder.Dir, "*"))); !slices.Equal(left, []string{older, path}) || len(f.events) != 2 || f.events[1] != (BackupDeleted{oldest}) {
+	path := must.Get(f.Backup(t.Context(), plan, lock, f.report))
+	if left := must.Get(filepath.Glob(filepath.Join(folder.Dir, "*"))); !slices.Equal(left, []string{older, path}) || len(f.events) != 2 || f.events[1] != (BackupDeleted{oldest}) {
 		t.Errorf("%q are left, after %v", left, f.events)
 	}
 }
@@ -51,12 +52,12 @@ func TestSchedule(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			folder, began, full := backup.Folder{Dir: t.TempDir(), Cluster: "demo"}, time.Now(), errors.New("full")
-			must(0, os.WriteFile(folder.Path(began.Add(-age)), nil, 0o600))
+			must.Do(os.WriteFile(folder.Path(began.Add(-age)), nil, 0o600))
 			ctx, cancel := context.WithTimeout(t.Context(), 3*time.Hour)
 			defer cancel()
 			var f fixture
 			var tries []time.Duration
-			must(0, schedule(ctx, folder, time.Hour, f.report, func() error {
+			must.Do(schedule(ctx, folder, time.Hour, f.report, func() error {
 				tries = append(tries, time.Since(began))
 				if time.Sleep(10 * time.Minute); len(tries) == 2 {
 					return full
@@ -71,8 +72,8 @@ func TestSchedule(t *testing.T) {
 }
 
 func (f *fixture) backupFile(t *testing.T) BackupFile {
-	path := must(f.Backup(t.Context(), must(f.PlanBackup(t.Context(), BackupOptions{Dir: t.TempDir()})), lock, nil))
-	return must(OpenBackup(bytes.NewReader(must(os.ReadFile(path))), backup.Key{identity}))
+	path := must.Get(f.Backup(t.Context(), must.Get(f.PlanBackup(t.Context(), BackupOptions{Dir: t.TempDir()})), lock, nil))
+	return must.Get(OpenBackup(bytes.NewReader(must.Get(os.ReadFile(path))), backup.Key{identity}))
 }
 
 func TestRestoreGivesEveryMemberTheSameSeed(t *testing.T) {
@@ -80,7 +81,7 @@ func TestRestoreGivesEveryMemberTheSameSeed(t *testing.T) {
 		f, fresh := newFixture(t), filepath.Join(t.TempDir(), "fresh")
 		from := f.backupFile(t)
 		// A rotation after the backup must not be undone.
-		must(0, f.Keyring.SetRenderKey(must(f.Keyring.Server()).RenderKey(7)))
+		must.Do(f.Keyring.SetRenderKey(must.Get(f.Keyring.Server()).RenderKey(7)))
 		seeds := 0
 		o := RestoreOptions{Folders: []StateFolder{{Dir: fresh}, {Dir: f.Keyring.Dir, HasStore: true}}, RendezvousOnly: rendezvousOnly}
 		o.NewSeed = func(_ time.Time, records map[string][]byte, restore *protocol.Restore, generation uint64) (Seed, error) {
@@ -88,17 +89,17 @@ func TestRestoreGivesEveryMemberTheSameSeed(t *testing.T) {
 				t.Errorf("seed %d is of %q, %v and generation %d", seeds, records, restore, generation)
 			}
 			return Seed{Write: func(ring *keyring.Keyring, _ string, stream io.Reader, _ time.Time) (string, error) {
-				if ring.Pin() != f.Keyring.Pin() || (stream == nil) != rendezvousOnly || stream != nil && !bytes.Equal(must(io.ReadAll(stream)), snapshot) {
+				if ring.Pin() != f.Keyring.Pin() || (stream == nil) != rendezvousOnly || stream != nil && !bytes.Equal(must.Get(io.ReadAll(stream)), snapshot) {
 					t.Errorf("%s got other keys or another snapshot", ring.Dir)
 				}
 				return ring.Dir, nil
 			}}, nil
 		}
-		plan := must(PlanRestore(from, o))
+		plan := must.Get(PlanRestore(from, o))
 		if _, err := os.Stat(fresh); err == nil || !strings.HasPrefix(plan.Steps[1], "set aside the store in "+f.Keyring.Dir) {
 			t.Errorf("planning made the folder, or says %q", plan.Steps)
 		}
-		must(0, Restore(plan, f.report))
+		must.Do(Restore(plan, f.report))
 		if !slices.Equal(f.events, []Event{StoreSetAside{fresh}, StoreSetAside{f.Keyring.Dir}}) {
 			t.Errorf("events %v", f.events)
 		}
@@ -114,11 +115,11 @@ func TestRestoreRefusesAnotherClustersFolder(t *testing.T) {
 
 func TestOneBusyFolderKeepsARestoreFromAll(t *testing.T) {
 	free, busy := t.TempDir(), errors.New("in use")
-	plan := must(PlanRestore(newFixture(t).backupFile(t), RestoreOptions{
+	plan := must.Get(PlanRestore(newFixture(t).backupFile(t), RestoreOptions{
 		Folders: []StateFolder{{Dir: free}, {Dir: t.TempDir(), Busy: busy}},
 		NewSeed: func(time.Time, map[string][]byte, *protocol.Restore, uint64) (Seed, error) { return Seed{}, nil },
 	}))
-	if err := Restore(plan, nil); !errors.Is(err, busy) || len(must(os.ReadDir(free))) > 0 {
+	if err := Restore(plan, nil); !errors.Is(err, busy) || len(must.Get(os.ReadDir(free))) > 0 {
 		t.Errorf("got %v, or it wrote into the free one", err)
 	}
 }

@@ -18,17 +18,11 @@ import (
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 )
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 var (
-	identity = must(age.GenerateX25519Identity())
+	identity = must.Get(age.GenerateX25519Identity())
 	lock     = backup.Lock{identity.Recipient()}
 	snapshot = func() []byte {
 		data := bytes.Repeat([]byte("etcd"), 100)
@@ -47,15 +41,15 @@ type fixture struct {
 
 func newFixture(t *testing.T) *fixture {
 	f := &fixture{mux: http.NewServeMux()}
-	ring := must(keyring.Open(t.TempDir(), manifests.Manifest{}, time.Now()))
-	ca := must(pki.ParseAuthority(must(ring.Server()).CA))
-	cert := must(must(ca.Issue(pki.Leaf{Server: true}, time.Now())).TLS())
+	ring := must.Get(keyring.Open(t.TempDir(), manifests.Manifest{}, time.Now()))
+	ca := must.Get(pki.ParseAuthority(must.Get(ring.Server()).CA))
+	cert := must.Get(must.Get(ca.Issue(pki.Leaf{Server: true}, time.Now())).TLS())
 	cert.Certificate = append(cert.Certificate, ca.Certificate.Raw)
 	server := httptest.NewUnstartedServer(f.mux)
 	server.TLS = &tls.Config{Certificates: []tls.Certificate{*cert}}
 	server.StartTLS()
 	t.Cleanup(server.Close)
-	f.Cluster = must(Connect(manifests.Manifest{}, ring, []string{server.URL}))
+	f.Cluster = must.Get(Connect(manifests.Manifest{}, ring, []string{server.URL}))
 
 	answer(f, protocol.RouteBackup, func(protocol.BackupRequest) protocol.Backup {
 		return protocol.Backup{Cluster: "demo", Node: "cp1", Records: map[string][]byte{"vault": []byte("secret")}}
@@ -75,9 +69,9 @@ func answer[Request, Answer any](f *fixture, route string, with func(Request) An
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		var request Request
-		must(0, json.NewDecoder(r.Body).Decode(&request))
+		must.Do(json.NewDecoder(r.Body).Decode(&request))
 		*requests = append(*requests, request)
-		must(0, json.NewEncoder(w).Encode(with(request)))
+		must.Do(json.NewEncoder(w).Encode(with(request)))
 	})
 	return requests
 }

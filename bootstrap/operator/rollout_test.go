@@ -13,6 +13,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 )
 
 func TestApplyConsentsToItsPlanAndReportsAStop(t *testing.T) {
@@ -22,11 +23,11 @@ func TestApplyConsentsToItsPlanAndReportsAStop(t *testing.T) {
 	busy := protocol.Status{Change: protocol.ChangeStatus{Behind: 1, Progress: []string{"cp1"}}}
 	answer(f, protocol.RouteStatus, inOrder[protocol.Poll](busy, busy, protocol.Status{Change: protocol.ChangeStatus{Stopped: "cp1: no API"}}))
 
-	must(0, f.Apply(t.Context(), protocol.ChangeRequest{}, must(f.PlanApply(t.Context(), protocol.ChangeRequest{}))))
+	must.Do(f.Apply(t.Context(), protocol.ChangeRequest{}, must.Get(f.PlanApply(t.Context(), protocol.ChangeRequest{}))))
 	if r := *requests; len(r) != 2 || !r[0].DryRun || r[1].DryRun || r[1].Consent != "these objects" {
 		t.Errorf("it asked %+v", r)
 	}
-	if last := must(f.FollowApply(t.Context(), false, 0, nil)); last.Behind != 1 {
+	if last := must.Get(f.FollowApply(t.Context(), false, 0, nil)); last.Behind != 1 {
 		t.Errorf("without waiting: %+v", last)
 	}
 	_, err := f.FollowApply(t.Context(), true, 0, f.report)
@@ -41,7 +42,7 @@ func TestRemovalStartsOnceAndMeansThePlannedMachine(t *testing.T) {
 	for want, end := range map[string]protocol.RemovalPlan{"<nil>": {Done: true}, "the removal of w1 was cancelled": idle} {
 		f := newFixture(t)
 		requests := answer(f, protocol.RouteRemove, inOrder[protocol.RemoveRequest](idle, draining, end))
-		plan := must(f.PlanRemoval(t.Context(), protocol.RemoveRequest{Name: "w1"}))
+		plan := must.Get(f.PlanRemoval(t.Context(), protocol.RemoveRequest{Name: "w1"}))
 		_, err := f.Remove(t.Context(), plan, time.Minute, f.report)
 		if fmt.Sprint(err) != want || !plan.Destructive || !slices.Equal(f.events, []Event{Progress{"draining"}}) {
 			t.Errorf("got %v, after %+v and %v", err, plan, f.events)
@@ -53,7 +54,7 @@ func TestRemovalStartsOnceAndMeansThePlannedMachine(t *testing.T) {
 	f := newFixture(t)
 	answer(f, protocol.RouteRemove, inOrder[protocol.RemoveRequest](draining))
 	for request, want := range map[protocol.RemoveRequest]bool{{}: false, {Cancel: true}: false, {Force: true}: true} {
-		if must(f.PlanRemoval(t.Context(), request)).Destructive != want {
+		if must.Get(f.PlanRemoval(t.Context(), request)).Destructive != want {
 			t.Errorf("under way, %+v must be destructive: %t", request, want)
 		}
 	}
@@ -79,10 +80,10 @@ func TestOnlyAnUpgradeThatBeginsIsBackedUp(t *testing.T) {
 	} {
 		f := newFixture(t)
 		answer(f, protocol.RouteUpgrade, inOrder[protocol.UpgradeRequest](c.stands))
-		if p := must(f.PlanUpgrade(t.Context(), c.options)); p.Disruptive != c.disruptive || p.BacksUp != c.backsUp || slices.Contains(p.Steps, "write a backup into d") != c.backsUp {
+		if p := must.Get(f.PlanUpgrade(t.Context(), c.options)); p.Disruptive != c.disruptive || p.BacksUp != c.backsUp || slices.Contains(p.Steps, "write a backup into d") != c.backsUp {
 			t.Errorf("%s: %+v", name, p)
 		}
-		f.Keyring, _, _ = keyring.Import(t.TempDir(), "", must(f.Keyring.ExportOperator("alice", time.Now(), time.Hour)))
+		f.Keyring, _, _ = keyring.Import(t.TempDir(), "", must.Get(f.Keyring.ExportOperator("alice", time.Now(), time.Hour)))
 		if _, err := f.PlanUpgrade(t.Context(), c.options); errors.Is(err, manifests.ErrInput) != c.backsUp {
 			t.Errorf("%s, without the server's keys: %v", name, err)
 		}
@@ -93,7 +94,7 @@ func TestUpgradeDoesNotBeginWithoutItsBackup(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	requests := answer(f, protocol.RouteUpgrade, inOrder[protocol.UpgradeRequest](rollout("")))
-	plan := must(f.PlanUpgrade(t.Context(), UpgradeOptions{BackupDir: filepath.Join(os.DevNull, "backups")}))
+	plan := must.Get(f.PlanUpgrade(t.Context(), UpgradeOptions{BackupDir: filepath.Join(os.DevNull, "backups")}))
 	if _, err := f.Upgrade(t.Context(), plan, lock, nil); !errors.Is(err, ErrUpgradeBackup) || len(*requests) != 1 {
 		t.Errorf("got %v, after %+v", err, *requests)
 	}
@@ -119,7 +120,7 @@ func TestHowAnUpgradeEnds(t *testing.T) {
 			requests := answer(f, protocol.RouteUpgrade, inOrder[protocol.UpgradeRequest](rollout(""), running, running, c.end))
 			offers := answer(f, protocol.RouteImageOffer, inOrder[protocol.ImageOffer](protocol.ImageOffer{}))
 			o := UpgradeOptions{Request: protocol.UpgradeRequest{Cancel: c.cancel}, Image: &Image{Image: protocol.Image{Digest: "new"}}, BackupDir: t.TempDir()}
-			result, err := f.Upgrade(t.Context(), must(f.PlanUpgrade(t.Context(), o)), lock, f.report)
+			result, err := f.Upgrade(t.Context(), must.Get(f.PlanUpgrade(t.Context(), o)), lock, f.report)
 			if !strings.Contains(fmt.Sprint(err), c.want) || errors.Is(err, ErrUpgradeStopped) != (name == "stopped") || (len(*offers) == 1) != c.freed {
 				t.Errorf("got %v, with %d offers", err, len(*offers))
 			}

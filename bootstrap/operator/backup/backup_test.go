@@ -19,14 +19,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 var noon = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
 
@@ -47,22 +41,22 @@ func refused(t *testing.T, file []byte, with Key, text string) {
 }
 
 func TestAnyDamageIsRefused(t *testing.T) {
-	identity := must(age.GenerateX25519Identity())
-	key := must(ParseKey([]byte("# a comment\n" + identity.String() + "\n")))
+	identity := must.Get(age.GenerateX25519Identity())
+	key := must.Get(ParseKey([]byte("# a comment\n" + identity.String() + "\n")))
 	contents, snapshot := sample()
 	var b bytes.Buffer
-	if err := Write(&b, must(LockFor([]string{identity.Recipient().String()})), contents, bytes.NewReader(snapshot)); err != nil {
+	if err := Write(&b, must.Get(LockFor([]string{identity.Recipient().String()})), contents, bytes.NewReader(snapshot)); err != nil {
 		t.Fatal(err)
 	}
 	file := b.Bytes()
 	if got, _, err := Verify(bytes.NewReader(file), key); err != nil || !reflect.DeepEqual(got, contents) {
 		t.Fatalf("it reads back as %+v (%v)", got, err)
 	}
-	if _, stream, err := Open(bytes.NewReader(file), key); err != nil || !bytes.Equal(must(io.ReadAll(stream)), snapshot) {
+	if _, stream, err := Open(bytes.NewReader(file), key); err != nil || !bytes.Equal(must.Get(io.ReadAll(stream)), snapshot) {
 		t.Fatalf("the snapshot reads back otherwise (%v)", err)
 	}
-	refused(t, file, Key{must(age.GenerateX25519Identity())}, "is wrong")
-	refused(t, file, must(KeyOf("a passphrase")), "is wrong")
+	refused(t, file, Key{must.Get(age.GenerateX25519Identity())}, "is wrong")
+	refused(t, file, must.Get(KeyOf("a passphrase")), "is wrong")
 	refused(t, append(slices.Clone(file), 0), key, "damaged")
 	for at := len(file) - 1; at >= 0; at -= 1 + min(at, len(file)-at)/8 {
 		refused(t, file[:at], key, "damaged")
@@ -74,7 +68,7 @@ func TestAnyDamageIsRefused(t *testing.T) {
 
 func TestBadSnapshotIsNotWritten(t *testing.T) {
 	contents, snapshot := sample()
-	lock := Lock{must(age.GenerateX25519Identity()).Recipient()}
+	lock := Lock{must.Get(age.GenerateX25519Identity()).Recipient()}
 	if err := Write(io.Discard, lock, contents, bytes.NewReader(snapshot[:1000])); err == nil {
 		t.Error("a short one was written")
 	}
@@ -85,14 +79,14 @@ func TestBadSnapshotIsNotWritten(t *testing.T) {
 }
 
 func TestNewerFormatIsRefused(t *testing.T) {
-	identity := must(age.GenerateX25519Identity())
+	identity := must.Get(age.GenerateX25519Identity())
 	const header = `{"version": 2, "taken": ["of another shape"]}`
 	var b bytes.Buffer
-	sealed := must(age.Encrypt(&b, identity.Recipient()))
-	packed := must(zstd.NewWriter(sealed))
+	sealed := must.Get(age.Encrypt(&b, identity.Recipient()))
+	packed := must.Get(zstd.NewWriter(sealed))
 	archive := tar.NewWriter(packed)
 	err := archive.WriteHeader(&tar.Header{Name: headerEntry, Size: int64(len(header))})
-	must(io.WriteString(archive, header))
+	must.Get(io.WriteString(archive, header))
 	if err := errors.Join(err, archive.Close(), packed.Close(), sealed.Close()); err != nil {
 		t.Fatal(err)
 	}
@@ -109,7 +103,7 @@ func TestRetentionTouchesOnlyTheClustersOwn(t *testing.T) {
 		}
 	}
 	for keep, want := range map[int][]string{1: {at(-2), at(-1), at(1)}, 3: {at(-2)}, 4: {}, 9: {}} {
-		if got := must(f.Surplus(keep, noon)); !slices.Equal(got, want) {
+		if got := must.Get(f.Surplus(keep, noon)); !slices.Equal(got, want) {
 			t.Errorf("keeping %d deletes %q, want %q", keep, got, want)
 		}
 	}

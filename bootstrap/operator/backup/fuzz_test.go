@@ -12,19 +12,20 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 )
 
 // FuzzVerify puts its input in the place of each layer in turn, since no
 // mutation of a whole file gets past age. Whatever passes must be fit to restore.
 func FuzzVerify(f *testing.F) {
-	identity := must(age.GenerateX25519Identity())
+	identity := must.Get(age.GenerateX25519Identity())
 	lock, key := Lock{identity.Recipient()}, Key{identity}
-	packer := must(zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1)))
+	packer := must.Get(zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1)))
 	seal := func(data []byte) []byte {
 		var b bytes.Buffer
-		w := must(age.Encrypt(&b, lock...))
-		must(w.Write(data))
-		return must(&b, w.Close()).Bytes()
+		w := must.Get(age.Encrypt(&b, lock...))
+		must.Get(w.Write(data))
+		return must.Get(&b, w.Close()).Bytes()
 	}
 
 	contents, _ := sample()
@@ -32,9 +33,9 @@ func FuzzVerify(f *testing.F) {
 	snapshot := append([]byte("data"), sum[:]...)
 	contents.SnapshotSize = int64(len(snapshot))
 	var b bytes.Buffer
-	file := must(&b, Write(&b, lock, contents, bytes.NewReader(snapshot))).Bytes()
-	packed := must(io.ReadAll(must(age.Decrypt(bytes.NewReader(file), key...))))
-	archive := must(must(zstd.NewReader(nil)).DecodeAll(packed, nil))
+	file := must.Get(&b, Write(&b, lock, contents, bytes.NewReader(snapshot))).Bytes()
+	packed := must.Get(io.ReadAll(must.Get(age.Decrypt(bytes.NewReader(file), key...))))
+	archive := must.Get(must.Get(zstd.NewReader(nil)).DecodeAll(packed, nil))
 	for _, seed := range [][]byte{file, packed, archive, bytes.Replace(archive, []byte(`"version":1`), []byte(`"version":0`), 1)} {
 		f.Add(seed)
 	}
