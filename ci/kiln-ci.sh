@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# What the GitHub Action and the GitLab template do. docs/ci.md lists the settings.
+# What the GitHub Action and the GitLab template do. docs/guides/golden-images.md lists the settings.
 #
 #   build    build the image from the committed lock
 #   publish  upload what build wrote, under the tag that the pipeline runs for

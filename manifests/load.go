@@ -9,7 +9,7 @@ import (
 	"reflect"
 )
 
-// Limits on what is read. docs/manifest.md states them.
+// Limits on what is read. docs/reference/manifest.md states them.
 const (
 	maxBytes    = 2 << 20
 	maxDepth    = 32

@@ -14,10 +14,10 @@ import (
 	"testing"
 )
 
-var update = flag.Bool("update", false, "rewrite the tables of keys in docs/manifest.md")
+var update = flag.Bool("update", false, "rewrite the tables of keys in docs/reference/manifest.md")
 
 const (
-	referencePage   = "../docs/manifest.md"
+	referencePage   = "../docs/reference/manifest.md"
 	referenceMarker = "<!-- The rest is made from the Go types: go test ./manifests -run Reference -update -->\n"
 )
 

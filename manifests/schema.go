@@ -8,7 +8,7 @@ import (
 )
 
 // meanings has a line for each field: Type.Field, a tab and its comment. The
-// test that writes docs/manifest.md writes it too.
+// test that writes docs/reference/manifest.md writes it too.
 //
 //go:embed meanings.txt
 var meanings string

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// Limits on secrets, which the rendezvous stores in one record. docs/settings.md states them.
+// Limits on secrets, which the rendezvous stores in one record. docs/reference/limits.md states them.
 const (
 	maxSecret  = 64 << 10
 	maxSecrets = 512 << 10

@@ -28,8 +28,9 @@ func text(t *testing.T, path string) string {
 // eachPage goes through the manual, whose command lines are run in test/manual.
 func eachPage(t *testing.T, check func(t *testing.T, path, page string)) {
 	pages, _ := filepath.Glob("../docs/*.md")
-	for _, path := range append(pages, "../README.md") {
-		t.Run(filepath.Base(path), func(t *testing.T) { check(t, path, text(t, path)) })
+	nested, _ := filepath.Glob("../docs/*/*.md")
+	for _, path := range slices.Concat(pages, nested, []string{"../README.md"}) {
+		t.Run(strings.TrimPrefix(path, "../"), func(t *testing.T) { check(t, path, text(t, path)) })
 	}
 }
 
@@ -53,10 +54,10 @@ func anchors(page string) []string {
 }
 
 func TestTheManualLeadsWhereItSays(t *testing.T) {
-	readme, targets := text(t, "../README.md"), captures(`(?m)^([a-z-]+):`, text(t, "../Makefile"))
+	index, targets := text(t, "../docs/README.md"), captures(`(?m)^([a-z-]+):`, text(t, "../Makefile"))
 	eachPage(t, func(t *testing.T, path, page string) {
-		if page != readme && !strings.Contains(readme, "(docs/"+filepath.Base(path)+")") {
-			t.Error("the README does not list this page")
+		if name, inDocs := strings.CutPrefix(path, "../docs/"); inDocs && page != index && !strings.Contains(index, "("+name+")") {
+			t.Error("docs/README.md does not list this page")
 		}
 		for _, link := range captures(`\]\(([^):]+)\)`, fenced.ReplaceAllString(page, "")) {
 			file, anchor, _ := strings.Cut(link, "#")
@@ -84,7 +85,7 @@ func TestTheManualsManifestsAreValid(t *testing.T) {
 		"|\n          -----BEGIN PGP PUBLIC KEY BLOCK-----\n          ...", strconv.Quote(text(t, keys[0])))
 	checked := 0
 	eachPage(t, func(t *testing.T, path, page string) {
-		if filepath.Base(path) == "ci.md" {
+		if filepath.Base(path) == "golden-images.md" {
 			return // Its YAML is the forges'.
 		}
 		for _, example := range captures("(?s)```yaml\n(.*?)```", page) {
@@ -130,12 +131,13 @@ func loadLayer(t *testing.T, declaration string) error {
 	return err
 }
 
-// Users search that page for what they see, so its first column must keep to the programs' words.
-func TestTroubleshootingQuotesRealMessages(t *testing.T) {
+// goFiles joins the text of the folders' tests, or of their other Go files.
+func goFiles(t *testing.T, tests bool, dirs ...string) string {
+	t.Helper()
 	var source strings.Builder
-	for _, dir := range []string{"../bootstrap", "../builder", "../cmd"} {
-		err := filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
-			if strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, "_test.go") {
+	for _, dir := range dirs {
+		err := filepath.WalkDir(filepath.Join("..", dir), func(path string, _ fs.DirEntry, err error) error {
+			if strings.HasSuffix(path, ".go") && strings.HasSuffix(path, "_test.go") == tests {
 				source.WriteString(text(t, path))
 			}
 			return err
@@ -144,6 +146,38 @@ func TestTroubleshootingQuotesRealMessages(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
+	return source.String()
+}
+
+const supportMatrix = "../docs/support-matrix.md"
+
+func TestTheTestsThatTheManualNamesExist(t *testing.T) {
+	source := goFiles(t, true, "bootstrap", "builder", "ci", "cmd", "layers", "manifests", "test")
+	eachPage(t, func(t *testing.T, path, page string) {
+		names := captures("`((?:Test|Benchmark)[A-Z]\\w*)", page)
+		if path == supportMatrix && len(names) == 0 {
+			t.Error("no test was found")
+		}
+		for _, name := range names {
+			if !strings.Contains(source, "\nfunc "+name+"(") {
+				t.Errorf("there is no %s", name)
+			}
+		}
+	})
+}
+
+func TestOnlyTheSupportMatrixSaysWhatHasRun(t *testing.T) {
+	eachPage(t, func(t *testing.T, path, page string) {
+		claims := captures(`(?i)(how it is tested|what has (?:never )?been run|never run[:,]|ha(?:s|ve) never run|(?:never|not|only) been (?:run|tested|tried|booted))`, page)
+		if path != supportMatrix && len(claims) > 0 {
+			t.Errorf("%q belongs in docs/support-matrix.md", claims)
+		}
+	})
+}
+
+// Users search that page for what they see, so its first column must keep to the programs' words.
+func TestTroubleshootingQuotesRealMessages(t *testing.T) {
+	source := goFiles(t, false, "bootstrap", "builder", "cmd")
 	_, symptoms, _ := strings.Cut(text(t, "../docs/troubleshooting.md"), "\n## ")
 	quotes := captures("`([^`]+)`", strings.Join(captures("(?m)^\\| (`[^|]*)", symptoms), ""))
 	if len(quotes) == 0 {
@@ -151,7 +185,7 @@ func TestTroubleshootingQuotesRealMessages(t *testing.T) {
 	}
 	for _, quote := range quotes {
 		for _, words := range regexp.MustCompile(` ?(\.\.\.|…|\b[NM]\b|\b\d+ s\b) ?`).Split(quote, -1) {
-			if !strings.Contains(source.String(), words) {
+			if !strings.Contains(source, words) {
 				t.Errorf("no program says %q; mend docs/troubleshooting.md", words)
 			}
 		}

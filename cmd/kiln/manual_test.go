@@ -122,8 +122,9 @@ var (
 
 func TestTheManualsCommandsWork(t *testing.T) {
 	pages, _ := filepath.Glob("../../docs/*.md")
+	nested, _ := filepath.Glob("../../docs/*/*.md")
 	var all, run int
-	for _, path := range append(pages, "../../README.md") {
+	for _, path := range slices.Concat(pages, nested, []string{"../../README.md"}) {
 		page, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)
@@ -131,7 +132,7 @@ func TestTheManualsCommandsWork(t *testing.T) {
 		if filepath.Base(path) == "commands.md" {
 			continue // It is the help.
 		}
-		t.Run(filepath.Base(path), func(t *testing.T) {
+		t.Run(strings.TrimPrefix(path, "../../"), func(t *testing.T) {
 			// One script, since a block may use the variables of an earlier one.
 			var script strings.Builder
 			for _, block := range shellBlock.FindAllStringSubmatch(string(page), -1) {

@@ -11,12 +11,12 @@ import (
 	"github.com/spf13/cobra"
 )
 
-var update = flag.Bool("update", false, "rewrite docs/commands.md")
+var update = flag.Bool("update", false, "rewrite docs/reference/commands.md")
 
 const refresh = "go test ./cmd/kiln -run Reference -update"
 
 func TestReferenceIsCurrent(t *testing.T) {
-	const path = "../../docs/commands.md"
+	const path = "../../docs/reference/commands.md"
 	root, _ := newRoot()
 	var page strings.Builder
 	fmt.Fprintf(&page, "# Commands\n\n<!-- Made from the commands' help: %s -->\n\nEvery command takes these flags:\n\n```text\n%s```\n\n| For | Commands |\n|---|---|\n",
@@ -39,7 +39,7 @@ func TestReferenceIsCurrent(t *testing.T) {
 		}
 	}
 	if have, _ := os.ReadFile(path); string(have) != page.String() {
-		t.Errorf("docs/commands.md is stale; run %s", refresh)
+		t.Errorf("docs/reference/commands.md is stale; run %s", refresh)
 	}
 }
 

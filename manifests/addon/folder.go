@@ -23,7 +23,7 @@ const (
 	RenderedName = "rendered.yaml"
 )
 
-// Limits, which docs/addons.md states.
+// Limits, which docs/reference/limits.md states.
 const (
 	maxFile    = 16 << 20
 	maxFiles   = 5000

@@ -101,7 +101,7 @@ func (c *conversion) report(manifest string) Report {
 		case c.referenced[name]:
 			v.Status, v.Note = NotNeeded, "only serves other variables, in which it is filled in"
 		case v.Unresolved != "":
-			v.Status, v.Note = Unsupported, v.Unresolved+"; if it matters, look for its key in docs/manifest.md"
+			v.Status, v.Note = Unsupported, v.Unresolved+"; if it matters, look for its key in docs/reference/manifest.md"
 		default:
 			v.Status, v.Note = Unsupported, c.table.advise("<unknown>")
 		}

@@ -1,5 +1,5 @@
 // Package manual runs the command lines of the README and the pages under docs/, as they are written there.
-// Without the tag manual it only checks that each line is in a scene, or has a reason not to be.
+// Without the tag cluster it only checks that each line is in a scene, or has a reason not to be.
 package manual
 
 import (
@@ -23,19 +23,22 @@ type line struct {
 
 var (
 	fence     = regexp.MustCompile("(?ms)^ *```(\\w*)\n(.*?)^ *```")
+	prompt    = regexp.MustCompile(`(?m)^\$ `)
 	callsKiln = regexp.MustCompile(`(?m)(^ *|[|&(;] ?)kiln [a-z-]`)
 )
 
-// readManual leaves out commands.md, which is the help: cmd/kiln tries its examples.
+// readManual names each page by its path from docs/. It leaves out the reference of commands, which is the help: cmd/kiln tries its examples.
 func readManual(t *testing.T) (lines []line) {
 	t.Helper()
-	paths, _ := filepath.Glob("../../docs/*.md")
-	for _, path := range append(paths, "../../README.md") {
+	const docs = "../../docs/"
+	paths, _ := filepath.Glob(docs + "*.md")
+	nested, _ := filepath.Glob(docs + "*/*.md")
+	for _, path := range slices.Concat(paths, nested, []string{docs + readme}) {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)
 		}
-		if page := filepath.Base(path); page != "commands.md" {
+		if page := strings.TrimPrefix(path, docs); page != "reference/commands.md" {
 			lines = append(lines, linesOf(t, page, string(text))...)
 		}
 	}
@@ -47,7 +50,7 @@ func linesOf(t *testing.T, page, text string) (lines []line) {
 	for i, block := range fence.FindAllStringSubmatch(text, -1) {
 		switch language, body := block[1], block[2]; {
 		case strings.HasPrefix(body, "$ "):
-			for _, exchange := range strings.Split("\n"+body, "\n$ ")[1:] {
+			for _, exchange := range prompt.Split(body, -1)[1:] {
 				typed, shown, _ := strings.Cut(exchange, "\n")
 				lines = append(lines, line{page, typed, i, shown})
 			}
@@ -132,8 +135,8 @@ func TestEveryLineIsRunOrExcused(t *testing.T) {
 }
 
 func TestLinesAreTakenAsWritten(t *testing.T) {
-	page := "```sh\nkiln serve &  # on\nkiln a > 'b#' \\\n  c # d\nkiln e > f\n```\n```yaml\nkiln x: y\n```\n```\n$ kiln g\nh\n```\n```\nkiln i && j\n```\n"
-	want := []line{{"p", "kiln serve", 0, ""}, {"p", "kiln a > 'b#' \\\n  c", 0, ""}, {"p", "kiln e > f", 0, ""}, {"p", "kiln g", 2, "h\n"}, {"p", "kiln i && j", 3, ""}}
+	page := "```sh\nkiln serve &  # on\nkiln a > 'b#' \\\n  c # d\nkiln e > f\n```\n```yaml\nkiln x: y\n```\n```\n$ kiln g\nh\n$ k\n$ l\nm\n```\n```\nkiln i && j\n```\n"
+	want := []line{{"p", "kiln serve", 0, ""}, {"p", "kiln a > 'b#' \\\n  c", 0, ""}, {"p", "kiln e > f", 0, ""}, {"p", "kiln g", 2, "h\n"}, {"p", "k", 2, ""}, {"p", "l", 2, "m\n"}, {"p", "kiln i && j", 3, ""}}
 	if got := linesOf(t, "p", page); !slices.Equal(got, want) {
 		t.Errorf("got %+v", got)
 	}

@@ -48,7 +48,7 @@ func TestEveryKeyIsClassified(t *testing.T) {
 			t.Errorf("%s has no rule: say in rules.go what changing it does to a running cluster", strings.Join(path, "."))
 		}
 	}
-	page, err := os.ReadFile("../../../docs/changing.md")
+	page, err := os.ReadFile("../../../docs/reference/changes.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -59,7 +59,7 @@ func TestEveryKeyIsClassified(t *testing.T) {
 			t.Errorf("the rule for %s has no key", r.key)
 		}
 		if name := path[len(path)-1]; r.effect != Image && !strings.Contains(string(page), name+"`") {
-			t.Errorf("docs/changing.md does not say what %s does", r.key)
+			t.Errorf("docs/reference/changes.md does not say what %s does", r.key)
 		}
 	}
 }

@@ -16,8 +16,8 @@ advice:
   containerd: The container runtime is containerd, not Docker or CRI-O.
   port: The API servers listen on port 6443. Point any balancer's back ends there.
   flags: Flags and feature gates are copied as they are. One that this Kubernetes no longer has keeps its program from starting.
-  layer: bring it in a layer of your own; see docs/layers.md
-  unknown: Kiln has no mapping for it; if it matters, look for its key in docs/manifest.md, or pass it in a program's args or config
+  layer: bring it in a layer of your own; see docs/reference/layers.md
+  unknown: Kiln has no mapping for it; if it matters, look for its key in docs/reference/manifest.md, or pass it in a program's args or config
 
 removedFlags: >-
   address admission-control allow-privileged-containers basic-auth-file cadvisor-port cloud-config cni-bin-dir cni-conf-dir
