@@ -44,11 +44,11 @@ func Push(ctx context.Context, img manifests.Image, from source.Options, o PackO
 	}
 
 	from.Progress.Phase("Pushing to " + ref.String())
-	if err := cosign.Copy(ctx, transfer, packed.Set, to, packed.Index, ref.Tag); err != nil {
+	push := artifact.Push{Transfer: transfer, From: packed.Set, To: to, Key: o.Key, Warn: from.Progress.Warn}
+	if ref.Digest, err = push.Run(ctx, packed.Index, ref.Tag); err != nil {
 		return Pushed{}, err
 	}
 	from.Progress.Phase(fmt.Sprintf("Pushed %s: %s", strings.Join(packed.Arches, " and "), transfer.Stats()))
-	ref.Digest = packed.Index.Digest()
 	return Pushed{ref.String(), ref.Digest.String(), packed.Arches, o.Key != nil, transfer.Stats()}, nil
 }
 

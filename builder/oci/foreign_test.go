@@ -17,13 +17,13 @@ func TestOnlyABlobMayComeFromAPrivateStore(t *testing.T) {
 	store := httptest.NewServer(http.HandlerFunc(answerEmpty))
 	defer store.Close()
 	for host, allowed := range map[string]bool{"10.0.0.7": true, "[fe80::1]": false, "127.0.0.1": false} {
-		front := httptest.NewServer(http.RedirectHandler("http://"+host+":9000/", http.StatusTemporaryRedirect))
+		front := httptest.NewServer(pinged(http.RedirectHandler("http://"+host+":9000/", http.StatusTemporaryRedirect).ServeHTTP))
 		t.Cleanup(front.Close)
 		r := named(t, "registry.test", Access{PlainHTTP: true, Foreign: true}, map[string]*httptest.Server{"80": front, "9000": store})
 		if _, err := r.Manifest(t.Context(), "v1"); !errors.Is(err, errInward) {
 			t.Errorf("a manifest at %s: %v", host, err)
 		}
-		_, err := r.exchange(t.Context(), request{method: http.MethodGet, target: "blobs/sha256:0"})
+		_, err := Read(t.Context(), r, new(Set).AddBlob("a/b", []byte("{}")), 2)
 		if allowed && err != nil || !allowed && !errors.Is(err, errInward) {
 			t.Errorf("a blob at %s: %v", host, err)
 		}
@@ -33,11 +33,11 @@ func TestOnlyABlobMayComeFromAPrivateStore(t *testing.T) {
 func TestOptionalTLSIsNotAwaitedLong(t *testing.T) {
 	plain := httptest.NewServer(http.HandlerFunc(answerEmpty))
 	defer plain.Close()
-	r := named(t, "registry.test", Access{TLSOptional: true}, map[string]*httptest.Server{"80": plain})
-	dial := r.dial
-	r.dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+	r := named(t, "10.0.0.7", Access{Foreign: true}, map[string]*httptest.Server{"80": plain})
+	dial := r.guard.dial
+	r.guard.dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 		deadline, limited := ctx.Deadline()
-		if short := limited && time.Until(deadline) < 5*time.Second; short != (address == "registry.test:443") {
+		if short := limited && time.Until(deadline) < 5*time.Second; short != (address == "10.0.0.7:443") {
 			t.Errorf("%s has a short limit: %t", address, short)
 		} else if short {
 			return nil, context.DeadlineExceeded
@@ -50,28 +50,18 @@ func TestOptionalTLSIsNotAwaitedLong(t *testing.T) {
 
 func TestAHiddenRepositoryGetsTheLogin(t *testing.T) {
 	for _, code := range []int{http.StatusForbidden, http.StatusNotFound} {
-		for _, root := range []int{http.StatusUnauthorized, http.StatusOK} {
-			r := serve(t, Access{Foreign: true, Login: Login{Username: "u", Password: "p"}}, func(w http.ResponseWriter, r *http.Request) {
-				switch _, _, ok := r.BasicAuth(); {
-				case r.URL.Path == "/v2/":
-					w.WriteHeader(root)
-				case !ok:
-					w.WriteHeader(code)
-				case r.URL.Path != "/v2/os/kiln/manifests/v1":
-					w.WriteHeader(http.StatusNotFound)
-				}
-			})
-			if _, err := r.Manifest(t.Context(), "v1"); (err == nil) != (root == http.StatusUnauthorized) {
-				t.Errorf("%d, and %d at the root: %v", code, root, err)
-			} else if _, missing := r.Manifest(t.Context(), "v2"); err == nil && !errors.Is(missing, ErrNotFound) {
-				t.Errorf("a missing tag: %v", missing)
+		r := serve(t, Access{Foreign: true, Login: Login{Username: "u", Password: "p"}}, func(w http.ResponseWriter, r *http.Request) {
+			if _, _, ok := r.BasicAuth(); !ok {
+				w.WriteHeader(code)
 			}
-		}
+		})
+		_, err := r.Manifest(t.Context(), "v1")
+		must(t, err)
 	}
 }
 
 func TestATokenServerWithoutPostIsAskedByGet(t *testing.T) {
-	r := serve(t, Access{Login: Login{Username: "u", Password: "p", IdentityToken: "i"}}, func(w http.ResponseWriter, r *http.Request) {
+	r := serveAll(t, Access{Login: Login{Username: "u", Password: "p", IdentityToken: "i"}}, func(w http.ResponseWriter, r *http.Request) {
 		switch _, password, _ := r.BasicAuth(); {
 		case r.Method == http.MethodPost:
 			w.WriteHeader(http.StatusNotFound)
@@ -92,7 +82,7 @@ func TestAnUnknownForeignHostFailsAtOnce(t *testing.T) {
 		want              int
 	}{{true, true, 1}, {true, false, 2}, {false, true, 2}} {
 		r, dials := named(t, "registry.test", Access{Foreign: c.foreign}, nil), 0
-		r.dial = func(context.Context, string, string) (net.Conn, error) {
+		r.guard.dial = func(context.Context, string, string) (net.Conn, error) {
 			dials++
 			return nil, &net.OpError{Op: "dial", Err: &net.DNSError{Err: "no answer", Name: "registry.test", IsNotFound: c.notFound}}
 		}

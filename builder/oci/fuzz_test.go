@@ -1,7 +1,7 @@
 package oci
 
 import (
-	"net/http"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -41,14 +41,15 @@ func FuzzChildren(f *testing.F) {
 	})
 }
 
-func FuzzChallenge(f *testing.F) {
-	f.Add(`Basic realm=a, Bearer realm="https://r.example/token",scope="repository:r:5000/a:pull,push odd"`)
-	f.Fuzz(func(t *testing.T, header string) {
-		text, once, twice := parseChallenge(http.Header{"Www-Authenticate": {header}})["scope"], scopes{}, scopes{}
-		once.add(text)
-		twice.add(text + " " + text)
-		if a, b := strings.Join(once.list(), " "), strings.Join(twice.list(), " "); a != b {
-			t.Errorf("asked again, %q grows to %q", a, b)
+// Whatever a registry names as its realm must reach the guard as it was written.
+func FuzzRealm(f *testing.F) {
+	f.Add("https://r.example/token?account=a&realm=b")
+	f.Fuzz(func(t *testing.T, realm string) {
+		realm = strings.ReplaceAll(realm, `"`, "")
+		aliased := realmParameter.ReplaceAllStringFunc(`Bearer realm="`+realm+`",service=s`, aliasRealm)
+		alias, err := url.Parse(realmParameter.FindStringSubmatch(aliased)[1])
+		if err != nil || alias.Host != tokenAlias || alias.Query().Get("realm") != realm {
+			t.Errorf("%q gives %s: %v", realm, aliased, err)
 		}
 	})
 }

@@ -3,6 +3,7 @@
 package oci
 
 import (
+	"cmp"
 	"context"
 	_ "crypto/sha256" // go-digest finds its algorithms by their registration.
 	"encoding/json"
@@ -33,6 +34,10 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrAltered is wrapped when content does not match its digest or size.
 	ErrAltered = errors.New("does not match its digest, so it is damaged or was altered")
+	// ErrUnavailable is wrapped when a registry stays unreachable or keeps failing.
+	ErrUnavailable = errors.New("is not available")
+	// ErrUnsupported is wrapped when a registry refuses a manifest as such, as for its media types or its size.
+	ErrUnsupported = errors.New("not supported")
 )
 
 // Source is one repository to read. Its answers are unchecked: read through Get and Open.
@@ -60,6 +65,13 @@ type Sink interface {
 type Document struct {
 	MediaType string
 	Data      []byte
+}
+
+// newDocument prefers the type that data states, which its digest covers, to the one that it was served as.
+func newDocument(data []byte, served string) Document {
+	var stated struct{ MediaType string }
+	_ = json.Unmarshal(data, &stated) // Children says what is wrong with it.
+	return Document{cmp.Or(stated.MediaType, served), data}
 }
 
 // Digest names the document.

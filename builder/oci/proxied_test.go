@@ -50,8 +50,13 @@ func TestUploadKeepsTLSBehindAProxy(t *testing.T) {
 			w.WriteHeader(http.StatusUnauthorized)
 		case r.Method == http.MethodPost:
 			w.Header().Set("Location", "http://"+r.Host+"/session")
+			w.WriteHeader(http.StatusAccepted)
+		case r.Method == http.MethodHead:
+			w.WriteHeader(http.StatusNotFound)
 		default:
-			stored.Store(true)
+			stored.Store(r.Method == http.MethodPut)
+			w.Header().Set("Location", "http://"+r.Host+"/session")
+			w.WriteHeader(http.StatusCreated)
 		}
 	})
 	d := new(Set).AddBlob("a/b", []byte("blob"))

@@ -1,18 +1,15 @@
 package oci
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/opencontainers/go-digest"
-	"github.com/opencontainers/image-spec/specs-go"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
@@ -20,10 +17,21 @@ import (
 const maxPages = 20
 
 // Referrers returns an index of the manifests whose subject is d, if the registry keeps one.
+// The library would read only its first page.
 func (r *Repository) Referrers(ctx context.Context, d digest.Digest) (Document, error) {
 	var all v1.Index
-	for n, next := 0, "referrers/"+d.String(); next != "" && n < maxPages; n++ {
-		page, after, err := r.document(ctx, next, "the referrers of "+d.String())
+	for n, next := 0, r.url("referrers", d.String()); next != "" && n < maxPages; n++ {
+		page, target := Document{MediaType: v1.MediaTypeImageIndex}, next
+		err := r.guard.client.Do(ctx, func() error {
+			resp, err := r.get(ctx, target, http.Header{"Accept": {page.MediaType}}, http.StatusOK)
+			if err != nil {
+				return err
+			}
+			defer resp.Body.Close()
+			next = nextPage(resp)
+			page.Data, err = io.ReadAll(resp.Body)
+			return r.explain(err)
+		})
 		if err != nil {
 			return Document{}, err
 		}
@@ -31,7 +39,7 @@ func (r *Repository) Referrers(ctx context.Context, d digest.Digest) (Document, 
 		if err != nil {
 			return Document{}, err
 		}
-		all.Manifests, next = append(all.Manifests, listed...), after
+		all.Manifests = append(all.Manifests, listed...)
 	}
 	data, err := json.Marshal(all)
 	return Document{v1.MediaTypeImageIndex, data}, err
@@ -40,36 +48,6 @@ func (r *Repository) Referrers(ctx context.Context, d digest.Digest) (Document, 
 // ReferrersTag is where clients list the referrers of d, for a registry that does not.
 func ReferrersTag(d digest.Digest) string {
 	return fmt.Sprintf("%.32s-%.64s", d.Algorithm(), d.Encoded())
-}
-
-// refer lists doc under the ReferrersTag of its subject, if it has one.
-// Registries cannot change a tag conditionally, so another client's change at the same moment may be lost.
-func (r *Repository) refer(ctx context.Context, doc Document) error {
-	var m v1.Manifest
-	if json.Unmarshal(doc.Data, &m) != nil || m.Subject == nil || m.Subject.Digest.Validate() != nil {
-		return nil
-	}
-	r.referring.Lock()
-	defer r.referring.Unlock()
-	tag, list := ReferrersTag(m.Subject.Digest), v1.Index{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: v1.MediaTypeImageIndex}
-	switch old, err := r.Manifest(ctx, tag); {
-	case errors.Is(err, ErrNotFound):
-	case err != nil:
-		return err
-	case old.MediaType != v1.MediaTypeImageIndex || json.Unmarshal(old.Data, &list) != nil:
-		return fmt.Errorf("%s:%s should list the referrers of %s, and is no OCI index; delete that tag", r.ref.Name(), tag, m.Subject.Digest)
-	}
-	d := doc.Descriptor()
-	if slices.ContainsFunc(list.Manifests, func(listed v1.Descriptor) bool { return listed.Digest == d.Digest }) {
-		return nil
-	}
-	d.ArtifactType, d.Annotations = cmp.Or(m.ArtifactType, m.Config.MediaType), m.Annotations
-	list.Manifests = append(list.Manifests, d)
-	data, err := json.Marshal(list)
-	if err == nil {
-		_, err = r.put(ctx, tag, Document{v1.MediaTypeImageIndex, data})
-	}
-	return err
 }
 
 var nextLink = regexp.MustCompile(`<([^>]*)>[^,]*;\s*rel="?next\b`)
@@ -81,7 +59,7 @@ func nextPage(resp *http.Response) string {
 		return ""
 	}
 	next, err := resp.Request.URL.Parse(link[1])
-	if err != nil || !sameOrigin(next.String(), resp.Request.URL.String()) {
+	if err != nil || !sameOrigin(next, resp.Request.URL) {
 		return ""
 	}
 	return next.String()

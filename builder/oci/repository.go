@@ -1,157 +1,191 @@
 package oci
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"net/url"
 	"strings"
-	"sync"
-	"time"
+	"sync/atomic"
 
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/partial"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/kiln/kiln/manifests"
 )
 
-// Access says how to reach a registry. The zero value is anonymous, over TLS.
-type Access struct {
-	// CA holds PEM certificates to trust besides the system's.
-	CA    []byte
-	Login Login
-	// PlainHTTP goes without TLS. A registry on loopback that has none needs no such leave.
-	PlainHTTP bool
-	// TLSOptional goes without TLS if the registry answers only so.
-	TLSOptional bool
-	// Foreign is for the registries of others' images. It refuses a token server or, but for a blob, a redirect at another
-	// host's private address, does not wait for a host that does not exist, and tries the login on what seems to be missing.
-	Foreign bool
-	// AnyCertificate does not check who answers.
-	AnyCertificate bool
-	// Proxy is as in http.Transport.
-	Proxy func(*http.Request) (*url.URL, error)
-	// Retry is DefaultRetry if it is zero.
-	Retry Retry
-	// Remedies are those of a command with --username, --ca and --plain-http if they are zero.
-	Remedies Remedies
-}
-
 // Repository is a repository in a registry, as a Source and a Sink. It retries
-// what may pass, and resumes a blob where it broke off.
+// what may pass, and resumes a download where it broke off.
 type Repository struct {
-	ref    Reference
-	access Access
-	client *http.Client
-	dial   func(ctx context.Context, network, address string) (net.Conn, error)
-
-	mu            sync.Mutex
-	scheme        string
-	authorization string
-	challenge     challenge
-	scopes        scopes
-	// answered is set by the registry's first answer, which settles the scheme.
-	answered bool
-
-	referring sync.Mutex
+	ref   Reference
+	name  name.Repository
+	guard *guard
+	// pulling and pushing are the library's logged-in transports, which renew their tokens.
+	pulling, pushing atomic.Pointer[http.RoundTripper]
 }
 
 // NewRepository opens the repository that ref is in. It sends nothing yet.
 func NewRepository(ref Reference, a Access) (*Repository, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: a.AnyCertificate}
-	if len(a.CA) > 0 {
-		if config.RootCAs, _ = x509.SystemCertPool(); config.RootCAs == nil {
-			config.RootCAs = x509.NewCertPool()
-		}
-		if !config.RootCAs.AppendCertsFromPEM(a.CA) {
-			return nil, manifests.Inputf("the registry's CA holds no certificate; give a PEM file with BEGIN CERTIFICATE")
-		}
+	registry, err := name.NewRegistry(ref.Host, name.StrictValidation)
+	if err != nil {
+		return nil, manifests.Inputf("%w", err)
 	}
 	a.Retry = cmp.Or(a.Retry, DefaultRetry)
 	a.Remedies = cmp.Or(a.Remedies, flagRemedies(ref.Host))
-	r := &Repository{ref: ref, access: a, dial: new(net.Dialer).DialContext, scheme: "https", scopes: scopes{}}
-	if a.PlainHTTP {
-		r.scheme = "http"
+	g, err := newGuard(registry.RegistryStr(), a)
+	if err != nil {
+		return nil, err
 	}
-	r.client = &http.Client{CheckRedirect: r.checkRedirect, Transport: &http.Transport{
-		Proxy: a.Proxy, DialContext: r.connect, TLSClientConfig: config, DisableCompression: true,
-		MaxIdleConnsPerHost: 4 * defaultParallel, IdleConnTimeout: 30 * time.Second,
-	}}
-	return r, nil
+	return &Repository{ref: ref, name: registry.Repo(ref.Repository), guard: g}, nil
 }
 
-var manifestTypes = strings.Join([]string{v1.MediaTypeImageIndex, v1.MediaTypeImageManifest, dockerIndex, dockerManifest}, ", ")
+// Name is the host and the repository.
+func (r *Repository) Name() string { return r.ref.Name() }
 
-// Manifest implements Source.
-func (r *Repository) Manifest(ctx context.Context, ref string) (Document, error) {
-	what := r.ref.Name() + ":" + ref
-	if isDigest(ref) {
-		what = r.ref.Name() + "@" + ref
+// logIn returns a transport that may pull, or push too.
+func (r *Repository) logIn(ctx context.Context, scope string) (http.RoundTripper, error) {
+	kept := &r.pulling
+	if scope == transport.PushScope {
+		kept = &r.pushing
 	}
-	doc, _, err := r.document(ctx, "manifests/"+url.PathEscape(ref), what)
-	return doc, err
+	if t := cmp.Or(r.pushing.Load(), kept.Load()); t != nil {
+		return *t, nil
+	}
+	plain := r.guard.plain.Load()
+	t, err := transport.NewWithContext(ctx, r.name.Registry, r.guard.access.Login.authenticator(), r.guard, []string{r.name.Scope(scope)})
+	if !plain && r.guard.lacksTLS(ctx, err) {
+		r.guard.plain.Store(true)
+		return r.logIn(ctx, scope)
+	} else if err == nil {
+		kept.Store(&t)
+	} else if err = r.explain(err); errors.Is(err, ErrNotFound) {
+		err = fmt.Errorf("the token server of %s was not found; correct the registry's token realm", r.ref.Host)
+	}
+	return t, err
 }
 
-// document also returns the URL of the next page, if there is one.
-func (r *Repository) document(ctx context.Context, path, what string) (doc Document, next string, err error) {
-	err = r.retry(ctx, func() error {
-		resp, err := r.send(ctx, request{method: http.MethodGet, target: path, header: http.Header{"Accept": {manifestTypes}}})
+// call retries a call of the library. Its own retries are off, since they obey neither the context nor Retry-After.
+func (r *Repository) call(ctx context.Context, scope string, attempt func(...remote.Option) error) error {
+	return r.guard.client.Do(ctx, func() error {
+		t, err := r.logIn(ctx, scope)
 		if err != nil {
 			return err
 		}
-		defer resp.Body.Close()
-		next = nextPage(resp)
-		doc.MediaType, _, _ = strings.Cut(resp.Header.Get("Content-Type"), ";")
-		if doc.Data, err = io.ReadAll(io.LimitReader(resp.Body, MaxDocument+1)); len(doc.Data) > MaxDocument {
-			return fmt.Errorf("the manifest of %s is over the limit of %d MiB", what, MaxDocument>>20)
-		}
+		return r.explain(attempt(remote.WithContext(ctx), remote.WithTransport(t), remote.WithRetryBackoff(remote.Backoff{Steps: 1})))
+	})
+}
+
+func (r *Repository) reference(ref string) name.Reference {
+	if isDigest(ref) {
+		return r.name.Digest(ref)
+	}
+	return r.name.Tag(ref)
+}
+
+// Manifest implements Source.
+func (r *Repository) Manifest(ctx context.Context, ref string) (Document, error) {
+	var got *remote.Descriptor
+	err := r.call(ctx, transport.PullScope, func(options ...remote.Option) (err error) {
+		got, err = remote.Get(r.reference(ref), options...)
 		return err
 	})
-	if status(err) == http.StatusNotFound {
-		return doc, "", manifests.Inputf("%s was %w; check its name and tag", what, ErrNotFound)
+	if errors.Is(err, ErrNotFound) {
+		return Document{}, manifests.Inputf("%s was %w; check its name and tag", r.reference(ref), ErrNotFound)
+	} else if err != nil {
+		return Document{}, err
 	}
-	// The digest covers the type that the document states, and not the header.
-	var stated struct{ MediaType string }
-	if json.Unmarshal(doc.Data, &stated) == nil {
-		doc.MediaType = cmp.Or(stated.MediaType, doc.MediaType)
-	}
-	return doc, next, err
+	served, _, _ := strings.Cut(string(got.MediaType), ";")
+	return newDocument(got.Manifest, served), nil
 }
 
 // PutManifest implements Sink. One with a subject becomes one of that subject's referrers.
 func (r *Repository) PutManifest(ctx context.Context, ref string, doc Document) error {
-	got, err := r.put(ctx, ref, doc)
-	if err != nil || got.listed {
-		return err
-	}
-	return r.refer(ctx, doc)
+	return r.call(ctx, transport.PushScope, func(options ...remote.Option) error {
+		return remote.Put(r.reference(ref), taggable{doc}, options...)
+	})
 }
 
-func (r *Repository) put(ctx context.Context, ref string, doc Document) (got receipt, err error) {
-	err = r.retry(ctx, func() (err error) {
-		got, err = r.exchange(ctx, request{
-			method: http.MethodPut, target: "manifests/" + url.PathEscape(ref), header: http.Header{"Content-Type": {doc.MediaType}},
-			size: int64(len(doc.Data)), body: func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(doc.Data)), nil },
-		})
-		return err
-	})
-	return got, err
-}
+// taggable is a Document as the library takes it.
+type taggable struct{ doc Document }
+
+func (t taggable) RawManifest() ([]byte, error)        { return t.doc.Data, nil }
+func (t taggable) MediaType() (types.MediaType, error) { return types.MediaType(t.doc.MediaType), nil }
 
 // Has implements Sink.
-func (r *Repository) Has(ctx context.Context, d v1.Descriptor) (bool, error) {
-	err := r.retry(ctx, func() error {
-		_, err := r.exchange(ctx, request{method: http.MethodHead, target: "blobs/" + d.Digest.String()})
+func (r *Repository) Has(ctx context.Context, d v1.Descriptor) (there bool, err error) {
+	// Only a push asks this before it has read anything, and some registries show a new repository only to a push.
+	scope := transport.PushScope
+	if r.pulling.Load() != nil {
+		scope = transport.PullScope
+	}
+	err = r.call(ctx, scope, func(options ...remote.Option) error {
+		layer, err := remote.Layer(r.name.Digest(d.Digest.String()), options...)
+		if err == nil {
+			there, err = partial.Exists(layer)
+		}
 		return err
 	})
-	if status(err) == http.StatusNotFound {
-		return false, nil
+	return there, err
+}
+
+// PutBlob implements Sink. An upload that breaks starts over.
+func (r *Repository) PutBlob(ctx context.Context, d v1.Descriptor, open func() (io.ReadCloser, error)) error {
+	blob := &upload{blob: d, open: open}
+	layer, err := partial.CompressedToLayer(blob)
+	if err != nil {
+		return err
 	}
-	return err == nil, err
+	err = r.call(ctx, transport.PushScope, func(options ...remote.Option) error {
+		if err := remote.WriteLayer(r.name, layer, options...); blob.failure.Load() == nil {
+			return err
+		}
+		return nil // It is the source that failed, which has had its own attempts.
+	})
+	return *cmp.Or(blob.failure.Load(), &err)
+}
+
+// Blob implements Source.
+func (r *Repository) Blob(ctx context.Context, d v1.Descriptor) (io.ReadCloser, error) {
+	return r.BlobFrom(ctx, d, 0)
+}
+
+// BlobFrom is Blob for a caller who has its start already.
+func (r *Repository) BlobFrom(ctx context.Context, d v1.Descriptor, offset int64) (io.ReadCloser, error) {
+	blob, err := r.guard.client.Open(ctx, offset, func(header http.Header) (*http.Response, error) {
+		return r.get(ctx, r.url("blobs", d.Digest.String()), header, http.StatusOK, http.StatusPartialContent, http.StatusRequestedRangeNotSatisfiable)
+	})
+	if errors.Is(err, ErrNotFound) {
+		return nil, fmt.Errorf("the blob %s was %w in %s; push the image again", d.Digest, ErrNotFound, r.ref.Name())
+	}
+	return blob, err
+}
+
+func (r *Repository) url(kind, ref string) string {
+	return r.guard.origin().JoinPath("v2", r.name.RepositoryStr(), kind, ref).String()
+}
+
+// get makes one attempt through the library's transport, for what it has no call for: a range of a blob, and pages of referrers.
+func (r *Repository) get(ctx context.Context, url string, header http.Header, codes ...int) (*http.Response, error) {
+	t, err := r.logIn(ctx, transport.PullScope)
+	if err != nil {
+		return nil, err
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, err
+	}
+	req.Header = header
+	resp, err := t.RoundTrip(req)
+	if err == nil {
+		if err = transport.CheckError(resp, codes...); err != nil {
+			_ = resp.Body.Close()
+		}
+	}
+	return resp, r.explain(err)
 }

@@ -13,12 +13,12 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/registry"
+	"github.com/opencontainers/image-spec/specs-go"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
@@ -42,7 +42,9 @@ func noise(seed byte, size int) []byte {
 	return b
 }
 
-func memoryRegistry() http.Handler { return registry.New(registry.Logger(log.New(io.Discard, "", 0))) }
+func memoryRegistry(options ...registry.Option) http.Handler {
+	return registry.New(append(options, registry.Logger(log.New(io.Discard, "", 0)))...)
+}
 
 func connect(t *testing.T, server *httptest.Server, a Access) *Repository {
 	t.Cleanup(server.Close)
@@ -55,15 +57,31 @@ func connect(t *testing.T, server *httptest.Server, a Access) *Repository {
 	return r
 }
 
-func serve(t *testing.T, a Access, handler http.HandlerFunc) *Repository {
+func serveAll(t *testing.T, a Access, handler http.HandlerFunc) *Repository {
 	return connect(t, httptest.NewTLSServer(handler), a)
 }
 
-// image has an empty layer, a small one twice, and one that is sent as a stream.
+// serve is for a registry that asks for no token.
+func serve(t *testing.T, a Access, handler http.HandlerFunc) *Repository {
+	return serveAll(t, a, pinged(handler))
+}
+
+// pinged answers the request with which every client starts.
+func pinged(handler http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/v2/" {
+			handler(w, r)
+		}
+	}
+}
+
+const largeBlob = 1 << 20
+
+// image has an empty layer, a small one twice, and a large one.
 func image(t *testing.T) (*Set, Document) {
 	set := &Set{}
-	m := v1.Manifest{MediaType: v1.MediaTypeImageManifest, Config: set.AddBlob("a/b", []byte("{}"))}
-	for _, size := range []int{0, 1000, 1000, smallBlob + 1} {
+	m := v1.Manifest{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: v1.MediaTypeImageManifest, Config: set.AddBlob("a/b", []byte("{}"))}
+	for _, size := range []int{0, 1000, 1000, largeBlob + 1} {
 		m.Layers = append(m.Layers, set.AddBlob("a/b", noise(1, size)))
 	}
 	data, err := json.Marshal(m)
@@ -75,7 +93,7 @@ func TestCopySkipsWhatIsThere(t *testing.T) {
 	set, doc := image(t)
 	// On loopback a registry need not have TLS.
 	first, second := connect(t, httptest.NewServer(memoryRegistry()), Access{}), serve(t, Access{}, memoryRegistry().ServeHTTP)
-	const size = 2 + 1000 + smallBlob + 1
+	const size = 2 + 1000 + largeBlob + 1
 	for i, step := range []struct {
 		src  Source
 		dst  Sink
@@ -154,98 +172,94 @@ func TestDownloadResumes(t *testing.T) {
 	}
 }
 
-func TestUploadResumesOrStartsOver(t *testing.T) {
-	data := noise(1, smallBlob+1<<20)
+func TestAnUploadOutlastsWhatBefallsIt(t *testing.T) {
 	set := &Set{}
-	d := set.AddBlob("a/b", data)
-	for _, forgets := range []bool{false, true} {
-		var (
-			mu              sync.Mutex
-			held, committed []byte
-			posts           int
-		)
-		r := serve(t, Access{}, func(w http.ResponseWriter, r *http.Request) {
-			mu.Lock()
-			defer mu.Unlock()
-			w.Header().Set("Location", "/session")
+	d := set.AddBlob("a/b", noise(1, largeBlob))
+	for name, c := range map[string]struct {
+		mishap   http.HandlerFunc
+		sessions int32
+	}{
+		"cut":          {func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, 2},
+		"session lost": {http.NotFound, 2},
+		// The library sends this request again, with the body that it has read already.
+		"token expired": {challenge, 1},
+	} {
+		var sessions, patches atomic.Int32
+		store := memoryRegistry()
+		r := serveAll(t, Access{Login: Login{RegistryToken: "t"}}, func(w http.ResponseWriter, r *http.Request) {
+			if r.Method == http.MethodPost {
+				sessions.Add(1)
+			}
 			switch {
-			case r.Method == http.MethodHead, r.Method == http.MethodGet && forgets:
-				w.WriteHeader(http.StatusNotFound)
-			case r.Method == http.MethodPost:
-				held, posts = nil, posts+1
-			case r.Method == http.MethodGet:
-				w.Header().Set("Range", fmt.Sprintf("0-%d", len(held)-1))
-			case r.Method == http.MethodPut:
-				committed = held
-			case len(held) > 0 && r.Header.Get("Content-Range") != fmt.Sprintf("%d-%d", len(held), len(data)-1):
-				w.WriteHeader(http.StatusRequestedRangeNotSatisfiable)
-			case posts > 1:
-				held, _ = io.ReadAll(r.Body)
+			case r.URL.Path == "/v2/":
+				challenge(w, r)
+			case r.Method == http.MethodPatch && patches.Add(1) == 1:
+				_, _ = io.Copy(io.Discard, r.Body)
+				c.mishap(w, r)
 			default:
-				// More breaks than there are attempts.
-				part, _ := io.ReadAll(io.LimitReader(r.Body, 1<<20))
-				if held = append(held, part...); len(held) < len(data) {
-					panic(http.ErrAbortHandler)
-				}
+				store.ServeHTTP(w, r)
 			}
 		})
 		var transfer Transfer
 		must(t, transfer.Blobs(t.Context(), set, r, []v1.Descriptor{d}))
-		if !bytes.Equal(committed, data) || (posts == 2) != forgets || transfer.Stats().Moved != d.Size {
-			t.Errorf("forgets %t: %d bytes in %d sessions, %s", forgets, len(committed), posts, transfer.Stats())
+		if _, err := Read(t.Context(), r, d, d.Size); err != nil || sessions.Load() != c.sessions || transfer.Stats().Moved != d.Size {
+			t.Errorf("%s: %d sessions, %s: %v", name, sessions.Load(), transfer.Stats(), err)
 		}
 	}
 }
 
-func TestTokens(t *testing.T) {
+// challenge names a token server at /token.
+func challenge(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("WWW-Authenticate", fmt.Sprintf(`Bearer realm="https://%s/token?own=1",service=s`, r.Host))
+	w.WriteHeader(http.StatusUnauthorized)
+}
+
+func TestEachKindOfLogin(t *testing.T) {
 	set, doc := image(t)
-	for login, want := range map[Login]string{
-		{Username: "u", Password: "p"}: "", {IdentityToken: "refresh"}: "", {RegistryToken: "repository:os/kiln:pull,push"}: "",
-		{Username: "u", Password: "x"}: `refuses the login "u"`, {}: "asks for a login",
-	} {
+	for _, login := range []Login{{Username: "u", Password: "p"}, {Password: "p"}, {IdentityToken: "refresh"}, {RegistryToken: "t"}} {
 		store := memoryRegistry()
-		r := serve(t, Access{Login: login}, func(w http.ResponseWriter, r *http.Request) {
-			scope := "repository:os/kiln:pull,push"
-			if r.Method == http.MethodGet || r.Method == http.MethodHead {
-				scope = "repository:os/kiln:pull"
-			}
-			_, password, _ := r.BasicAuth()
-			switch {
-			case r.URL.Path == "/token" && (password == "p" || r.FormValue("refresh_token") == "refresh") && r.FormValue("service") == "s":
-				fmt.Fprintf(w, `{"access_token": %q}`, strings.Join(r.Form["scope"], " "))
-			case strings.Contains(r.Header.Get("Authorization"), scope):
+		r := serveAll(t, Access{Login: login}, func(w http.ResponseWriter, r *http.Request) {
+			switch _, password, _ := r.BasicAuth(); {
+			case r.URL.Path == "/token" && (password == "p" || r.FormValue("refresh_token") == "refresh") && r.FormValue("service")+r.FormValue("own") == "s1":
+				fmt.Fprint(w, `{"access_token": "t"}`)
+			case r.Header.Get("Authorization") == "Bearer t":
 				store.ServeHTTP(w, r)
 			default:
-				w.Header().Set("WWW-Authenticate", fmt.Sprintf(`Bearer realm="https://%s/token",service=s,scope=%q`, r.Host, scope))
-				w.WriteHeader(http.StatusUnauthorized)
+				challenge(w, r)
 			}
 		})
-		if err := new(Transfer).Copy(t.Context(), set, r, doc, "v1"); want == "" {
-			must(t, err)
-		} else {
-			wantError(t, err, want)
-		}
+		must(t, new(Transfer).Copy(t.Context(), set, r, doc, "v1"))
 	}
 }
 
 func TestLoginStaysWithTheRegistry(t *testing.T) {
-	d := new(Set).AddBlob("a/b", []byte("blob"))
-	storage := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("Authorization") != "" {
+	d, login := new(Set).AddBlob("a/b", []byte("blob")), Access{Login: Login{Username: "u", Password: "p"}}
+	other := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "" || r.FormValue("refresh_token") != "" {
 			t.Errorf("%s got the login", r.URL)
 		}
-		fmt.Fprint(w, "blob")
-	}))
+		switch {
+		case r.URL.Path == "/challenge":
+			challenge(w, r)
+		case r.Method == http.MethodGet:
+			fmt.Fprint(w, "blob")
+		default:
+			w.Header().Set("Location", "/")
+			w.WriteHeader(http.StatusCreated)
+		}
+	})
+	storage, secure := httptest.NewServer(other), httptest.NewTLSServer(other)
 	defer storage.Close()
-	r := serve(t, Access{Login: Login{Username: "u", Password: "p"}}, func(w http.ResponseWriter, r *http.Request) {
+	defer secure.Close()
+	r := serve(t, login, func(w http.ResponseWriter, r *http.Request) {
 		switch _, _, ok := r.BasicAuth(); {
-		case strings.Contains(r.URL.Path, "manifests"):
-			w.Header().Set("WWW-Authenticate", `Bearer realm="`+storage.URL+`"`)
-			w.WriteHeader(http.StatusUnauthorized)
 		case !ok:
 			w.WriteHeader(http.StatusUnauthorized)
+		case r.Method == http.MethodHead:
+			w.WriteHeader(http.StatusNotFound)
 		case r.Method == http.MethodPost:
 			w.Header().Set("Location", storage.URL)
+			w.WriteHeader(http.StatusAccepted)
 		default:
 			http.Redirect(w, r, storage.URL, http.StatusTemporaryRedirect)
 		}
@@ -253,8 +267,26 @@ func TestLoginStaysWithTheRegistry(t *testing.T) {
 	_, err := Read(t.Context(), r, d, d.Size)
 	must(t, err)
 	must(t, r.PutBlob(t.Context(), d, func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader("blob")), nil }))
-	_, err = r.Manifest(t.Context(), "v1")
-	wantError(t, err, "no https URL")
+
+	movedTokenServer := func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/token" {
+			http.Redirect(w, r, secure.URL, http.StatusTemporaryRedirect)
+		} else {
+			challenge(w, r)
+		}
+	}
+	for want, r := range map[string]*Repository{
+		"no https URL": serveAll(t, login, func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("WWW-Authenticate", `Bearer realm="`+storage.URL+`"`)
+			w.WriteHeader(http.StatusUnauthorized)
+		}),
+		"refuses the login":    serveAll(t, login, http.RedirectHandler(secure.URL+"/challenge", http.StatusTemporaryRedirect).ServeHTTP),
+		"as a registry should": serveAll(t, login, movedTokenServer),
+		"redirects a POST":     serveAll(t, Access{Login: Login{IdentityToken: "i"}}, movedTokenServer),
+	} {
+		_, err = r.Manifest(t.Context(), "v1")
+		wantError(t, err, want)
+	}
 }
 
 func TestFailuresAreExplained(t *testing.T) {
@@ -273,6 +305,7 @@ func TestFailuresAreExplained(t *testing.T) {
 		"is not available after 3":        serve(t, Access{}, answer(503, "")),
 		`denies access to os/kiln`:        serve(t, Access{}, answer(403, "")),
 		`400 Bad Request, "no\x1b[2Jway"`: serve(t, Access{}, answer(400, `{"errors": [{"message": "no\u001b[2Jway"}]}`)),
+		"check that it is a registry":     serveAll(t, Access{}, http.NotFound),
 		"over the limit of 4 MiB":         serve(t, Access{}, answer(200, strings.Repeat(" ", MaxDocument+1))),
 		"damaged or was altered":          serve(t, Access{}, answer(200, string(doc.Data)+" ")),
 	} {

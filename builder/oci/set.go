@@ -3,10 +3,12 @@ package oci
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 
 	"github.com/opencontainers/go-digest"
+	"github.com/opencontainers/image-spec/specs-go"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
@@ -41,6 +43,21 @@ func (s *Set) AddManifest(doc Document, tags ...string) {
 	for _, tag := range tags {
 		s.docs[tag] = doc
 	}
+}
+
+// NewImage makes the manifest of an ordinary image with these layers, and adds its configuration.
+func (s *Set) NewImage(platform v1.Platform, layers []v1.Descriptor) (manifest Document, config v1.Descriptor, err error) {
+	image := v1.Image{Platform: platform, RootFS: v1.RootFS{Type: "layers"}}
+	for _, layer := range layers {
+		image.RootFS.DiffIDs = append(image.RootFS.DiffIDs, layer.Digest)
+	}
+	text, err := json.Marshal(image)
+	if err != nil {
+		return manifest, config, err
+	}
+	config = s.AddBlob(v1.MediaTypeImageConfig, text)
+	data, err := json.Marshal(v1.Manifest{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: v1.MediaTypeImageManifest, Config: config, Layers: layers})
+	return Document{v1.MediaTypeImageManifest, data}, config, err
 }
 
 // Manifest implements Source.

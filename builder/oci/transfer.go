@@ -64,13 +64,20 @@ func (t *Transfer) Copy(ctx context.Context, src Source, dst Sink, root Document
 	if err := t.Blobs(ctx, src, dst, blobs); err != nil {
 		return err
 	}
-	for _, doc := range docs {
-		if err := dst.PutManifest(ctx, doc.Digest().String(), doc); err != nil {
-			return err
-		}
+	if err := putManifests(ctx, dst, docs); err != nil {
+		return err
 	}
 	for _, tag := range tags {
 		if err := dst.PutManifest(ctx, tag, root); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func putManifests(ctx context.Context, dst Sink, docs []Document) error {
+	for _, doc := range docs {
+		if err := dst.PutManifest(ctx, doc.Digest().String(), doc); err != nil {
 			return err
 		}
 	}

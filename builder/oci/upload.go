@@ -1,129 +1,61 @@
 package oci
 
 import (
-	"cmp"
-	"context"
-	"fmt"
+	"errors"
 	"io"
 	"net/http"
-	"net/url"
+	"sync"
+	"sync/atomic"
 
+	ggcr "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-// smallBlob is the most that goes in one request, and is not worth resuming.
-const smallBlob = 4 << 20
-
-// upload is a registry's session for one blob.
+// upload is a blob as the library takes it.
 type upload struct {
-	repository *Repository
-	blob       v1.Descriptor
-	open       func() (io.ReadCloser, error)
-	location   *url.URL
-	// at is how much the registry holds.
-	at int64
+	blob v1.Descriptor
+	open func() (io.ReadCloser, error)
+	// failure is the source's, which would otherwise look like the network's.
+	failure atomic.Pointer[error]
 }
 
-// PutBlob implements Sink.
-func (r *Repository) PutBlob(ctx context.Context, d v1.Descriptor, open func() (io.ReadCloser, error)) error {
-	u := upload{repository: r, blob: d, open: open}
-	for {
-		// An attempt that got further starts the count of attempts afresh.
-		before, further := u.at, false
-		err := r.retry(ctx, func() error {
-			if u.recover(ctx); u.at > before {
-				further = true
-				return nil
-			}
-			return u.attempt(ctx)
-		})
-		if !further {
-			return err
-		}
-	}
+func (u *upload) Digest() (ggcr.Hash, error) { return ggcr.NewHash(u.blob.Digest.String()) }
+func (u *upload) Size() (int64, error)       { return u.blob.Size, nil }
+
+// MediaType is not the blob's own, since the library skips some types.
+func (u *upload) MediaType() (types.MediaType, error) { return types.OCILayer, nil }
+func (u *upload) Compressed() (io.ReadCloser, error)  { return &uploadBody{upload: u}, nil }
+
+// uploadBody opens its source only when it is read, since not every request that is made is sent.
+type uploadBody struct {
+	upload *upload
+	// mu is there because net/http may close a body while it reads it.
+	mu     sync.Mutex
+	source io.ReadCloser
 }
 
-// recover asks what has arrived. Many registries forget a session that broke; then it starts over.
-func (u *upload) recover(ctx context.Context) {
-	if u.location == nil || u.blob.Size <= smallBlob {
-		u.location = nil
-		return
-	}
-	var last int64
-	got, err := u.repository.exchange(ctx, request{method: http.MethodGet, target: u.location.String()})
-	if mayPass(err) {
-		return
+func (b *uploadBody) Read(p []byte) (n int, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.source == nil {
+		b.source, err = b.upload.open()
 	}
 	if err == nil {
-		_, err = fmt.Sscanf(got.held, "0-%d", &last)
+		n, err = b.source.Read(p)
 	}
-	// "0-0" is also how an empty session is reported.
-	if err != nil || last <= 0 || last >= u.blob.Size {
-		u.location, u.at = nil, 0
-		return
+	if failure := err; failure != nil && !errors.Is(failure, io.EOF) {
+		b.upload.failure.Store(&failure)
 	}
-	u.location, u.at = cmp.Or(got.location, u.location), last+1
+	return n, err
 }
 
-func (u *upload) attempt(ctx context.Context) error {
-	resumed := u.location != nil
-	if !resumed {
-		if err := u.step(ctx, request{method: http.MethodPost, target: "blobs/uploads/"}); err != nil {
-			return err
-		}
+func (b *uploadBody) Close() (err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.source != nil {
+		err = b.source.Close()
 	}
-	err := u.finish(ctx)
-	// The session is lost, or is not where it was thought to be.
-	if code := status(err); code == http.StatusNotFound || code == http.StatusRequestedRangeNotSatisfiable || resumed && code == http.StatusBadRequest {
-		u.location, u.at = nil, 0
-		return passing{error: err}
-	}
+	b.source = http.NoBody
 	return err
-}
-
-func (u *upload) finish(ctx context.Context) error {
-	req := request{header: http.Header{"Content-Type": {"application/octet-stream"}}, size: u.blob.Size - u.at, body: u.rest}
-	if u.blob.Size > smallBlob && req.size > 0 {
-		if u.at > 0 {
-			req.header.Set("Content-Range", fmt.Sprintf("%d-%d", u.at, u.blob.Size-1))
-		}
-		req.method, req.target = http.MethodPatch, u.location.String()
-		if err := u.step(ctx, req); err != nil {
-			return err
-		}
-		req = request{}
-	}
-	// The location's own query may be signed, so it stays as it came.
-	commit := *u.location
-	if commit.RawQuery != "" {
-		commit.RawQuery += "&"
-	}
-	commit.RawQuery += "digest=" + url.QueryEscape(u.blob.Digest.String())
-	req.method, req.target = http.MethodPut, commit.String()
-	_, err := u.repository.exchange(ctx, req)
-	return err
-}
-
-func (u *upload) step(ctx context.Context, req request) error {
-	got, err := u.repository.exchange(ctx, req)
-	if err != nil {
-		return err
-	}
-	if u.location = got.location; u.location == nil {
-		return fmt.Errorf("%s did not say where to upload; check that it is a registry", u.repository.ref.Host)
-	}
-	return nil
-}
-
-// rest reads the blob from its start even when resuming, so that its digest is checked.
-func (u *upload) rest() (io.ReadCloser, error) {
-	r, err := u.open()
-	if err != nil {
-		return nil, err
-	}
-	if _, err := io.CopyN(io.Discard, r, u.at); err != nil {
-		_ = r.Close()
-		return nil, err
-	}
-	return r, nil
 }

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"encoding/pem"
 	"fmt"
 	"io"
 	"strings"
 
+	"github.com/opencontainers/go-digest"
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v3"
 
@@ -64,11 +66,11 @@ func bundleVerdict(file *bundle.File, key *cosign.PublicKey) string {
 	return fmt.Sprintf("%s (%.19s) is whole, and the key signed it", file.Path, file.ID)
 }
 
-// imageIn is the reference of the bundle's OS image, below a prefix.
-func imageIn(file *bundle.File, prefix string) string {
+// imageIn is the reference of the bundle's OS image, below a prefix, with the digest that it was stored under or else its own.
+func imageIn(file *bundle.File, prefix string, stored digest.Digest) string {
 	for _, e := range file.Entries {
 		if e.Kind == bundle.Image {
-			return prefix + "/" + e.Name() + "@" + e.Digest.String()
+			return prefix + "/" + e.Name() + "@" + cmp.Or(stored, e.Digest).String()
 		}
 	}
 	return ""

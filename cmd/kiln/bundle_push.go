@@ -37,12 +37,13 @@ What the registry has is skipped, so a push that was cut short is finished by ru
 			progress, done := watchBuild(cmd.ErrOrStderr())
 			defer done()
 			transfer := watchTransfer(progress)
-			if err := file.Push(cmd.Context(), to, key, transfer, progress.Phase); err != nil {
+			image, err := file.Push(cmd.Context(), to, key, transfer, progress.Phase, progress.Warn)
+			if err != nil {
 				return err
 			}
 			progress.Phase(bundleVerdict(file, key))
 			progress.Phase("Pushed: " + transfer.Stats().String())
-			return siteResult{imageIn(file, to.Prefix), to.Prefix, siteRegistries(file, to.Prefix, to.Access), transfer.Stats()}.print(cmd, asJSON)
+			return siteResult{imageIn(file, to.Prefix, image), to.Prefix, siteRegistries(file, to.Prefix, to.Access), transfer.Stats()}.print(cmd, asJSON)
 		},
 	}
 	f.register(cmd)

@@ -92,7 +92,7 @@ func (s bundleServe) run(cmd *cobra.Command, path string) error {
 		return err
 	}
 	defer listener.Close()
-	result := siteResult{Image: imageIn(file, s.address), From: s.address, Registries: siteRegistries(file, s.address, access)}
+	result := siteResult{Image: imageIn(file, s.address, ""), From: s.address, Registries: siteRegistries(file, s.address, access)}
 	if err := result.print(cmd, s.asJSON); err != nil {
 		return err
 	}

@@ -1,10 +1,11 @@
-// Package registry runs Debian's docker-registry for a test, with TLS and a password, on loopback.
+// Package registry runs Debian's docker-registry for a test, with TLS and a password or tokens, on loopback.
 package registry
 
 import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/json"
@@ -36,14 +37,20 @@ type Registry struct {
 	// CAFile is alone in its folder, under the name that skopeo looks for.
 	CAFile, PasswordFile string
 
-	t   testing.TB
-	dir string
+	t           testing.TB
+	dir         string
+	certificate tls.Certificate
 
 	mu      sync.Mutex
 	process *exec.Cmd
 	traffic int64
 	// lethal, if not 0, is the traffic at which the registry is killed.
 	lethal int64
+	// expiring, if not 0, is the traffic at which all is held up until resume.
+	expiring int64
+	resume   time.Time
+	// scopes are those of the tokens that were issued.
+	scopes []string
 }
 
 func must(t testing.TB, err error) {
@@ -56,6 +63,16 @@ func must(t testing.TB, err error) {
 // Start starts an empty registry, whose certificate is for 127.0.0.1 and any further addresses.
 func Start(t testing.TB, addresses ...net.IP) *Registry {
 	t.Helper()
+	return start(t, addresses, func(r *Registry) section {
+		return section{"htpasswd": section{"realm": "test", "path": r.path("htpasswd")}}
+	})
+}
+
+// section is a part of the registry's configuration.
+type section = map[string]any
+
+func start(t testing.TB, addresses []net.IP, auth func(*Registry) section) *Registry {
+	t.Helper()
 	need.Tool(t, "docker-registry")
 	// t.TempDir may be too long for the path of a socket.
 	dir, err := os.MkdirTemp("", "registry")
@@ -67,19 +84,20 @@ func Start(t testing.TB, addresses ...net.IP) *Registry {
 	})
 	hash, err := bcrypt.GenerateFromPassword([]byte(Password), bcrypt.MinCost)
 	must(t, err)
-	type section = map[string]any
+	ca, server := certificates(t, append(addresses, net.IPv4(127, 0, 0, 1)))
+	r.certificate, err = tls.X509KeyPair(server, server)
+	must(t, err)
 	config, err := json.Marshal(section{
 		"version": "0.1",
 		"log":     section{"level": "error", "accesslog": section{"disabled": true}},
 		"storage": section{"filesystem": section{"rootdirectory": r.path("data")}, "delete": section{"enabled": true}},
-		"auth":    section{"htpasswd": section{"realm": "test", "path": r.path("htpasswd")}},
+		"auth":    auth(r),
 		"http": section{
 			"net": "unix", "addr": r.path("socket"), "secret": "the same after a restart",
 			"tls": section{"certificate": r.path("tls.pem"), "key": r.path("tls.pem")},
 		},
 	})
 	must(t, err)
-	ca, server := certificates(t, append(addresses, net.IPv4(127, 0, 0, 1)))
 	must(t, os.Mkdir(filepath.Dir(r.CAFile), 0o755))
 	for name, data := range map[string][]byte{
 		"config.yml": config, "htpasswd": append([]byte(Username+":"), hash...), "password": []byte(Password + "\n"), "ca/ca.crt": ca, "tls.pem": server,

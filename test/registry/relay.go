@@ -37,7 +37,12 @@ func (m meter) Write(p []byte) (int, error) {
 	m.mu.Lock()
 	m.traffic += int64(len(p))
 	dies := m.lethal > 0 && m.traffic >= m.lethal
+	if m.expiring > 0 && m.traffic >= m.expiring {
+		m.expiring, m.resume = 0, time.Now().Add(shortLife)
+	}
+	pause := time.Until(m.resume)
 	m.mu.Unlock()
+	time.Sleep(pause)
 	if dies {
 		m.Kill()
 		return 0, net.ErrClosed

@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/kiln/kiln/builder/oci"
+	"github.com/kiln/kiln/builder/oci/artifact"
 	"github.com/kiln/kiln/builder/oci/cosign"
 )
 
@@ -30,23 +32,24 @@ func (t Target) Open(name string) (*oci.Repository, error) {
 
 // Push verifies the bundle and loads it into a registry, which may stand in for
 // its base. Nothing is sent unless all of it can be. The OS image's tag moves last.
-func (f *File) Push(ctx context.Context, to Target, key *cosign.PublicKey, t *oci.Transfer, phase func(string)) error {
+// It returns the digest that this tag has, which is not the entry's if the registry needs a wrapper.
+func (f *File) Push(ctx context.Context, to Target, key *cosign.PublicKey, t *oci.Transfer, phase, warn func(string)) (image digest.Digest, err error) {
 	// A wrong password should not be found only after a long read.
 	inputs, err := to.Open(InputsRepository)
 	if err == nil {
 		_, err = inputs.Has(ctx, v1.Descriptor{Digest: f.ID})
 	}
 	if err != nil {
-		return err
+		return "", err
 	}
 	phase("Verifying " + f.Path)
 	if _, err := f.check(ctx, key, &oci.Transfer{Progress: t.Progress}); err != nil {
-		return err
+		return "", err
 	}
 	sources := make([]borrowing, len(f.Entries))
 	for i, e := range f.Entries {
 		if sources[i], err = f.locate(ctx, e, to); err != nil {
-			return err
+			return "", err
 		}
 	}
 	for i, e := range f.Entries {
@@ -54,30 +57,30 @@ func (f *File) Push(ctx context.Context, to Target, key *cosign.PublicKey, t *oc
 			continue // It goes with its image, and joins the signatures that are there.
 		}
 		phase("Pushing " + e.Name())
-		if err := push(ctx, e, sources[i], to, t); err != nil {
-			return err
+		dst, err := to.Open(e.Repository)
+		if err != nil {
+			return "", err
+		}
+		root, err := oci.Get(ctx, sources[i], e.Digest.String())
+		if err != nil {
+			return "", err
+		}
+		switch e.Kind {
+		case Image:
+			image, err = artifact.Push{Transfer: t, From: sources[i], To: dst, Warn: warn}.Run(ctx, root, e.Tag)
+		case Inputs:
+			if root, err = t.CopyOrWrap(ctx, sources[i], dst, root); err == nil {
+				err = dst.PutManifest(ctx, e.Tag, root)
+			}
+		default:
+			// A registry may collect what has no tag.
+			err = t.Copy(ctx, sources[i], dst, root, cmp.Or(e.Tag, "digest-"+e.Digest.Encoded()))
+		}
+		if err != nil {
+			return "", err
 		}
 	}
-	return nil
-}
-
-func push(ctx context.Context, e Entry, src oci.Source, to Target, t *oci.Transfer) error {
-	dst, err := to.Open(e.Repository)
-	if err != nil {
-		return err
-	}
-	root, err := oci.Get(ctx, src, e.Digest.String())
-	if err != nil {
-		return err
-	}
-	switch {
-	case e.Kind == Image:
-		return cosign.Copy(ctx, t, src, dst, root, e.Tag)
-	case e.Tag == "":
-		// A registry may collect what has no tag.
-		return t.Copy(ctx, src, dst, root, "digest-"+e.Digest.Encoded())
-	}
-	return t.Copy(ctx, src, dst, root, e.Tag)
+	return image, nil
 }
 
 // borrowing reads from the registry what a bundle leaves to its base.

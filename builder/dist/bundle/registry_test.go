@@ -32,7 +32,7 @@ func targetIn(r *registry.Registry, prefix string) Target {
 
 func pushTo(t *testing.T, f *File, to Target, key *cosign.PublicKey) (oci.Stats, error) {
 	var transfer oci.Transfer
-	err := f.Push(t.Context(), to, key, &transfer, func(string) {})
+	_, err := f.Push(t.Context(), to, key, &transfer, func(string) {}, func(string) {})
 	return transfer.Stats(), err
 }
 
@@ -108,6 +108,29 @@ func TestPush(t *testing.T) {
 		_, err = stock(t.Context(), lock.Digest{1})
 		fails(t, err, to.Prefix+" does not hold it")
 	})
+}
+
+func TestPushToARegistryThatKnowsOnlyStandardTypes(t *testing.T) {
+	const size = 1000
+	site, key := registry.StartWithTokens(t), newKey(t)
+	site.Limit(registry.GitLab)
+	to, f := targetIn(site, "site"), open(t, write(t, small(key, 1, size)))
+	image := must(f.Push(t.Context(), to, key.Public, &oci.Transfer{}, func(string) {}, func(string) {}))
+	for _, e := range f.Entries {
+		if e.Kind == Signature {
+			continue
+		}
+		src := must(to.Open(e.Repository))
+		tagged := must(oci.Get(t.Context(), src, e.Tag))
+		root, _, err := oci.Unwrap(t.Context(), src, tagged)
+		if err != nil || root.Digest() != e.Digest || e.Kind == Inputs && tagged.Digest() == e.Digest || e.Kind == Image && tagged.Digest() != image {
+			t.Errorf("%s is %s in %s: %v", e.Name(), root.Digest(), tagged.Digest(), err)
+		}
+	}
+	stock := RegistryBlobSource(must(cache.Open(t.TempDir())), must(to.Open(InputsRepository)), to.Prefix)
+	if got := must(stock(t.Context(), sha256.Sum256(noise(3, size)))); got.Size != size {
+		t.Errorf("the input has %d bytes", got.Size)
+	}
 }
 
 func TestServe(t *testing.T) {

@@ -20,7 +20,7 @@ import (
 // Image is one architecture of an artifact. Whatever it reads is checked against digests that lead back to Digest.
 type Image struct {
 	Config
-	// Digest is that of what the reference named, as a rule the index.
+	// Digest is that of what the reference named, as a rule the index or its wrapper.
 	Digest digest.Digest
 	// Manifest is this architecture's.
 	Manifest oci.Document
@@ -47,9 +47,12 @@ func OpenSlot(ctx context.Context, src oci.Source, ref, arch string, key *cosign
 	if err != nil {
 		return Image{}, err
 	}
-	im := Image{Digest: doc.Digest(), Manifest: doc, Source: src}
-	if doc.IsIndex() {
-		entry, err := choose(doc, arch)
+	im := Image{Digest: doc.Digest(), Source: src}
+	if im.Manifest, src, err = oci.Unwrap(ctx, src, doc); err != nil {
+		return Image{}, err
+	}
+	if im.Manifest.IsIndex() {
+		entry, err := choose(im.Manifest, arch)
 		if err != nil {
 			return Image{}, err
 		}

@@ -122,7 +122,7 @@ func TestCopyKeepsOthersSignatures(t *testing.T) {
 	first, second, doc := newKey(), newKey(), index("one")
 	for _, key := range []*PrivateKey{first, second, first} {
 		set := &oci.Set{}
-		if err := errors.Join(key.Sign(set, "r/kiln", doc.Digest()), Copy(t.Context(), &oci.Transfer{}, set, dst, doc, "v1")); err != nil {
+		if err := errors.Join(key.Sign(set, "r/kiln", doc.Digest()), CopySignatures(t.Context(), &oci.Transfer{}, set, dst, doc.Digest())); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/opencontainers/go-digest"
-	"github.com/opencontainers/image-spec/specs-go"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/kiln/kiln/builder/oci"
@@ -53,24 +52,9 @@ func (k *PrivateKey) Sign(set *oci.Set, repository string, d digest.Digest) erro
 	}
 	layer := set.AddBlob(claimType, payload)
 	layer.Annotations = map[string]string{signatureAnnotation: base64.StdEncoding.EncodeToString(signature)}
-	doc, _, err := listSignatures(set, []v1.Descriptor{layer})
+	doc, _, err := set.NewImage(v1.Platform{}, []v1.Descriptor{layer})
 	set.AddManifest(doc, Tag(d))
 	return err
-}
-
-// listSignatures makes the manifest of some signatures, and adds its configuration to set.
-func listSignatures(set *oci.Set, layers []v1.Descriptor) (oci.Document, v1.Descriptor, error) {
-	image := v1.Image{RootFS: v1.RootFS{Type: "layers"}}
-	for _, layer := range layers {
-		image.RootFS.DiffIDs = append(image.RootFS.DiffIDs, layer.Digest)
-	}
-	text, err := json.Marshal(image)
-	if err != nil {
-		return oci.Document{}, v1.Descriptor{}, err
-	}
-	config := set.AddBlob(v1.MediaTypeImageConfig, text)
-	data, err := json.Marshal(v1.Manifest{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: v1.MediaTypeImageManifest, Config: config, Layers: layers})
-	return oci.Document{MediaType: v1.MediaTypeImageManifest, Data: data}, config, err
 }
 
 // signatures returns the layers under Tag(d), each of which is one.
@@ -88,24 +72,8 @@ func signatures(ctx context.Context, src oci.Source, d digest.Digest) ([]v1.Desc
 	return slices.DeleteFunc(blobs, func(d v1.Descriptor) bool { return d.MediaType != claimType }), err
 }
 
-// Copy is t.Copy that takes along the signatures under root's Tag, and keeps those
-// that dst has from others. The tags move last, so they never name what is not signed yet.
-func Copy(ctx context.Context, t *oci.Transfer, src oci.Source, dst *oci.Repository, root oci.Document, tags ...string) error {
-	if err := t.Copy(ctx, src, dst, root); err != nil {
-		return err
-	}
-	if err := copySignatures(ctx, t, src, dst, root.Digest()); err != nil {
-		return fmt.Errorf("copying the signature: %w", err)
-	}
-	for _, tag := range tags {
-		if err := dst.PutManifest(ctx, tag, root); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func copySignatures(ctx context.Context, t *oci.Transfer, src oci.Source, dst *oci.Repository, d digest.Digest) error {
+// CopySignatures copies those under Tag(d), and keeps those that dst has from others.
+func CopySignatures(ctx context.Context, t *oci.Transfer, src oci.Source, dst *oci.Repository, d digest.Digest) error {
 	ours, err := signatures(ctx, src, d)
 	if err != nil || len(ours) == 0 {
 		return err
@@ -126,7 +94,7 @@ func copySignatures(ctx context.Context, t *oci.Transfer, src oci.Source, dst *o
 		return nil
 	}
 	var set oci.Set
-	doc, config, err := listSignatures(&set, append(theirs, ours...))
+	doc, config, err := set.NewImage(v1.Platform{}, append(theirs, ours...))
 	if err == nil {
 		err = t.Blobs(ctx, &set, dst, []v1.Descriptor{config})
 	}

@@ -39,10 +39,14 @@ func (v *verdict) weigh(good bool) { v.seen, v.proven = true, v.proven || good }
 
 // Verify succeeds if the key signed doc: by a seal, under its Tag as Kiln and cosign 2
 // do, or in a Sigstore bundle as cosign 3 does. Digests then vouch for all that doc leads to.
+// For a wrapper, the seal of what it wraps will do: nothing else in it is read.
 func (k *PublicKey) Verify(ctx context.Context, src oci.Source, doc oci.Document) error {
 	v := verdict{key: k}
-	v.seal(doc)
-	var failure error
+	root, _, failure := oci.Unwrap(ctx, src, doc)
+	if failure != nil {
+		return failure
+	}
+	v.seal(root)
 	for _, look := range []func(context.Context, oci.Source, digest.Digest) error{v.claims, v.tagged, v.referred} {
 		if !v.proven {
 			if err := look(ctx, src, doc.Digest()); failure == nil {

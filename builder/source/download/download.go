@@ -3,6 +3,7 @@ package download
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/builder/lock"
+	"github.com/kiln/kiln/builder/oci/retry"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
 )
@@ -54,13 +56,16 @@ type File struct {
 // Fetch returns the file from the cache, downloading it first if need be. A
 // download that is cut, or whose process is killed, resumes where it stopped.
 func (c *Client) Fetch(ctx context.Context, f File) (tree.Content, error) {
-	return c.FetchWith(ctx, f, nil)
+	resume := func(offset int64) (io.ReadCloser, error) {
+		return c.retrying().Open(ctx, offset, func(h http.Header) (*http.Response, error) { return c.get(ctx, f.URL, h) })
+	}
+	return c.FetchWith(ctx, f, func(offset int64) (io.ReadCloser, error) { return c.open(f.URL, offset, resume) })
 }
 
 // Opener reads a file from an offset to its end, and does its own retrying.
 type Opener func(offset int64) (io.ReadCloser, error)
 
-// FetchWith is Fetch through open, if that is not nil. The URL then only names the file in errors.
+// FetchWith is Fetch through open, which must obey Offline. The URL only names the file in errors.
 func (c *Client) FetchWith(ctx context.Context, f File, open Opener) (tree.Content, error) {
 	cached := func() (tree.Content, bool) {
 		content, ok := c.Cache.Get(f.SHA256)
@@ -83,30 +88,27 @@ func (c *Client) FetchWith(ctx context.Context, f File, open Opener) (tree.Conte
 			return content, err
 		}
 	}
-	content, resumed, err := c.fetch(ctx, f, open, c.Cache.Partial(key))
-	if resumed && errors.Is(err, ErrChecksum) {
+	content, resumed, err := c.fetch(f, open, c.Cache.Partial(key))
+	if resumed && errors.Is(err, ErrChecksum) || errors.Is(err, retry.ErrRange) {
 		// The fault may lie in the part that an earlier run left.
-		content, _, err = c.fetch(ctx, f, open, c.Cache.Partial(key))
+		content, _, err = c.fetch(f, open, c.Cache.Partial(key))
 	}
 	return content, describe(f.URL, err)
 }
 
-func (c *Client) fetch(ctx context.Context, f File, open Opener, partial string) (content tree.Content, resumed bool, err error) {
+func (c *Client) fetch(f File, open Opener, partial string) (content tree.Content, resumed bool, err error) {
 	file, err := os.OpenFile(partial, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o644)
 	if err != nil {
 		return content, false, err
 	}
 	defer file.Close()
-	t := transfer{url: f.URL, open: open, to: file, limit: maxSize, resume: true, restart: func() error { return file.Truncate(0) }}
-	if f.Size > 0 {
-		t.limit = f.Size
-	}
-	if t.have, err = file.Seek(0, io.SeekEnd); err != nil {
+	had, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
 		return content, false, err
 	}
-	resumed = t.have > 0
-	err = c.run(ctx, &t)
-	if err != nil && t.have > 0 && !errors.Is(err, errTooLarge) {
+	resumed = had > 0
+	have, err := receive(file, had, cmp.Or(f.Size, maxSize), open)
+	if err != nil && have > 0 && !errors.Is(err, errTooLarge) && !errors.Is(err, retry.ErrRange) {
 		return content, resumed, err
 	}
 	defer os.Remove(partial)
@@ -116,7 +118,7 @@ func (c *Client) fetch(ctx context.Context, f File, open Opener, partial string)
 	if err != nil {
 		return content, resumed, err
 	}
-	content, err = c.Cache.PutChecked(io.NewSectionReader(file, 0, t.have), func(got lock.Digest) error {
+	content, err = c.Cache.PutChecked(io.NewSectionReader(file, 0, have), func(got lock.Digest) error {
 		if got != f.SHA256 {
 			return fmt.Errorf("%w: expected %s, got %s", ErrChecksum, f.SHA256, got)
 		}
@@ -128,8 +130,20 @@ func (c *Client) fetch(ctx context.Context, f File, open Opener, partial string)
 // Read downloads a small file whose digest is not known, such as a signed index.
 func (c *Client) Read(ctx context.Context, url string, limit int64) ([]byte, error) {
 	var b bytes.Buffer
-	restart := func() error { b.Reset(); return nil }
-	if err := c.run(ctx, &transfer{url: url, to: &b, limit: limit, restart: restart}); err != nil {
+	once := func(int64) (io.ReadCloser, error) {
+		resp, err := c.get(ctx, url, http.Header{})
+		if err != nil {
+			return nil, err
+		}
+		return resp.Body, nil
+	}
+	// With no checksum to show that two halves fit, each attempt starts over.
+	err := c.retrying().Do(ctx, func() error {
+		b.Reset()
+		_, err := receive(&b, 0, limit, func(int64) (io.ReadCloser, error) { return c.open(url, 0, once) })
+		return err
+	})
+	if err != nil {
 		return nil, describe(url, err)
 	}
 	return b.Bytes(), nil

@@ -18,8 +18,6 @@ func (c *Client) open(ctx context.Context, repository name.Repository) (_ *oci.R
 	logIn := fmt.Sprintf("log in with `docker login %s` or `podman login %[1]s`", host)
 	access := oci.Access{
 		Proxy: http.ProxyFromEnvironment, Retry: oci.DefaultRetry, Foreign: true,
-		// True of loopback and of the private IPv4 ranges.
-		TLSOptional: repository.Scheme() == "http",
 		Remedies: oci.Remedies{
 			NoLogin: "check the name, and " + logIn, WrongLogin: logIn,
 			UnknownCA: "SSL_CERT_FILE names further CAs to trust",
