@@ -35,13 +35,20 @@ func headersOnly(t *testing.T, machine elf.Machine) []byte {
 }
 
 func TestBothArchitecturesShareATag(t *testing.T) {
+	for name, limits := range map[string]registry.Limits{"an ordinary registry": {}, "every limit": registry.Strictest} {
+		t.Run(name, func(t *testing.T) { shareATag(t, limits) })
+	}
+}
+
+func shareATag(t *testing.T, limits registry.Limits) {
 	amd64, arm64 := headersOnly(t, elf.EM_X86_64), headersOnly(t, elf.EM_AARCH64)
 	files := fmt.Sprintf(`arch: {amd64: {file: amd64.tar, sha256: "%x"}, arm64: {file: arm64.tar, sha256: "%x"}}`, sha256.Sum256(amd64), sha256.Sum256(arm64))
 	manifest := "apiVersion: kiln/v1\nname: demo\nimage:\n  components:\n    kubernetes: {" + files + "}\n"
 	for _, c := range [][2]string{{"containerd", "2.3.7"}, {"etcd", "3.7.4"}, {"coredns", "1.14.6"}, {"crictl", "1.37.0"}, {"cni-plugins", "1.9.1"}, {"kiln-boot", "1.0.0"}} {
 		manifest += fmt.Sprintf("    %s: {version: %s, %s}\n", c[0], c[1], files)
 	}
-	r := registry.Start(t)
+	r := registry.StartWithTokens(t)
+	r.Limit(limits)
 	p := client{harness.New(t, manifest), t, r}
 	harness.Must(t, os.WriteFile(p.Path("amd64.tar"), amd64, 0o644))
 	harness.Must(t, os.WriteFile(p.Path("arm64.tar"), arm64, 0o644))
