@@ -167,13 +167,13 @@ func TestADamagedInputDoesNotReachTheCache(t *testing.T) {
 	whole[bytes.Index(whole, input)]++
 	ok(t, os.WriteFile(path, whole, 0o600))
 	store := must(cache.Open(t.TempDir()))
-	stock := open(t, path).BlobSource(store)
-	_, err := stock(t.Context(), sha256.Sum256(input))
+	fetch := open(t, path).BlobSource(store)
+	_, err := fetch(t.Context(), sha256.Sum256(input))
 	fails(t, err, "site.kiln is damaged")
 	if _, kept := store.Get(sha256.Sum256(input)); kept {
 		t.Error("the cache holds it")
 	}
-	_, err = stock(t.Context(), lock.Digest{1})
+	_, err = fetch(t.Context(), lock.Digest{1})
 	fails(t, err, "does not hold it")
 }
 

@@ -101,11 +101,11 @@ func TestPush(t *testing.T) {
 		pushed := must(to.Open("kiln/demo"))
 		ok(t, key.Public.Verify(t.Context(), pushed, must(pushed.Manifest(t.Context(), "latest"))))
 
-		stock := RegistryBlobSource(must(cache.Open(t.TempDir())), must(to.Open(InputsRepository)), to.Prefix)
-		if got := must(stock(t.Context(), sha256.Sum256(noise(3, size)))); got.Size != size {
+		fetch := RegistryBlobSource(must(cache.Open(t.TempDir())), must(to.Open(InputsRepository)), to.Prefix)
+		if got := must(fetch(t.Context(), sha256.Sum256(noise(3, size)))); got.Size != size {
 			t.Errorf("the input has %d bytes", got.Size)
 		}
-		_, err = stock(t.Context(), lock.Digest{1})
+		_, err = fetch(t.Context(), lock.Digest{1})
 		fails(t, err, to.Prefix+" does not hold it")
 	})
 }

@@ -49,7 +49,7 @@ func (s Resolver) Obtain(ctx context.Context, w Want, was lock.Component, arch s
 	_, pinned := pin.Programs[arch]
 	switch {
 	case pinned && s.Download.From != nil && w.Source != lock.SourceKiln:
-		files, err = s.fromBundle(ctx, w, pin.Programs[arch])
+		files, err = s.asLocked(ctx, w, pin.Programs[arch])
 	case w.Source == lock.SourceGo:
 		if pin.Go == nil {
 			pin.Go, err = s.resolve(ctx, w, was)
@@ -102,8 +102,8 @@ func (s Resolver) Obtain(ctx context.Context, w Want, was lock.Component, arch s
 	return o, pin, nil
 }
 
-// fromBundle takes the very programs that the lock names, so their source does not matter.
-func (s Resolver) fromBundle(ctx context.Context, w Want, locked lock.Digests) (map[string]tree.Content, error) {
+// asLocked takes the very programs that the lock names, so their source does not matter.
+func (s Resolver) asLocked(ctx context.Context, w Want, locked lock.Digests) (map[string]tree.Content, error) {
 	for _, command := range w.commands() {
 		// Kubernetes may be one program for all its commands.
 		if cmp.Or(locked[command], locked[Kubernetes]) == (lock.Digest{}) {
