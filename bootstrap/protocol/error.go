@@ -52,3 +52,9 @@ func CodeOf(err error) Code {
 	}
 	return CodeRetry
 }
+
+// Refusef makes an *Error with CodeRefused.
+func Refusef(format string, args ...any) error { return Errorf(CodeRefused, format, args...) }
+
+// Invalidf makes an *Error with CodeInvalid.
+func Invalidf(format string, args ...any) error { return Errorf(CodeInvalid, format, args...) }

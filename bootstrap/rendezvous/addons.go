@@ -7,7 +7,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
 )
 
-func (c *call) addons(protocol.Empty) (a protocol.Addons, err error) {
+func (c nodeCall) addons(protocol.Empty) (a protocol.Addons, err error) {
 	err = c.do(func(s *formation.State, now time.Time) (err error) {
 		a, err = s.Addons(now, c.key)
 		return err

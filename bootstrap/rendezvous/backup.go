@@ -29,27 +29,29 @@ func (r *relay) wake() {
 	r.changed = make(chan struct{})
 }
 
-var errNoRelay = protocol.Errorf(protocol.CodeRefused, "this backup has ended, because another began, it stood still, or the rendezvous restarted; run it again")
+var errNoRelay = protocol.Refusef("this backup has ended, because another began, it stood still, or the rendezvous restarted; run it again")
 
-func (c *call) mustOwn() error {
+func (c operatorCall) mustOwn() error {
 	if c.name != keyring.OwnerName {
-		return protocol.Errorf(protocol.CodeRefused, "a backup holds the server's keys, so only a state folder that has them can take one")
+		return protocol.Refusef("a backup holds the server's keys, so only a state folder that has them can take one")
 	}
 	return nil
 }
 
-func (c *call) backup(r protocol.BackupRequest) (b protocol.Backup, err error) {
+func (c operatorCall) backup(r protocol.BackupRequest) (b protocol.Backup, err error) {
 	if err := c.mustOwn(); err != nil {
 		return b, err
 	}
 	l := c.ledger
 	if err := c.do(func(s *formation.State, _ time.Time) (err error) {
-		if b, err = s.PlanBackup(); err != nil || r.DryRun {
+		if !r.DryRun {
+			l.endRelay(s)
+		}
+		if b, err = s.Backups().Plan(); err != nil || r.DryRun {
 			return err
 		}
-		l.endRelay(s)
 		b.ID = rand.Text()
-		l.relay = &relay{id: b.ID, key: s.AskSnapshot(b.ID), changed: make(chan struct{})}
+		l.relay = &relay{id: b.ID, key: s.Backups().Ask(b.ID), changed: make(chan struct{})}
 		return nil
 	}); err != nil || r.DryRun {
 		return b, err
@@ -68,11 +70,11 @@ func (c *call) backup(r protocol.BackupRequest) (b protocol.Backup, err error) {
 }
 
 func (l *ledger) endRelay(s *formation.State) {
-	if l.relay != nil {
-		l.relay.wake()
+	if r := l.relay; r != nil {
+		r.wake()
+		s.Backups().End(r.next == 0)
 	}
 	l.relay = nil
-	s.AskSnapshot("")
 }
 
 // onRelay repeats try at each change of the relay until it is done, or a poll's time has passed.
@@ -97,7 +99,7 @@ func (c *call) onRelay(id string, try func(*formation.State, *relay) (done bool,
 	return done, err
 }
 
-func (c *call) backupRead(want protocol.Piece) (p protocol.Piece, err error) {
+func (c operatorCall) backupRead(want protocol.Piece) (p protocol.Piece, err error) {
 	if err := c.mustOwn(); err != nil {
 		return p, err
 	}
@@ -109,7 +111,7 @@ func (c *call) backupRead(want protocol.Piece) (p protocol.Piece, err error) {
 		}
 		switch {
 		case r.failure != "":
-			return true, protocol.Errorf(protocol.CodeRefused, "the control plane took no snapshot: %s", r.failure)
+			return true, protocol.Refusef("the control plane took no snapshot: %s", r.failure)
 		case want.Size != 0 && want.Offset == want.Size:
 			c.ledger.endRelay(s)
 			return true, nil
@@ -121,18 +123,18 @@ func (c *call) backupRead(want protocol.Piece) (p protocol.Piece, err error) {
 	return p, err
 }
 
-func (c *call) snapshotPut(p protocol.Piece) (protocol.Empty, error) {
+func (c nodeCall) snapshotPut(p protocol.Piece) (protocol.Empty, error) {
 	taken, err := c.onRelay(p.ID, func(s *formation.State, r *relay) (bool, error) {
 		switch {
 		case r.key != c.key:
 			return true, errNoRelay
 		case p.Error != "":
 			r.failure = line(p.Error, maxError)
-			s.AskSnapshot("")
+			s.Backups().End(true)
 		case p.Offset < r.next:
 			return true, nil
 		case p.Offset > r.next || len(p.Data) == 0 || len(p.Data) > protocol.PieceSize:
-			return true, protocol.Errorf(protocol.CodeInvalid, "that is not the snapshot's next piece")
+			return true, protocol.Invalidf("that is not the snapshot's next piece")
 		case len(r.pieces) == relayPieces:
 			return false, nil
 		default:

@@ -22,7 +22,7 @@ type caller struct {
 }
 
 // identify checks that the caller has a certificate of the group.
-func (s *server) identify(request *http.Request, group string) (caller, error) {
+func (s *services) identify(request *http.Request, group string) (caller, error) {
 	var who caller
 	if from, err := netip.ParseAddrPort(request.RemoteAddr); err == nil {
 		who.source = from.Addr().Unmap().WithZone("")
@@ -48,17 +48,17 @@ func (s *server) identify(request *http.Request, group string) (caller, error) {
 	case group == pki.GroupNodes:
 		return who, protocol.Errorf(protocol.CodeEnrolAgain, "this takes a node's certificate, and the caller's is missing, expired or of another kind")
 	}
-	return who, protocol.Errorf(protocol.CodeRefused, "this takes an operator's certificate, and the caller's is missing, expired or of another kind; kiln state export --as operator makes one")
+	return who, protocol.Refusef("this takes an operator's certificate, and the caller's is missing, expired or of another kind; kiln state export --as operator makes one")
 }
 
 // certifies does not look at NotBefore: only a holder of the CA's key chose it,
 // by a clock that may be ahead of this one.
-func (s *server) certifies(cert *x509.Certificate, group string, now time.Time) bool {
+func (s *services) certifies(cert *x509.Certificate, group string, now time.Time) bool {
 	return cert != nil && slices.Equal(cert.Subject.Organization, []string{group}) && now.Before(cert.NotAfter) &&
 		slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageClientAuth) && cert.CheckSignatureFrom(s.ca.Certificate) == nil
 }
 
-func (s *server) noteStranger(who caller, path string, why error) {
+func (s *services) noteStranger(who caller, path string, why error) {
 	if s.limits.allow(s.Now(), "strangers", strangers) {
 		s.audit.record(auditEntry{Event: "denied", Source: who.source, Detail: path + ": " + why.Error()})
 	}

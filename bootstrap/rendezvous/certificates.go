@@ -3,7 +3,6 @@ package rendezvous
 import (
 	"crypto/ecdsa"
 	"slices"
-	"time"
 
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
@@ -12,7 +11,7 @@ import (
 
 // authorities lists the CAs. The rendezvous' own certificates are made at each
 // start, and end with the first two.
-func (s *server) authorities(v *vault) (all []protocol.Certificate) {
+func (s *services) authorities(v *vault) (all []protocol.Certificate) {
 	for _, ca := range []struct {
 		name string
 		pair pki.Pair
@@ -28,7 +27,7 @@ func (s *server) authorities(v *vault) (all []protocol.Certificate) {
 }
 
 // certificates are those of no node: the caller's own, and the CAs.
-func (c *call) certificates() []protocol.Certificate {
+func (c operatorCall) certificates() []protocol.Certificate {
 	if c.certificate == nil { // The status page's caller has none.
 		return c.authorities(c.ledger.vault)
 	}
@@ -36,11 +35,11 @@ func (c *call) certificates() []protocol.Certificate {
 }
 
 // renew keeps the key and the length of life, and is refused to an operator who was revoked.
-func (c *call) renew(protocol.Empty) (r protocol.Renewal, err error) {
+func (c operatorCall) renew(protocol.Empty) (r protocol.Renewal, err error) {
 	if c.certificate == nil {
-		return r, protocol.Errorf(protocol.CodeInvalid, "the caller has no certificate to renew")
+		return r, protocol.Invalidf("the caller has no certificate to renew")
 	}
-	if err := c.do(func(*formation.State, time.Time) error { return nil }); err != nil {
+	if err := c.checkCaller(); err != nil {
 		return r, err
 	}
 	life := pki.Life(c.certificate)
@@ -50,9 +49,9 @@ func (c *call) renew(protocol.Empty) (r protocol.Renewal, err error) {
 	return r, err
 }
 
-func (c *call) signKubelet(csr string, may formation.Entitlement) (string, error) {
+func (c nodeCall) signKubelet(csr string, may formation.Entitlement) (string, error) {
 	if !may.Kubelet {
-		return "", protocol.Errorf(protocol.CodeRefused, "%s is no Node of the cluster", may.Name)
+		return "", protocol.Refusef("%s is no Node of the cluster", may.Name)
 	}
 	public, _, err := parseCSR(csr)
 	if err != nil {
@@ -72,7 +71,7 @@ func tidyCertificates(all []protocol.Certificate) []protocol.Certificate {
 
 func parseCSR(text string) (key *ecdsa.PublicKey, fingerprint string, err error) {
 	if key, fingerprint, err = pki.ParseCSR(text); err != nil {
-		err = protocol.Errorf(protocol.CodeInvalid, "reading the certificate request: %v", err)
+		err = protocol.Invalidf("reading the certificate request: %v", err)
 	}
 	return key, fingerprint, err
 }

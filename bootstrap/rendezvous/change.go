@@ -8,7 +8,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
 )
 
-func (c *call) change(r protocol.ChangeRequest) (p protocol.ChangePlan, err error) {
+func (c operatorCall) change(r protocol.ChangeRequest) (p protocol.ChangePlan, err error) {
 	err = c.do(func(s *formation.State, now time.Time) (err error) {
 		p, err = s.Change(now, r)
 		return err
@@ -33,7 +33,7 @@ func tidyParts(parts protocol.Parts) protocol.Parts {
 	return parts
 }
 
-func tidyTurn(t protocol.ApplyReport) protocol.ApplyReport {
+func tidyApplyReport(t protocol.ApplyReport) protocol.ApplyReport {
 	t.Doing, t.Failure, t.Shared = line(t.Doing, maxWord), line(t.Failure, maxError), tidyParts(t.Shared)
 	return t
 }

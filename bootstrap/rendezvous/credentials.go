@@ -8,22 +8,22 @@ import (
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
 )
 
-func (c *call) credentials(protocol.Empty) (all protocol.Credentials, err error) {
+func (c operatorCall) credentials(protocol.Empty) (all protocol.Credentials, err error) {
 	err = c.do(func(s *formation.State, _ time.Time) error {
-		all = s.Credentials()
+		all = s.Credentials().List()
 		return nil
 	})
 	return all, err
 }
 
-func (c *call) rotate(r protocol.RotateRequest) (protocol.RenderKey, error) {
+func (c operatorCall) rotate(r protocol.RotateRequest) (protocol.RenderKey, error) {
 	overlap, err := delay(r.OverlapSeconds)
 	if err != nil {
 		return protocol.RenderKey{}, err
 	}
 	var generation uint64
 	if err := c.do(func(s *formation.State, now time.Time) (err error) {
-		generation, err = s.Rotate(now, overlap)
+		generation, err = s.Credentials().Rotate(now, overlap)
 		return err
 	}); err != nil {
 		return protocol.RenderKey{}, err
@@ -32,19 +32,19 @@ func (c *call) rotate(r protocol.RotateRequest) (protocol.RenderKey, error) {
 	return c.keys.RenderKey(generation), nil
 }
 
-func (c *call) expire(r protocol.ExpireRequest) (all protocol.Credentials, err error) {
+func (c operatorCall) expire(r protocol.ExpireRequest) (all protocol.Credentials, err error) {
 	after, err := delay(r.Seconds)
 	switch {
 	case err != nil:
 		return all, err
 	case r.Operator == keyring.OwnerName:
-		return all, protocol.Errorf(protocol.CodeInvalid, "%q holds the server's keys, and cannot be revoked", keyring.OwnerName)
+		return all, protocol.Invalidf("%q holds the server's keys, and cannot be revoked", keyring.OwnerName)
 	case r.Operator != "" && (r.Role != "" || r.Node != ""), r.Operator != line(r.Operator, maxWord):
-		return all, protocol.Errorf(protocol.CodeInvalid, "name either an operator, or a role or a node")
+		return all, protocol.Invalidf("name either an operator, or a role or a node")
 	}
 	err = c.do(func(s *formation.State, now time.Time) error {
-		err := s.Expire(now, protocol.Expiry{Operator: r.Operator, Role: r.Role, Node: r.Node, At: now.Add(after)})
-		all = s.Credentials()
+		err := s.Credentials().Expire(now, protocol.Expiry{Operator: r.Operator, Role: r.Role, Node: r.Node, At: now.Add(after)})
+		all = s.Credentials().List()
 		return err
 	})
 	if err == nil {
@@ -55,7 +55,7 @@ func (c *call) expire(r protocol.ExpireRequest) (all protocol.Credentials, err e
 
 func delay(seconds int64) (time.Duration, error) {
 	if seconds < 0 || seconds > 3650*24*60*60 {
-		return 0, protocol.Errorf(protocol.CodeInvalid, "the time must be between 0 and ten years")
+		return 0, protocol.Invalidf("the time must be between 0 and ten years")
 	}
 	return time.Duration(seconds) * time.Second, nil
 }

@@ -42,7 +42,7 @@ func (s *server) memberTransport() (*http.Transport, error) {
 	}, err
 }
 
-func (s *server) passOn(w http.ResponseWriter, request *http.Request, body []byte, who caller, p post) error {
+func (s *server) passOn(w http.ResponseWriter, request *http.Request, body []byte, who caller, p leadership) error {
 	if who.passed {
 		return errNotLeading
 	}

@@ -16,7 +16,9 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
+	"github.com/kiln/kiln/bootstrap/rendezvous/journal"
 	"github.com/kiln/kiln/bootstrap/rendezvous/page"
 	"github.com/kiln/kiln/bootstrap/rendezvous/store"
 )
@@ -38,11 +40,11 @@ func FuzzRequests(f *testing.F) {
 	v := must(parseVault(records[vaultRecord]))
 	plane := site.machine("control-plane", "cp1").enrolment
 	_, key, _ := pki.ParseCSR(plane.CSR)
-	// Without a session, no request of the page's would get past the door.
-	session := must(s.door.Session(page.Login{Operator: "ann", Until: time.Now().Add(time.Hour)}))
+	// Without a session, no request of the page's would be answered.
+	session := must(s.logins.Session(page.Login{Operator: "ann", Until: time.Now().Add(time.Hour)}))
 	image := protocol.Image{Digest: "sha256:0", Kubernetes: site.manifest.Image.Kubernetes, Etcd: "3.7.0", Builds: []protocol.ImageBuild{{Arch: "amd64"}}}
 	for _, seed := range []any{
-		pageCall{Session: session, Node: "cp1", Query: page.Query{Search: "cp", Page: 1}}, protocol.ChangeRequest{Manifest: site.manifest, Batch: 1},
+		pageRequest{Session: session, Node: "cp1", Query: page.Query{Search: "cp", Page: 1}}, protocol.ChangeRequest{Manifest: site.manifest, Batch: 1},
 		protocol.UpgradeRequest{Image: &image, Only: []string{"cp1"}, PatienceSeconds: 60}, protocol.ImageOffer{Digests: []string{"sha256:0"}},
 		site.machine("worker", "localhost").enrolment, site.manifest, protocol.Commit{Fence: 1}, protocol.NodeRequest{Name: "cp1"},
 		protocol.Report{Phase: protocol.PhaseInit, Fence: 1, Attempt: 1, Log: "log", Time: time.Now(), Address: plane.Address},
@@ -55,26 +57,26 @@ func FuzzRequests(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, which uint8, formed bool, body []byte) {
 		state := must(formation.Load(time.Now(), records, testLease))
-		must(state.Enrol(time.Now(), formation.Application{Enrolment: plane, Claim: must(s.keys.Verify(plane.Credential)), Key: key}))
+		must(state.Enrol(time.Now(), admission.Application{Enrolment: plane, Claim: must(s.keys.Verify(plane.Credential)), Key: key}))
 		if formed {
 			check(t, state.Commit(time.Now(), key, 1))
 		}
 		l := newLedger(state, v, time.Now)
 		running, stop := context.WithCancel(t.Context())
 		ended := make(chan error)
-		go func() { ended <- l.run(running, memoryTerm{}, func([]formation.Event, time.Duration) {}) }()
+		go func() { ended <- l.run(running, memoryTerm{}, func([]journal.Event, time.Duration) {}) }()
 
 		// Polls and logs wait until this ends.
 		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 		defer cancel()
 		r := routes[int(which)%len(routes)]
-		answer, err := r.handle(&call{s, caller{group: r.group, name: "cp1", key: key}, ctx, l}, body)
+		answer, err := r.handle(&call{s.services, caller{group: r.group, name: "cp1", key: key}, ctx, l}, body)
 		if _, typed := errors.AsType[*protocol.Error](err); err != nil && !typed && ctx.Err() == nil {
 			t.Errorf("%s failed with %v", r.path, err)
 		}
 		must(json.Marshal(answer))
 		check(t, l.do(t.Context(), func(s *formation.State, _ time.Time) error {
-			_, err := json.Marshal(s.Status())
+			_, err := json.Marshal(s.View().Status())
 			return err
 		}))
 		stop()

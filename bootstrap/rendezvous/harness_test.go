@@ -242,7 +242,7 @@ func (s *site) enrolled(role, hostname string) *machine {
 	return m
 }
 
-// await polls until the orders are as wanted, for less time than one poll is held.
+// await polls until the desired state is as wanted, for less time than one poll is held.
 func (m *machine) await(wanted func(protocol.DesiredState) bool) protocol.DesiredState {
 	m.site.t.Helper()
 	ctx, cancel := context.WithTimeout(m.site.t.Context(), protocol.PollWait/2)
@@ -251,7 +251,7 @@ func (m *machine) await(wanted func(protocol.DesiredState) bool) protocol.Desire
 	for {
 		o, err := m.Poll(ctx, last.Revision)
 		if err != nil {
-			m.site.t.Fatalf("%s: %v; its last orders were %+v", m.name, err, last)
+			m.site.t.Fatalf("%s: %v; its last desired state was %+v", m.name, err, last)
 		}
 		if last = o; wanted(o) {
 			return o

@@ -28,17 +28,17 @@ const (
 // inFlight bounds how many requests of a route a member has in hand, and so its memory.
 var inFlight = map[string]int{protocol.RouteImageGet: 16, protocol.RouteImagePut: 4}
 
-// throttle makes a route's other requests wait their turn. Strangers get none.
+// throttle makes a route's other requests wait. Strangers take no slot.
 func (s *server) throttle(r route, serve http.HandlerFunc) http.HandlerFunc {
-	turns := make(chan struct{}, inFlight[r.path])
-	if cap(turns) == 0 {
+	slots := make(chan struct{}, inFlight[r.path])
+	if cap(slots) == 0 {
 		return serve
 	}
 	return func(w http.ResponseWriter, request *http.Request) {
 		if _, err := s.identify(request, r.group); err == nil {
 			select {
-			case turns <- struct{}{}:
-				defer func() { <-turns }()
+			case slots <- struct{}{}:
+				defer func() { <-slots }()
 			case <-request.Context().Done():
 				return
 			}
@@ -51,17 +51,12 @@ func (s *server) throttle(r route, serve http.HandlerFunc) http.HandlerFunc {
 func (c *call) imagePath(name string) (string, error) {
 	d := digest.Digest(name)
 	if d.Validate() != nil || d.Algorithm() != digest.SHA256 {
-		return "", protocol.Errorf(protocol.CodeInvalid, "%.80q is no SHA-256 digest", name)
+		return "", protocol.Invalidf("%.80q is no SHA-256 digest", name)
 	}
 	return filepath.Join(c.State.Dir, imageFolder, d.Encoded()), nil
 }
 
-// checkCaller refuses an operator who has been revoked.
-func (c *call) checkCaller() error {
-	return c.do(func(*formation.State, time.Time) error { return nil })
-}
-
-func (c *call) imageOffer(offer protocol.ImageOffer) (missing protocol.ImageOffer, err error) {
+func (c operatorCall) imageOffer(offer protocol.ImageOffer) (missing protocol.ImageOffer, err error) {
 	if err := c.checkCaller(); err != nil {
 		return missing, err
 	}
@@ -92,19 +87,19 @@ func (c *call) imageOffer(offer protocol.ImageOffer) (missing protocol.ImageOffe
 	return missing, err
 }
 
-func (c *call) imagePut(blob protocol.ImageBlob) (protocol.Empty, error) {
+func (c operatorCall) imagePut(blob protocol.ImageBlob) (protocol.Empty, error) {
 	path, err := c.imagePath(blob.Digest)
 	if err = cmp.Or(err, c.checkCaller()); err != nil {
 		return protocol.Empty{}, err
 	}
 	if digest.FromBytes(blob.Data).String() != blob.Digest {
-		return protocol.Empty{}, protocol.Errorf(protocol.CodeInvalid, "the blob does not match its digest")
+		return protocol.Empty{}, protocol.Invalidf("the blob does not match its digest")
 	}
 	if err = os.MkdirAll(filepath.Dir(path), 0o700); err == nil {
 		err = renameio.WriteFile(path, blob.Data, 0o600, renameio.WithTempDir(filepath.Dir(path)))
 	}
 	if errors.Is(err, syscall.ENOSPC) {
-		err = protocol.Errorf(protocol.CodeRefused, "the rendezvous' disk has no room for the image; make room there, or upgrade from a registry")
+		err = protocol.Refusef("the rendezvous' disk has no room for the image; make room there, or upgrade from a registry")
 	}
 	return protocol.Empty{}, err
 }
@@ -112,7 +107,7 @@ func (c *call) imagePut(blob protocol.ImageBlob) (protocol.Empty, error) {
 // bare is an answer that is sent as it is, and closed.
 type bare struct{ *os.File }
 
-func (c *call) imageGet(blob protocol.ImageBlob) (bare, error) {
+func (c nodeCall) imageGet(blob protocol.ImageBlob) (bare, error) {
 	path, err := c.imagePath(blob.Digest)
 	if err == nil {
 		err = c.do(func(s *formation.State, now time.Time) error { return s.Hear(now, c.key) })

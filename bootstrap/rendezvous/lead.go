@@ -10,44 +10,46 @@ import (
 
 	"golang.org/x/crypto/chacha20poly1305"
 
+	"github.com/kiln/kiln/bootstrap/rendezvous/election"
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
+	"github.com/kiln/kiln/bootstrap/rendezvous/journal"
 	"github.com/kiln/kiln/bootstrap/rendezvous/store"
 )
 
-// post is what a member does at one time: lead, follow, or neither.
-type post struct {
+// leadership is whether a member leads, follows, or does neither.
+type leadership struct {
 	ledger *ledger
 	leader string
-	// over is closed when the next post begins.
+	// over is closed when that changes.
 	over chan struct{}
 }
 
-func (s *server) takePost(l *ledger, leader string) {
+func (s *server) setLeadership(l *ledger, leader string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if l == s.post.ledger && leader == s.post.leader {
+	if l == s.leadership.ledger && leader == s.leadership.leader {
 		return
 	}
 	if leader != "" {
 		s.Log.Info("following", "leader", leader)
 		s.dropSeed(seedRecords)
 	}
-	close(s.post.over)
-	s.post = post{l, leader, make(chan struct{})}
+	close(s.leadership.over)
+	s.leadership = leadership{l, leader, make(chan struct{})}
 }
 
-func (s *server) currentPost() post {
+func (s *server) currentLeadership() leadership {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.post
+	return s.leadership
 }
 
-// awaitPost spares callers an error while the store starts or elects.
-func (s *server) awaitPost(ctx context.Context) (post, error) {
+// awaitLeadership spares callers an error while the store starts or elects.
+func (s *server) awaitLeadership(ctx context.Context) (leadership, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	for {
-		p := s.currentPost()
+		p := s.currentLeadership()
 		if p.ledger != nil || p.leader != "" {
 			return p, nil
 		}
@@ -66,7 +68,7 @@ var errUnusable = errors.New("the store cannot be served")
 func (s *server) lead(ctx context.Context) error {
 	for {
 		err := s.serveTerm(ctx)
-		s.takePost(nil, "")
+		s.setLeadership(nil, "")
 		fatal := []error{errUnusable, errSeal, store.ErrSchema, store.ErrStopped}
 		if ctx.Err() != nil || slices.ContainsFunc(fatal, func(target error) bool { return errors.Is(err, target) }) {
 			return err
@@ -84,7 +86,7 @@ func (s *server) serveTerm(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	term, err := s.Store.Lead(ctx, s.Advertise, func(leader string) { s.takePost(nil, leader) })
+	term, err := s.Store.Lead(ctx, s.Advertise, func(leader string) { s.setLeadership(nil, leader) })
 	if err != nil {
 		return err
 	}
@@ -94,19 +96,19 @@ func (s *server) serveTerm(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if differences := l.state.Differences(s.Manifest); len(differences) > 0 {
+	if differences := l.state.View().Differences(s.Manifest); len(differences) > 0 {
 		s.Log.Warn("the manifest differs from the stored one, which is served; kiln apply changes that", "settings", strings.Join(differences, ","))
 	}
-	if l.state.Formed() {
+	if l.state.View().Formed() {
 		s.markFormed()
 	}
-	s.Log.Info("serving", "cluster", l.state.ClusterName(), "address", s.Listener.Addr().String(), "pin", s.State.Pin())
-	s.takePost(l, "")
-	return l.run(ctx, term, func(events []formation.Event, took time.Duration) {
+	s.Log.Info("serving", "cluster", l.state.View().ClusterName(), "address", s.Listener.Addr().String(), "pin", s.State.Pin())
+	s.setLeadership(l, "")
+	return l.run(ctx, term, func(events []journal.Event, took time.Duration) {
 		s.metrics.writes.Observe(took.Seconds())
 		for _, e := range events {
 			s.audit.record(auditEntry{Event: e.Kind, Node: e.Node, Detail: e.Detail})
-			if e.Kind == formation.EventFormed {
+			if e.Kind == election.EventFormed {
 				s.markFormed()
 			}
 		}
@@ -148,7 +150,7 @@ func (s *server) load(ctx context.Context, term store.Term) (*ledger, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errUnusable, err)
 	}
-	if s.formed && !state.Formed() && !state.Restoring() {
+	if s.formed && !state.View().Formed() && !state.View().Restoring() {
 		return nil, lost
 	}
 	v, err := parseVault(records[vaultRecord])

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
+	"github.com/kiln/kiln/bootstrap/rendezvous/journal"
 	"github.com/kiln/kiln/bootstrap/rendezvous/store"
 )
 
@@ -32,8 +33,8 @@ type ledger struct {
 	mu      sync.Mutex
 	state   *formation.State
 	batches []*batch
-	// orders and logs hold what waiters wait on, by node key.
-	orders   map[string]chan struct{}
+	// desired and logs hold what waiters wait on, by node key.
+	desired  map[string]chan struct{}
 	logs     map[string]*logWait
 	status   chan struct{}
 	revision uint64
@@ -43,7 +44,7 @@ type ledger struct {
 // batch is one write.
 type batch struct {
 	records map[string][]byte
-	events  []formation.Event
+	events  []journal.Event
 	// broken means that memory holds what the records do not, so the term must end.
 	broken error
 	done   chan struct{}
@@ -55,8 +56,8 @@ func newLedger(state *formation.State, v *vault, now func() time.Time) *ledger {
 	return &ledger{
 		now: now, vault: v, state: state, id: rand.Text()[:8],
 		ended: make(chan struct{}), work: make(chan struct{}, 1), status: make(chan struct{}),
-		reads:  make(chan func(store.Term)),
-		orders: map[string]chan struct{}{}, logs: map[string]*logWait{},
+		reads:   make(chan func(store.Term)),
+		desired: map[string]chan struct{}{}, logs: map[string]*logWait{},
 	}
 }
 
@@ -97,7 +98,7 @@ func (l *ledger) apply(event func(*formation.State, time.Time) error) (*batch, e
 
 // changes turns a panic into an error, so that the state is loaded afresh and
 // not used half changed.
-func (l *ledger) changes(event func()) (_ formation.Changes, err error) {
+func (l *ledger) changes(event func()) (_ journal.Changes, err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("an event failed: %v\n%s", p, debug.Stack())
@@ -107,17 +108,17 @@ func (l *ledger) changes(event func()) (_ formation.Changes, err error) {
 	return l.state.Take()
 }
 
-func (l *ledger) wake(changes formation.Changes) {
+func (l *ledger) wake(changes journal.Changes) {
 	if changes.WakeAll {
-		for _, woken := range l.orders {
+		for _, woken := range l.desired {
 			close(woken)
 		}
-		clear(l.orders)
+		clear(l.desired)
 	}
 	for _, key := range changes.Wake {
-		if woken, ok := l.orders[key]; ok {
+		if woken, ok := l.desired[key]; ok {
 			close(woken)
-			delete(l.orders, key)
+			delete(l.desired, key)
 		}
 	}
 	if changes.Status {
@@ -127,19 +128,19 @@ func (l *ledger) wake(changes formation.Changes) {
 	}
 }
 
-// ordersChanged and statusRevision are for use inside an event.
-func (l *ledger) ordersChanged(key string) <-chan struct{} {
-	if l.orders[key] == nil {
-		l.orders[key] = make(chan struct{})
+// desiredChanged and statusRevision are for use inside an event.
+func (l *ledger) desiredChanged(key string) <-chan struct{} {
+	if l.desired[key] == nil {
+		l.desired[key] = make(chan struct{})
 	}
-	return l.orders[key]
+	return l.desired[key]
 }
 
 func (l *ledger) statusRevision() string { return l.id + "-" + strconv.FormatUint(l.revision, 10) }
 
 // run writes batches and lets time pass, until a write fails. written is told
 // the events of each batch before anyone who waits for it.
-func (l *ledger) run(ctx context.Context, term store.Term, written func([]formation.Event, time.Duration)) error {
+func (l *ledger) run(ctx context.Context, term store.Term, written func([]journal.Event, time.Duration)) error {
 	defer close(l.ended)
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()

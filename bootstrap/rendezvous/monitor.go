@@ -32,7 +32,7 @@ func (s *server) health(w http.ResponseWriter, request *http.Request) {
 	ctx, cancel := context.WithTimeout(request.Context(), monitorTimeout)
 	defer cancel()
 	err := errNotLeading
-	if p := s.currentPost(); p.ledger != nil {
+	if p := s.currentLeadership(); p.ledger != nil {
 		err = p.ledger.do(ctx, func(*formation.State, time.Time) error { return nil })
 	} else if p.leader != "" {
 		who, _ := s.identify(request, anyone)
@@ -93,9 +93,9 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	defer cancel()
 	var status protocol.Status
 	var tasks int
-	l := m.server.currentPost().ledger
+	l := m.server.currentLeadership().ledger
 	if l == nil || l.do(ctx, func(s *formation.State, _ time.Time) error {
-		status, tasks = s.Status(), s.Tasks()
+		status, tasks = s.View().Status(), s.View().Tasks()
 		return nil
 	}) != nil {
 		gauge(leaderMetric, 0)

@@ -9,15 +9,16 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
 )
 
-func (c *call) enrol(e protocol.Enrolment) (protocol.Identity, error) {
+func (c nodeCall) enrol(e protocol.Enrolment) (protocol.Identity, error) {
 	var id protocol.Identity
 	claim, err := c.keys.Verify(e.Credential)
 	if err != nil {
 		c.noteStranger(c.caller, protocol.RouteEnrol, err)
-		return id, protocol.Errorf(protocol.CodeRefused, "%v; render the user-data again", err)
+		return id, protocol.Refusef("%v; render the user-data again", err)
 	}
 	if !c.limits.allow(c.Now(), "role/"+claim.Role, perRole) {
 		return id, errBusy
@@ -26,13 +27,13 @@ func (c *call) enrol(e protocol.Enrolment) (protocol.Identity, error) {
 	if err != nil {
 		return id, err
 	}
-	a := formation.Application{Claim: claim, Key: key, Source: c.source, Enrolment: protocol.Enrolment{
+	a := admission.Application{Claim: claim, Key: key, Source: c.source, Enrolment: protocol.Enrolment{
 		Name: line(e.Name, maxWord), Hostname: line(e.Hostname, maxWord), Address: e.Address.WithZone(""), Kubernetes: line(e.Kubernetes, maxWord),
 		Fence: e.Fence,
 	}}
 	var life time.Duration
 	if err := c.do(func(s *formation.State, now time.Time) (err error) {
-		life = s.CertificateLife()
+		life = s.View().CertificateLife()
 		id.Name, err = s.Enrol(now, a)
 		return err
 	}); err != nil {
@@ -43,11 +44,11 @@ func (c *call) enrol(e protocol.Enrolment) (protocol.Identity, error) {
 	return id, err
 }
 
-func (c *call) poll(p protocol.Poll) (protocol.DesiredState, error) {
+func (c nodeCall) poll(p protocol.Poll) (protocol.DesiredState, error) {
 	deadline := time.NewTimer(protocol.PollWait)
 	defer deadline.Stop()
 	for first := true; ; first = false {
-		var orders protocol.DesiredState
+		var desired protocol.DesiredState
 		var changed <-chan struct{}
 		err := c.do(func(s *formation.State, now time.Time) (err error) {
 			// Only its arrival shows that the node lives.
@@ -56,43 +57,43 @@ func (c *call) poll(p protocol.Poll) (protocol.DesiredState, error) {
 					return err
 				}
 			}
-			if orders, err = s.DesiredState(c.key); err == nil {
-				changed = c.ledger.ordersChanged(c.key)
+			if desired, err = s.DesiredState(c.key); err == nil {
+				changed = c.ledger.desiredChanged(c.key)
 			}
 			return err
 		})
 		if err != nil {
-			return orders, err
+			return desired, err
 		}
 		// A digest stays the same across a restart, and from one leader to the next.
-		data, err := json.Marshal(orders)
+		data, err := json.Marshal(desired)
 		if err != nil {
-			return orders, err
+			return desired, err
 		}
 		sum := sha256.Sum256(data)
-		orders.Revision = hex.EncodeToString(sum[:12])
-		if orders.Revision == p.After {
+		desired.Revision = hex.EncodeToString(sum[:12])
+		if desired.Revision == p.After {
 			if woken, err := c.ledger.await(c.ctx, changed, deadline.C); err != nil {
-				return orders, err
+				return desired, err
 			} else if woken {
 				continue
 			}
 		}
-		if len(orders.Tasks) > 0 {
+		if len(desired.Tasks) > 0 {
 			c.limits.refill(c.key)
 		}
-		orders.Time = c.Now()
-		return orders, nil
+		desired.Time = c.Now()
+		return desired, nil
 	}
 }
 
-func (c *call) report(r protocol.Report) (protocol.Empty, error) {
+func (c nodeCall) report(r protocol.Report) (protocol.Empty, error) {
 	r.Phase, r.BootID = protocol.Phase(line(string(r.Phase), maxPhase)), line(r.BootID, maxWord)
 	r.Detail, r.Error, r.Address = line(r.Detail, maxWord), line(r.Error, maxError), r.Address.WithZone("")
 	r.Log, r.Addons = tail(r.Log, protocol.MaxLog), line(r.Addons, maxWord)
 	r.Booted = tidyBooted(r.Booted)
 	r.Certificates = tidyCertificates(r.Certificates)
-	r.Parts, r.ApplyStep = tidyParts(r.Parts), tidyTurn(r.ApplyStep)
+	r.Parts, r.ApplyStep = tidyParts(r.Parts), tidyApplyReport(r.ApplyStep)
 	return protocol.Empty{}, c.do(func(s *formation.State, now time.Time) error {
 		err := s.Report(now, c.key, r)
 		if wait := c.ledger.logs[c.key]; err == nil && wait != nil && r.Log != "" {
@@ -104,20 +105,20 @@ func (c *call) report(r protocol.Report) (protocol.Empty, error) {
 	})
 }
 
-func (c *call) commit(r protocol.Commit) (protocol.Empty, error) {
+func (c nodeCall) commit(r protocol.Commit) (protocol.Empty, error) {
 	return protocol.Empty{}, c.do(func(s *formation.State, now time.Time) error { return s.Commit(now, c.key, r.Fence) })
 }
 
-func (c *call) settle(r protocol.Settlement) (protocol.Empty, error) {
+func (c nodeCall) settle(r protocol.Settlement) (protocol.Empty, error) {
 	for _, result := range r.Results {
 		if result.Token != nil && (result.Token.Value == "" || tokenForm.FindString(result.Token.Value) != result.Token.Value) {
-			return protocol.Empty{}, protocol.Errorf(protocol.CodeInvalid, "a result holds something other than a bootstrap token")
+			return protocol.Empty{}, protocol.Invalidf("a result holds something other than a bootstrap token")
 		}
 	}
 	return protocol.Empty{}, c.do(func(s *formation.State, now time.Time) error { return s.Settle(now, c.key, r.Results) })
 }
 
-func (c *call) secrets(r protocol.SecretsRequest) (protocol.Secrets, error) {
+func (c nodeCall) secrets(r protocol.SecretsRequest) (protocol.Secrets, error) {
 	var may formation.Entitlement
 	if err := c.do(func(s *formation.State, now time.Time) (err error) {
 		may, err = s.Entitlement(now, c.key)
@@ -148,15 +149,14 @@ func (c *call) secrets(r protocol.SecretsRequest) (protocol.Secrets, error) {
 	return protocol.Secrets{Files: files}, nil
 }
 
-func (c *call) signMember(csr string, may formation.Entitlement) (string, error) {
+func (c nodeCall) signMember(csr string, may formation.Entitlement) (string, error) {
 	if !may.Etcd {
-		return "", protocol.Errorf(protocol.CodeRefused, "%s is not among the members of the cluster's own etcd, or not all of them have enrolled", may.Name)
+		return "", protocol.Refusef("%s is not among the members of the cluster's own etcd, or not all of them have enrolled", may.Name)
 	}
 	public, _, err := parseCSR(csr)
 	if err != nil {
 		return "", err
 	}
-	// It lasts as long as its CA, for an older image, which renews nothing. kiln-boot shortens it.
 	hosts := []string{may.Name, may.Address.String(), "localhost", "127.0.0.1", "::1"}
-	return c.ledger.vault.etcd.Sign(public, pki.Leaf{Name: may.Name, Hosts: hosts, Server: true, Client: true}, c.Now())
+	return c.ledger.vault.etcd.Sign(public, pki.Leaf{Name: may.Name, Hosts: hosts, Server: true, Client: true, Life: may.Life}, c.Now())
 }

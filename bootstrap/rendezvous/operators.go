@@ -20,7 +20,7 @@ const (
 	logTimeout = 20 * time.Second
 )
 
-func (c *call) status(p protocol.Poll) (protocol.Status, error) {
+func (c operatorCall) status(p protocol.Poll) (protocol.Status, error) {
 	deadline := time.NewTimer(protocol.PollWait)
 	defer deadline.Stop()
 	for after := p.After; ; after = "" {
@@ -30,7 +30,7 @@ func (c *call) status(p protocol.Poll) (protocol.Status, error) {
 			if revision := c.ledger.statusRevision(); revision == after {
 				unchanged = c.ledger.status
 			} else {
-				status = s.Status()
+				status = s.View().Status()
 				status.Revision, status.Time, status.Certificates = revision, now, c.certificates()
 			}
 			return nil
@@ -44,19 +44,19 @@ func (c *call) status(p protocol.Poll) (protocol.Status, error) {
 	}
 }
 
-func (c *call) access(r protocol.AccessRequest) (protocol.Access, error) {
+func (c operatorCall) access(r protocol.AccessRequest) (protocol.Access, error) {
 	var a protocol.Access
 	if r.Seconds < 1 || r.Seconds > int64(maxAccess/time.Second) {
-		return a, protocol.Errorf(protocol.CodeInvalid, "a kubeconfig must last between 1s and %dh", int(maxAccess.Hours()))
+		return a, protocol.Invalidf("a kubeconfig must last between 1s and %dh", int(maxAccess.Hours()))
 	}
 	public, _, err := parseCSR(r.CSR)
 	if err != nil {
 		return a, err
 	}
 	if err := c.do(func(s *formation.State, _ time.Time) (err error) {
-		a.Cluster = s.ClusterName()
-		a.Server, err = s.APIServer()
-		a.ServerName = s.ServerName(a.Server)
+		a.Cluster = s.View().ClusterName()
+		a.Server, err = s.View().APIServer()
+		a.ServerName = s.View().ServerName(a.Server)
 		return err
 	}); err != nil {
 		return a, err
@@ -69,7 +69,7 @@ func (c *call) access(r protocol.AccessRequest) (protocol.Access, error) {
 	return a, err
 }
 
-func (c *call) approve(r protocol.NodeRequest) (a protocol.Approval, err error) {
+func (c operatorCall) approve(r protocol.NodeRequest) (a protocol.Approval, err error) {
 	err = c.do(func(s *formation.State, now time.Time) (err error) {
 		a, err = s.Approve(now, r)
 		return err
@@ -80,7 +80,7 @@ func (c *call) approve(r protocol.NodeRequest) (a protocol.Approval, err error) 
 	return a, err
 }
 
-func (c *call) revoke(r protocol.NodeRequest) (protocol.Empty, error) {
+func (c operatorCall) revoke(r protocol.NodeRequest) (protocol.Empty, error) {
 	err := c.do(func(s *formation.State, now time.Time) error { return s.Revoke(now, r) })
 	if err == nil {
 		c.record("revoked", r.Name, "")
@@ -95,7 +95,7 @@ type logWait struct {
 	done   chan struct{}
 }
 
-func (c *call) logs(r protocol.NodeRequest) (protocol.Log, error) {
+func (c operatorCall) logs(r protocol.NodeRequest) (protocol.Log, error) {
 	l := c.ledger
 	var key string
 	var wait *logWait
@@ -123,15 +123,15 @@ func (c *call) logs(r protocol.NodeRequest) (protocol.Log, error) {
 	if sent, err := l.await(c.ctx, wait.done, time.After(logTimeout)); err != nil {
 		return protocol.Log{}, err
 	} else if !sent {
-		return protocol.Log{}, protocol.Errorf(protocol.CodeRefused, "%s sent no log in %s; look at its console", r.Name, logTimeout)
+		return protocol.Log{}, protocol.Refusef("%s sent no log in %s; look at its console", r.Name, logTimeout)
 	}
 	c.record("logs", r.Name, "")
 	return protocol.Log{Name: r.Name, Text: wait.text}, nil
 }
 
-func (c *call) apply(m manifests.Manifest) (a protocol.Applied, err error) {
+func (c operatorCall) apply(m manifests.Manifest) (a protocol.Applied, err error) {
 	err = c.do(func(s *formation.State, now time.Time) error {
-		a.Changed = s.Differences(m)
+		a.Changed = s.View().Differences(m)
 		return s.Apply(now, m)
 	})
 	if err == nil {
@@ -140,14 +140,14 @@ func (c *call) apply(m manifests.Manifest) (a protocol.Applied, err error) {
 	return a, err
 }
 
-func (c *call) rejoin(r protocol.RejoinRequest) (protocol.Empty, error) {
-	if err := c.do(func(*formation.State, time.Time) error { return nil }); err != nil {
+func (c operatorCall) rejoin(r protocol.RejoinRequest) (protocol.Empty, error) {
+	if err := c.checkCaller(); err != nil {
 		return protocol.Empty{}, err
 	}
 	// It must not stop between taking the old member out and putting the new one in.
 	switch err := c.Replace(context.WithoutCancel(c.ctx), r.PeerURL); {
 	case errors.Is(err, manifests.ErrInput):
-		return protocol.Empty{}, protocol.Errorf(protocol.CodeInvalid, "%v", err)
+		return protocol.Empty{}, protocol.Invalidf("%v", err)
 	case err != nil:
 		return protocol.Empty{}, protocol.Errorf(protocol.CodeRetry, "%v", err)
 	}

@@ -9,9 +9,9 @@ import (
 	"github.com/kiln/kiln/bootstrap/rendezvous/page"
 )
 
-// pageCall is each request of the page's script. The session is in the body and
+// pageRequest is each request of the page's script. The session is in the body and
 // not in a cookie, which a browser would send for other sites and to other ports.
-type pageCall struct {
+type pageRequest struct {
 	Code    string     `json:"code"`
 	Session string     `json:"session"`
 	After   string     `json:"after"`
@@ -26,11 +26,11 @@ type pageSession struct {
 // perViewer is for each operator's open pages together. A view reads every node.
 var perViewer = allowance{20, 100}
 
-func (c *call) pageLink(r protocol.PageRequest) (protocol.PageLink, error) {
+func (c operatorCall) pageLink(r protocol.PageRequest) (protocol.PageLink, error) {
 	if r.Seconds < 1 || r.Seconds > int64(page.MaxLogin/time.Second) {
-		return protocol.PageLink{}, protocol.Errorf(protocol.CodeInvalid, "a login to the page must last between 1s and %dh", int(page.MaxLogin.Hours()))
+		return protocol.PageLink{}, protocol.Invalidf("a login to the page must last between 1s and %dh", int(page.MaxLogin.Hours()))
 	}
-	if err := c.do(func(*formation.State, time.Time) error { return nil }); err != nil {
+	if err := c.checkCaller(); err != nil {
 		return protocol.PageLink{}, err
 	}
 	now := c.Now()
@@ -38,25 +38,25 @@ func (c *call) pageLink(r protocol.PageRequest) (protocol.PageLink, error) {
 	if c.certificate != nil && c.certificate.NotAfter.Before(login.Until) {
 		login.Until = c.certificate.NotAfter
 	}
-	link, err := c.door.Link(now, login)
+	link, err := c.logins.Link(now, login)
 	if err == nil {
 		c.record("page-link", "", "until %s", login.Until.Format(time.RFC3339))
 	}
 	return link, err
 }
 
-func (c *call) pageEnter(r pageCall) (s pageSession, err error) {
-	login, err := c.door.Enter(c.Now(), r.Code)
+func (c pageCall) pageEnter(r pageRequest) (s pageSession, err error) {
+	login, err := c.logins.Enter(c.Now(), r.Code)
 	if err := c.asViewer(page.RouteEnter, login, err); err != nil {
 		return s, err
 	}
 	c.record("page-login", "", "until %s", login.Until.Format(time.RFC3339))
-	s.Session, err = c.door.Session(login)
+	s.Session, err = c.logins.Session(login)
 	return s, err
 }
 
-// asViewer takes the door's verdict. From here on do checks that the operator is not revoked.
-func (c *call) asViewer(route string, login page.Login, refusal error) error {
+// asViewer takes the verdict on a login. From here on do checks that the operator is not revoked.
+func (c pageCall) asViewer(route string, login page.Login, refusal error) error {
 	if refusal != nil {
 		c.noteStranger(c.caller, route, refusal)
 		return refusal
@@ -65,43 +65,43 @@ func (c *call) asViewer(route string, login page.Login, refusal error) error {
 	return nil
 }
 
-func (c *call) checkSession(route, session string) (page.Login, error) {
-	login, err := c.door.Check(c.Now(), session)
+func (c pageCall) checkSession(route, session string) (page.Login, error) {
+	login, err := c.logins.Check(c.Now(), session)
 	if err = c.asViewer(route, login, err); err == nil && !c.limits.allow(c.Now(), "page/"+c.name, perViewer) {
 		err = errBusy
 	}
 	return login, err
 }
 
-func (c *call) pageView(r pageCall) (v page.View, err error) {
+func (c pageCall) pageView(r pageRequest) (v page.View, err error) {
 	login, err := c.checkSession(page.RouteView, r.Session)
 	if err != nil {
 		return v, err
 	}
-	status, err := c.status(protocol.Poll{After: r.After})
+	status, err := operatorCall(c).status(protocol.Poll{After: r.After})
 	if err != nil {
 		return v, err
 	}
 	// The login may have ended during the wait.
-	if _, err := c.door.Check(c.Now(), r.Session); err != nil {
+	if _, err := c.logins.Check(c.Now(), r.Session); err != nil {
 		return v, err
 	}
 	// The search is the viewer's to choose, so it runs without the ledger's lock.
 	v = page.NewView(status, r.Query, stateOf)
 	v.Login = login
 	err = c.do(func(s *formation.State, _ time.Time) error {
-		v.Shape = s.Shape()
+		v.Shape = s.View().Shape()
 		for i, n := range v.Nodes {
-			v.Nodes[i].Timeline = s.Timeline(n.Name)
+			v.Nodes[i].Timeline = s.View().Timeline(n.Name)
 		}
 		return nil
 	})
 	return v, err
 }
 
-func (c *call) pageLog(r pageCall) (protocol.Log, error) {
+func (c pageCall) pageLog(r pageRequest) (protocol.Log, error) {
 	if _, err := c.checkSession(page.RouteLog, r.Session); err != nil {
 		return protocol.Log{}, err
 	}
-	return c.logs(protocol.NodeRequest{Name: r.Node})
+	return operatorCall(c).logs(protocol.NodeRequest{Name: r.Node})
 }

@@ -36,7 +36,7 @@ func (b tab) fetch(method, path, body string) (int, http.Header, []byte) {
 	return response.StatusCode, response.Header, must(io.ReadAll(response.Body))
 }
 
-func ask[Answer any](b tab, route string, request pageCall) (answer Answer, _ error) {
+func ask[Answer any](b tab, route string, request pageRequest) (answer Answer, _ error) {
 	status, _, body := b.fetch(http.MethodPost, route, string(must(json.Marshal(request))))
 	if status != http.StatusOK {
 		refusal := new(protocol.Error)
@@ -52,10 +52,10 @@ func (b tab) code(operator *client.Client, life time.Duration) string {
 }
 
 func (b tab) enter(code string) string {
-	return must(ask[pageSession](b, page.RouteEnter, pageCall{Code: code})).Session
+	return must(ask[pageSession](b, page.RouteEnter, pageRequest{Code: code})).Session
 }
 
-func (b tab) refuses(request pageCall, why string, routes ...string) {
+func (b tab) refuses(request pageRequest, why string, routes ...string) {
 	b.t.Helper()
 	for _, route := range routes {
 		_, err := ask[protocol.Empty](b, route, request)
@@ -75,31 +75,31 @@ func TestPageTakesOnlyALiveLogin(t *testing.T) {
 
 	code := b.code(owner, time.Hour)
 	session, late, annsSession := b.enter(code), b.code(owner, time.Hour), b.enter(b.code(ann, page.MaxLogin))
-	b.refuses(pageCall{Code: code}, "has been used", page.RouteEnter)
-	b.refuses(pageCall{}, "has been used", page.RouteEnter)
+	b.refuses(pageRequest{Code: code}, "has been used", page.RouteEnter)
+	b.refuses(pageRequest{}, "has been used", page.RouteEnter)
 	s.pass(6 * time.Minute)
-	b.refuses(pageCall{Code: late}, "has expired", page.RouteEnter)
+	b.refuses(pageRequest{Code: late}, "has expired", page.RouteEnter)
 
 	_, signature, _ := strings.Cut(session, ".")
 	login := page.Login{Operator: "ann", Until: time.Now().Add(page.MaxLogin)}
 	altered := base64.RawURLEncoding.EncodeToString(must(json.Marshal(login))) + "." + signature
-	for _, wrong := range []string{"", ".", code, session + "x", altered, must(page.NewDoor([]byte("another rendezvous")).Session(login))} {
-		b.refuses(pageCall{Session: wrong, Node: "cp1"}, "no login", page.RouteView, page.RouteLog)
+	for _, wrong := range []string{"", ".", code, session + "x", altered, must(page.NewLogins([]byte("another rendezvous")).Session(login))} {
+		b.refuses(pageRequest{Session: wrong, Node: "cp1"}, "no login", page.RouteView, page.RouteLog)
 	}
 
 	s.members[0].restart()
-	v := must(ask[page.View](b, page.RouteView, pageCall{Session: annsSession}))
+	v := must(ask[page.View](b, page.RouteView, pageRequest{Session: annsSession}))
 	if len(v.Nodes) != 1 || len(v.Nodes[0].Timeline.Spans) != 2 || v.Login.Operator != "ann" || time.Until(v.Login.Until) > 2*time.Hour {
 		t.Errorf("after a restart, and with a certificate for two hours, the view is %+v", v)
 	}
 	must(owner.Expire(t.Context(), protocol.ExpireRequest{Operator: "ann"}))
-	b.refuses(pageCall{Session: annsSession, Node: "cp1"}, "was revoked", page.RouteView, page.RouteLog)
+	b.refuses(pageRequest{Session: annsSession, Node: "cp1"}, "was revoked", page.RouteView, page.RouteLog)
 	_, err = ann.Page(t.Context(), protocol.PageRequest{Seconds: 60})
 	wantError(t, err, protocol.CodeRefused, "was revoked")
 
-	must(ask[page.View](b, page.RouteView, pageCall{Session: session}))
+	must(ask[page.View](b, page.RouteView, pageRequest{Session: session}))
 	s.pass(time.Hour)
-	b.refuses(pageCall{Session: session, Node: "cp1"}, "has ended", page.RouteView, page.RouteLog)
+	b.refuses(pageRequest{Session: session, Node: "cp1"}, "has ended", page.RouteView, page.RouteLog)
 	for _, life := range []int64{0, -1, 1 << 62} {
 		_, err := owner.Page(t.Context(), protocol.PageRequest{Seconds: life})
 		wantError(t, err, protocol.CodeInvalid, "must last")

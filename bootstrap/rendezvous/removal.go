@@ -7,7 +7,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
 )
 
-func (c *call) remove(r protocol.RemoveRequest) (plan protocol.RemovalPlan, err error) {
+func (c operatorCall) remove(r protocol.RemoveRequest) (plan protocol.RemovalPlan, err error) {
 	err = c.do(func(s *formation.State, now time.Time) (err error) {
 		plan, err = s.Remove(now, r)
 		return err
@@ -18,11 +18,11 @@ func (c *call) remove(r protocol.RemoveRequest) (plan protocol.RemovalPlan, err 
 	return plan, err
 }
 
-func (c *call) removed(r protocol.RemovalReport) (protocol.Empty, error) {
+func (c nodeCall) removed(r protocol.RemovalReport) (protocol.Empty, error) {
 	r.Waiting = line(r.Waiting, maxError)
 	return protocol.Empty{}, c.do(func(s *formation.State, now time.Time) error { return s.Removed(now, c.key, r) })
 }
 
-func (c *call) wiped(protocol.Empty) (protocol.Empty, error) {
+func (c nodeCall) wiped(protocol.Empty) (protocol.Empty, error) {
 	return protocol.Empty{}, c.do(func(s *formation.State, now time.Time) error { return s.Wiped(now, c.key) })
 }

@@ -18,44 +18,44 @@ import (
 const anyone = ""
 
 var routes = []route{
-	newRoute(protocol.RouteEnrol, anyone, maxBody, (*call).enrol),
+	newRoute(protocol.RouteEnrol, anyone, maxBody, nodeCall.enrol),
 
-	newRoute(protocol.RoutePoll, pki.GroupNodes, maxBody, (*call).poll),
-	newRoute(protocol.RouteReport, pki.GroupNodes, maxReport, (*call).report),
-	newRoute(protocol.RouteCommit, pki.GroupNodes, maxBody, (*call).commit),
-	newRoute(protocol.RouteSecrets, pki.GroupNodes, maxBody, (*call).secrets),
-	newRoute(protocol.RouteSettle, pki.GroupNodes, maxBody, (*call).settle),
-	newRoute(protocol.RouteAddons, pki.GroupNodes, maxBody, (*call).addons),
-	newRoute(protocol.RouteRemoved, pki.GroupNodes, maxBody, (*call).removed),
-	newRoute(protocol.RouteUpgraded, pki.GroupNodes, maxBody, (*call).upgraded),
-	newRoute(protocol.RouteWiped, pki.GroupNodes, maxBody, (*call).wiped),
-	newRoute(protocol.RouteSnapshotPut, pki.GroupNodes, 2*protocol.PieceSize, (*call).snapshotPut),
-	newRoute(protocol.RouteSnapshotGet, pki.GroupNodes, maxBody, (*call).snapshotGet),
-	newRoute(protocol.RouteImageGet, pki.GroupNodes, maxBody, (*call).imageGet),
+	newRoute(protocol.RoutePoll, pki.GroupNodes, maxBody, nodeCall.poll),
+	newRoute(protocol.RouteReport, pki.GroupNodes, maxReport, nodeCall.report),
+	newRoute(protocol.RouteCommit, pki.GroupNodes, maxBody, nodeCall.commit),
+	newRoute(protocol.RouteSecrets, pki.GroupNodes, maxBody, nodeCall.secrets),
+	newRoute(protocol.RouteSettle, pki.GroupNodes, maxBody, nodeCall.settle),
+	newRoute(protocol.RouteAddons, pki.GroupNodes, maxBody, nodeCall.addons),
+	newRoute(protocol.RouteRemoved, pki.GroupNodes, maxBody, nodeCall.removed),
+	newRoute(protocol.RouteUpgraded, pki.GroupNodes, maxBody, nodeCall.upgraded),
+	newRoute(protocol.RouteWiped, pki.GroupNodes, maxBody, nodeCall.wiped),
+	newRoute(protocol.RouteSnapshotPut, pki.GroupNodes, 2*protocol.PieceSize, nodeCall.snapshotPut),
+	newRoute(protocol.RouteSnapshotGet, pki.GroupNodes, maxBody, nodeCall.snapshotGet),
+	newRoute(protocol.RouteImageGet, pki.GroupNodes, maxBody, nodeCall.imageGet),
 
-	newRoute(protocol.RouteStatus, pki.GroupOperators, maxBody, (*call).status),
-	newRoute(protocol.RouteAccess, pki.GroupOperators, maxBody, (*call).access),
-	newRoute(protocol.RouteApprove, pki.GroupOperators, maxBody, (*call).approve),
-	newRoute(protocol.RouteRevoke, pki.GroupOperators, maxBody, (*call).revoke),
-	newRoute(protocol.RouteLogs, pki.GroupOperators, maxBody, (*call).logs),
-	newRoute(protocol.RouteApply, pki.GroupOperators, maxManifest, (*call).apply),
-	newRoute(protocol.RouteChange, pki.GroupOperators, maxManifest, (*call).change),
-	newRoute(protocol.RouteCredentials, pki.GroupOperators, maxBody, (*call).credentials),
-	newRoute(protocol.RouteRotate, pki.GroupOperators, maxBody, (*call).rotate),
-	newRoute(protocol.RouteExpire, pki.GroupOperators, maxBody, (*call).expire),
-	newRoute(protocol.RouteRemove, pki.GroupOperators, maxBody, (*call).remove),
-	newRoute(protocol.RouteUpgrade, pki.GroupOperators, maxBody, (*call).upgrade),
-	newRoute(protocol.RouteBackup, pki.GroupOperators, maxBody, (*call).backup),
-	newRoute(protocol.RouteBackupRead, pki.GroupOperators, maxBody, (*call).backupRead),
-	newRoute(protocol.RouteImageOffer, pki.GroupOperators, maxOffer, (*call).imageOffer),
-	newRoute(protocol.RouteImagePut, pki.GroupOperators, maxImagePut, (*call).imagePut),
-	newRoute(protocol.RouteRenew, pki.GroupOperators, maxBody, (*call).renew),
-	newRoute(protocol.RouteRejoin, pki.GroupOperators, maxBody, (*call).rejoin),
+	newRoute(protocol.RouteStatus, pki.GroupOperators, maxBody, operatorCall.status),
+	newRoute(protocol.RouteAccess, pki.GroupOperators, maxBody, operatorCall.access),
+	newRoute(protocol.RouteApprove, pki.GroupOperators, maxBody, operatorCall.approve),
+	newRoute(protocol.RouteRevoke, pki.GroupOperators, maxBody, operatorCall.revoke),
+	newRoute(protocol.RouteLogs, pki.GroupOperators, maxBody, operatorCall.logs),
+	newRoute(protocol.RouteApply, pki.GroupOperators, maxManifest, operatorCall.apply),
+	newRoute(protocol.RouteChange, pki.GroupOperators, maxManifest, operatorCall.change),
+	newRoute(protocol.RouteCredentials, pki.GroupOperators, maxBody, operatorCall.credentials),
+	newRoute(protocol.RouteRotate, pki.GroupOperators, maxBody, operatorCall.rotate),
+	newRoute(protocol.RouteExpire, pki.GroupOperators, maxBody, operatorCall.expire),
+	newRoute(protocol.RouteRemove, pki.GroupOperators, maxBody, operatorCall.remove),
+	newRoute(protocol.RouteUpgrade, pki.GroupOperators, maxBody, operatorCall.upgrade),
+	newRoute(protocol.RouteBackup, pki.GroupOperators, maxBody, operatorCall.backup),
+	newRoute(protocol.RouteBackupRead, pki.GroupOperators, maxBody, operatorCall.backupRead),
+	newRoute(protocol.RouteImageOffer, pki.GroupOperators, maxOffer, operatorCall.imageOffer),
+	newRoute(protocol.RouteImagePut, pki.GroupOperators, maxImagePut, operatorCall.imagePut),
+	newRoute(protocol.RouteRenew, pki.GroupOperators, maxBody, operatorCall.renew),
+	newRoute(protocol.RouteRejoin, pki.GroupOperators, maxBody, operatorCall.rejoin),
 
-	newRoute(protocol.RoutePage, pki.GroupOperators, maxBody, (*call).pageLink),
-	newRoute(page.RouteEnter, anyone, page.MaxRequest, (*call).pageEnter),
-	newRoute(page.RouteView, anyone, page.MaxRequest, (*call).pageView),
-	newRoute(page.RouteLog, anyone, page.MaxRequest, (*call).pageLog),
+	newRoute(protocol.RoutePage, pki.GroupOperators, maxBody, operatorCall.pageLink),
+	newRoute(page.RouteEnter, anyone, page.MaxRequest, pageCall.pageEnter),
+	newRoute(page.RouteView, anyone, page.MaxRequest, pageCall.pageView),
+	newRoute(page.RouteLog, anyone, page.MaxRequest, pageCall.pageLog),
 }
 
 func (s *server) handler() http.Handler {
@@ -82,29 +82,41 @@ type route struct {
 	handle func(c *call, body []byte) (answer any, err error)
 }
 
-func newRoute[Request, Answer any](path, group string, limit int64, handle func(*call, Request) (Answer, error)) route {
+func newRoute[Call ~struct{ *call }, Request, Answer any](path, group string, limit int64, handle func(Call, Request) (Answer, error)) route {
 	return route{path, group, limit, func(c *call, body []byte) (any, error) {
 		var request Request
 		if err := json.Unmarshal(body, &request); err != nil {
 			// The decoder's own message may quote the request, and so a secret.
-			return nil, protocol.Errorf(protocol.CodeInvalid, "the request is not the JSON that %s takes", path)
+			return nil, protocol.Invalidf("the request is not the JSON that %s takes", path)
 		}
-		return handle(c, request)
+		return handle(Call{c}, request)
 	}}
 }
 
 // call is one request to the leader, from a caller that the route allows.
 type call struct {
-	*server
+	*services
 	caller
 	ctx    context.Context
 	ledger *ledger
 }
 
+// The handlers, by who may call them.
+type (
+	nodeCall     struct{ *call }
+	operatorCall struct{ *call }
+	pageCall     struct{ *call }
+)
+
+// checkCaller refuses an operator who has been revoked.
+func (c *call) checkCaller() error {
+	return c.do(func(*formation.State, time.Time) error { return nil })
+}
+
 func (c *call) do(event func(*formation.State, time.Time) error) error {
 	return c.ledger.do(c.ctx, func(s *formation.State, now time.Time) error {
 		if c.group == pki.GroupOperators {
-			if err := s.CheckOperator(now, c.name); err != nil {
+			if err := s.Credentials().CheckOperator(now, c.name); err != nil {
 				return err
 			}
 		}
@@ -141,7 +153,7 @@ func (s *server) answer(w http.ResponseWriter, request *http.Request, r route) (
 	if err != nil {
 		return nil, err
 	}
-	p, err := s.awaitPost(request.Context())
+	p, err := s.awaitLeadership(request.Context())
 	if err != nil {
 		return nil, err
 	}
@@ -151,7 +163,7 @@ func (s *server) answer(w http.ResponseWriter, request *http.Request, r route) (
 	if who.key != "" && !s.limits.allow(s.Now(), who.key, perCertificate) {
 		return nil, errBusy
 	}
-	return r.handle(&call{s, who, request.Context(), p.ledger}, body)
+	return r.handle(&call{s.services, who, request.Context(), p.ledger}, body)
 }
 
 func readBody(w http.ResponseWriter, request *http.Request, limit int64) ([]byte, error) {
@@ -160,7 +172,7 @@ func readBody(w http.ResponseWriter, request *http.Request, limit int64) ([]byte
 	_ = control.SetReadDeadline(time.Now().Add(readTimeout))
 	body, err := io.ReadAll(http.MaxBytesReader(w, request.Body, limit))
 	if _, tooBig := errors.AsType[*http.MaxBytesError](err); tooBig {
-		return nil, protocol.Errorf(protocol.CodeInvalid, "the request is over its limit of %d KiB", limit>>10)
+		return nil, protocol.Invalidf("the request is over its limit of %d KiB", limit>>10)
 	} else if err != nil {
 		return nil, protocol.Errorf(protocol.CodeRetry, "the request did not arrive whole")
 	}

@@ -31,8 +31,8 @@ var (
 	}
 )
 
-// post sends a raw request, and returns the refusal.
-func (s *site) post(cert *tls.Certificate, route, body string, header http.Header) error {
+// leadership sends a raw request, and returns the refusal.
+func (s *site) leadership(cert *tls.Certificate, route, body string, header http.Header) error {
 	transport := &http.Transport{TLSClientConfig: must(pki.Pinned(s.members[0].state.Pin(), cert))}
 	defer transport.CloseIdleConnections()
 	request := must(http.NewRequest(http.MethodPost, s.manifest.Rendezvous.URLs[0]+route, strings.NewReader(body)))
@@ -94,12 +94,12 @@ func TestEachRouteTakesOnlyItsOwnKindOfCertificate(t *testing.T) {
 	}
 	for _, route := range nodeRoutes {
 		for _, cert := range append(slices.Clone(wrong), operator) {
-			wantError(t, s.post(cert, route, "{}", as(plane.cert)), protocol.CodeEnrolAgain, "node's certificate")
+			wantError(t, s.leadership(cert, route, "{}", as(plane.cert)), protocol.CodeEnrolAgain, "node's certificate")
 		}
 	}
 	for _, route := range operatorRoutes {
 		for _, cert := range append(slices.Clone(wrong), plane.cert) {
-			wantError(t, s.post(cert, route, "{}", as(operator)), protocol.CodeRefused, "operator's certificate")
+			wantError(t, s.leadership(cert, route, "{}", as(operator)), protocol.CodeRefused, "operator's certificate")
 		}
 	}
 }
@@ -211,8 +211,8 @@ func TestLimits(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, "", 1)
 	noisy, quiet := s.enrolled("worker", "w1"), s.enrolled("worker", "w2")
-	wantError(t, s.post(nil, protocol.RouteEnrol, strings.Repeat(" ", maxBody)+"{}", nil), protocol.CodeInvalid, "32 KiB")
-	wantError(t, s.post(nil, protocol.RouteEnrol, strings.Repeat("[", 20000), nil), protocol.CodeInvalid, "not the JSON")
+	wantError(t, s.leadership(nil, protocol.RouteEnrol, strings.Repeat(" ", maxBody)+"{}", nil), protocol.CodeInvalid, "32 KiB")
+	wantError(t, s.leadership(nil, protocol.RouteEnrol, strings.Repeat("[", 20000), nil), protocol.CodeInvalid, "not the JSON")
 	quiet.say(protocol.Report{Phase: protocol.PhaseWaiting, Log: strings.Repeat("\x01", protocol.MaxLog)})
 
 	s.frozen.Store(new(time.Now()))

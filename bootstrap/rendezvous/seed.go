@@ -167,7 +167,7 @@ func (s *server) dropSeed(name string) {
 	}
 }
 
-func (c *call) snapshotGet(p protocol.Piece) (protocol.Piece, error) {
+func (c nodeCall) snapshotGet(p protocol.Piece) (protocol.Piece, error) {
 	var restore protocol.Restore
 	if err := c.do(func(s *formation.State, now time.Time) (err error) {
 		restore, err = s.MayFetch(now, c.key, p)
@@ -182,7 +182,7 @@ func (c *call) snapshotGet(p protocol.Piece) (protocol.Piece, error) {
 	}
 	file, err := os.Open(filepath.Join(c.State.Dir, seedSnapshot))
 	if err != nil {
-		return p, protocol.Errorf(protocol.CodeRefused, "the member of the rendezvous that leads cannot read the snapshot (%v); run kiln restore on every member", err)
+		return p, protocol.Refusef("the member of the rendezvous that leads cannot read the snapshot (%v); run kiln restore on every member", err)
 	}
 	defer file.Close()
 	sealed := make([]byte, sealedPiece-protocol.PieceSize+min(protocol.PieceSize, restore.Size-p.Offset))

@@ -37,27 +37,33 @@ type Options struct {
 	Monitor net.Listener
 	// Advertise is the URL to which other members pass requests while this one leads.
 	Advertise string
-	// Lease is how long a control plane keeps its turn without a heartbeat.
+	// Lease is how long a control plane keeps its right to init or join without a heartbeat.
 	Lease time.Duration
 	Now   func() time.Time
 	Log   *slog.Logger
 }
 
-type server struct {
+// services are what the handlers of requests share.
+type services struct {
 	Options
-	keys    *keyring.ServerKeys
-	ca      *pki.Authority
-	audit   *auditLog
+	keys   *keyring.ServerKeys
+	ca     *pki.Authority
+	audit  *auditLog
+	limits limits
+	logins *page.Logins
+}
+
+// server is one member: it leads, or passes requests on to the one that does.
+type server struct {
+	*services
 	metrics *metrics
-	limits  limits
-	door    *page.Door
 	// toLeader carries the requests that this member passes on.
 	toLeader *http.Transport
 	// formed is ServerKeys.Formed, for the goroutine that leads.
 	formed bool
 
-	mu   sync.Mutex
-	post post
+	mu         sync.Mutex
+	leadership leadership
 }
 
 // Serve runs until ctx ends, and then returns nil. It closes the listeners.
@@ -85,7 +91,7 @@ func Serve(ctx context.Context, o Options) error {
 }
 
 func newServer(o Options) (s *server, err error) {
-	s = &server{Options: o, post: post{over: make(chan struct{})}}
+	s = &server{services: &services{Options: o}, leadership: leadership{over: make(chan struct{})}}
 	if s.keys, err = o.State.Server(); err != nil {
 		return nil, err
 	}
@@ -96,7 +102,7 @@ func newServer(o Options) (s *server, err error) {
 		return nil, err
 	}
 	s.formed = s.keys.Formed
-	s.door = page.NewDoor(s.keys.Seal)
+	s.logins = page.NewLogins(s.keys.Seal)
 	s.metrics = newMetrics(s)
 	s.audit, err = openAudit(o.State.Dir, o.Log, o.Now)
 	return s, err

@@ -74,7 +74,7 @@ func TestALeaseAndTheKeysSurviveARestart(t *testing.T) {
 	s.start()
 	second.awaitStep(protocol.StepWait)
 	if after := first.awaitStep(protocol.StepInit); after.Revision != before.Revision {
-		t.Fatalf("the orders changed from %+v to %+v", before, after)
+		t.Fatalf("the desired state changed from %+v to %+v", before, after)
 	}
 	if again := must(first.Secrets(t.Context(), protocol.SecretsRequest{})); again.Files["ca.key"] != keys.Files["ca.key"] {
 		t.Fatal("the cluster's CA changed")

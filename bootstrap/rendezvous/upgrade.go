@@ -7,7 +7,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
 )
 
-func (c *call) upgrade(r protocol.UpgradeRequest) (plan protocol.UpgradePlan, err error) {
+func (c operatorCall) upgrade(r protocol.UpgradeRequest) (plan protocol.UpgradePlan, err error) {
 	err = c.do(func(s *formation.State, now time.Time) (err error) {
 		plan, err = s.Upgrade(now, r)
 		return err
@@ -18,7 +18,7 @@ func (c *call) upgrade(r protocol.UpgradeRequest) (plan protocol.UpgradePlan, er
 	return plan, err
 }
 
-func (c *call) upgraded(r protocol.UpgradeReport) (protocol.Empty, error) {
+func (c nodeCall) upgraded(r protocol.UpgradeReport) (protocol.Empty, error) {
 	// A text that is all blanks must not turn into a success.
 	for _, text := range []*string{&r.Waiting, &r.Failure} {
 		if *text != "" {

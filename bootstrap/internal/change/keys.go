@@ -18,8 +18,6 @@ type Key struct {
 	protocol.ChangedKey
 	// PerNode means that it concerns only the machines that take their settings from its place.
 	PerNode bool
-	// Shared means that it changes a part that the cluster has once.
-	Shared bool
 }
 
 // Keys compares two manifests, but for their images, of which the rendezvous keeps only ImageDigests.
@@ -67,7 +65,6 @@ func newKey(path ...string) Key {
 	return Key{
 		ChangedKey: protocol.ChangedKey{Key: strings.Join(path, "."), Effect: string(r.effect), Detail: r.detail()},
 		PerNode:    strings.HasPrefix(r.key, "node."),
-		Shared:     slices.ContainsFunc(r.parts, func(p protocol.Part) bool { return slices.Index(order, p) >= slices.Index(order, kubeadm) }),
 	}
 }
 

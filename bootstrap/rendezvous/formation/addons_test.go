@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -20,8 +21,8 @@ func TestAddonsGoToOneControlPlane(t *testing.T) {
 	f.ok(f.Apply(f.now, m))
 
 	revision := f.expect(planes[0], protocol.StepRun).Addons
-	if revision == "" || f.expect(planes[1], protocol.StepRun).Addons != "" || f.Status().Addons.Applied {
-		t.Fatalf("the first has %q, and the status is %+v", revision, f.Status().Addons)
+	if revision == "" || f.expect(planes[1], protocol.StepRun).Addons != "" || f.View().Status().Addons.Applied {
+		t.Fatalf("the first has %q, and the status is %+v", revision, f.View().Status().Addons)
 	}
 	_, err := f.Addons(f.now, worker.Key)
 	f.fails(err, protocol.CodeRefused, "not a control plane")
@@ -29,7 +30,7 @@ func TestAddonsGoToOneControlPlane(t *testing.T) {
 	f.shows("{Names:[web] Applied:true}")
 
 	m.Objects = map[string]manifests.AddonObjects{"web": {Namespace: "two"}}
-	if changed := f.Differences(m); !slices.Equal(changed, []string{"cluster.addons"}) {
+	if changed := f.View().Differences(m); !slices.Equal(changed, []string{"cluster.addons"}) {
 		t.Errorf("changed: %q", changed)
 	}
 	f.ok(f.Apply(f.now, m))
@@ -52,7 +53,7 @@ func TestAddonsGoToOneControlPlane(t *testing.T) {
 func TestNFSFollowsTheMachines(t *testing.T) {
 	f := start(t, "image: {layers: [nfs]}\nroles: {nfs: {count: 1}}\ncluster: {nfs: {volumes: {v: {size: 1GiB}}}}")
 	cp := f.form("cp")[0]
-	wakes := func(a Application, event func()) {
+	wakes := func(a admission.Application, event func()) {
 		t.Helper()
 		must(f.Take())
 		event()
@@ -60,7 +61,7 @@ func TestNFSFollowsTheMachines(t *testing.T) {
 			t.Errorf("%s sleeps on", a.Hostname)
 		}
 	}
-	var server, worker Application
+	var server, worker admission.Application
 	wakes(cp, func() { server = f.enrolled("nfs", "nas") })
 	if got := must(f.Addons(f.now, cp.Key)).NFSServer; got != server.Address {
 		t.Errorf("the server is at %s", got)

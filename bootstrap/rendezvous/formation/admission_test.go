@@ -61,10 +61,10 @@ func TestATakenNameIsRefusedUntilRevoked(t *testing.T) {
 	f.fails(f.Hear(f.now, first.Key), refused, "revoked")
 	f.ok(f.Hear(f.now, planes[0].Key))
 	if c := f.doTasks(planes[0]); len(c) != 1 || !c[0].Revoked || c[0].Admission.Name != "w1" {
-		t.Fatalf("chores %+v", c)
+		t.Fatalf("tasks %+v", c)
 	}
 	f.ok(f.try(second))
-	if got := f.Status().Applicants; len(got) != 0 {
+	if got := f.View().Status().Applicants; len(got) != 0 {
 		t.Fatalf("applicants %+v", got)
 	}
 }
@@ -114,7 +114,7 @@ func TestCountsAndVacancies(t *testing.T) {
 	spare := f.machine("control-plane", "cp4")
 	must(f.Approve(f.now, named("cp4")))
 	f.fails(f.try(spare), refused, "every place")
-	f.pass(2 * approvalLife)
+	f.pass(2 * time.Hour)
 	f.fails(f.try(spare), refused, "every place")
 
 	f.ok(f.Revoke(f.now, named("cp3")))
@@ -189,8 +189,8 @@ func TestManualApprovalAndSubnets(t *testing.T) {
 	f.enrolled("worker", "w2")
 	f.ok(f.Revoke(f.now, named("w2")))
 	f.fails(f.try(f.machine("worker", "w2")), pends, "manual")
-	f.pass(applicantLife + time.Second)
-	if got := f.Status().Applicants; len(got) != 0 {
+	f.pass(10*time.Minute + time.Second)
+	if got := f.View().Status().Applicants; len(got) != 0 {
 		t.Fatalf("machines that stopped asking are still listed: %+v", got)
 	}
 }
@@ -204,27 +204,27 @@ func TestCredentialsExpireOverlapAndRotate(t *testing.T) {
 	}
 	early := f.enrolled("worker", "early")
 	f.fails(of("worker", 2), refused, "not started")
-	f.ok(f.Expire(f.now, protocol.Expiry{Role: "nfs", At: f.now}))
+	f.ok(f.Credentials().Expire(f.now, protocol.Expiry{Role: "nfs", At: f.now}))
 	f.fails(of("nfs", 1), refused, "kiln credential rotate")
 
-	must(f.Rotate(f.now, time.Minute))
+	must(f.Credentials().Rotate(f.now, time.Minute))
 	f.restart()
 	f.fails(of("nfs", 1), refused, "ended")
 	f.ok(of("nfs", 2))
 	f.ok(of("worker", 1))
 	// A later rotation with a longer overlap puts no end off.
-	must(f.Rotate(f.now, time.Hour))
+	must(f.Credentials().Rotate(f.now, time.Hour))
 	f.pass(time.Minute)
 	f.fails(of("worker", 1), refused, "ended")
 	f.ok(of("worker", 2))
 	f.ok(f.try(early))
 
-	must(f.Rotate(f.now, 0))
+	must(f.Credentials().Rotate(f.now, 0))
 	f.fails(of("worker", 3), refused, "ended")
-	if got := f.Credentials(); got.Generation != 4 || len(got.Expiries) != 1 {
+	if got := f.Credentials().List(); got.Generation != 4 || len(got.Expiries) != 1 {
 		t.Fatalf("credentials %+v", got)
 	}
-	f.fails(f.Expire(f.now, protocol.Expiry{Role: "wroker"}), invalid, "no role")
+	f.fails(f.Credentials().Expire(f.now, protocol.Expiry{Role: "wroker"}), invalid, "no role")
 }
 
 func TestApply(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
-func (f *crew) revive(backup map[string][]byte, snapshot *protocol.Restore) {
+func (f *crew) restore(backup map[string][]byte, snapshot *protocol.Restore) {
 	f.store = must(Restore(f.now, backup, snapshot, 1)).Records
 	f.State = must(Load(f.now, f.store, testLease))
 }
@@ -19,13 +19,13 @@ func TestABackupsManifestChangesNothingThatRuns(t *testing.T) {
 	f := newCrew(t, 1, 0, 0)
 	f.restart()
 	backup, cp := maps.Clone(f.store), f.named("cp1")
-	f.apply(newer)
+	f.change(newer)
 	f.goes("cp1", "cp1[kubeadm]")
-	running := f.orders(cp)
-	f.revive(backup, nil)
+	running := f.desired(cp)
+	f.restore(backup, nil)
 	f.goes("", "")
 	f.shows("until the next kiln apply")
-	if o := change.Hold(running, f.orders(cp)); o.Addons != "" || len(o.Cluster.Registries) != 1 || !maps.Equal(o.Parts, running.Parts) {
+	if o := change.Hold(running, f.desired(cp)); o.Addons != "" || len(o.Cluster.Registries) != 1 || !maps.Equal(o.Parts, running.Parts) {
 		t.Errorf("the node acts on %+v", o)
 	}
 	if !must(f.Addons(f.now, cp.Key)).Frozen {
@@ -38,7 +38,7 @@ func TestABackupsManifestChangesNothingThatRuns(t *testing.T) {
 	r.Consent = plan.Consent
 	must(f.Change(f.now, r))
 	f.goes("cp1[kubeadm]", "cp1[coredns corefile kube-proxy]", "")
-	if f.orders(cp).Addons == "" {
+	if f.desired(cp).Addons == "" {
 		t.Error("the add-ons are still withheld")
 	}
 }
@@ -46,27 +46,27 @@ func TestABackupsManifestChangesNothingThatRuns(t *testing.T) {
 func TestDeletionsDuringARestoreNeedConsent(t *testing.T) {
 	f := newCrew(t, 1, 0, 0)
 	f.roles += "image: {layers: [nfs]}\n"
-	f.apply("nfs: {volumes: {a: {size: 1GiB, server: nas.example, path: /a}}}")
+	f.change("nfs: {volumes: {a: {size: 1GiB, server: nas.example, path: /a}}}")
 	f.restart()
-	f.revive(f.store, &protocol.Restore{ID: "sum", Size: 1})
+	f.restore(f.store, &protocol.Restore{ID: "sum", Size: 1})
 	_, err := f.Change(f.now, protocol.ChangeRequest{Manifest: parse(f.roles)})
 	f.fails(err, protocol.CodeRefused, "agreed")
 }
 
-func TestOnlyAWorkerThatBeganKeepsItsTurnInSilence(t *testing.T) {
+func TestOnlyAWorkerThatBeganKeepsItsStepInSilence(t *testing.T) {
 	f := newCrew(t, 1, 0, 3)
 	f.named("w01").off = true
 	f.roles = "roles: {control-plane: {count: 1}, worker: {kubelet: {config: {maxPods: 50}}}}\n"
-	f.apply("")
+	f.change("")
 	f.seconds(60)
 	second := f.named("w02")
-	second.turn = protocol.ApplyReport{Number: f.orders(second).ApplyStep.Number, Doing: "restarts kubelet"}
+	second.step = protocol.ApplyReport{Number: f.desired(second).ApplyStep.Number, Doing: "restarts kubelet"}
 	f.beat(second)
 	second.off = true
 	f.restart()
 	f.seconds(120)
-	if _, got := f.turns(); got != "w02" {
-		t.Errorf("the turn is with %q", got)
+	if _, got := f.steps(); got != "w02" {
+		t.Errorf("the step is with %q", got)
 	}
 	f.shows("kiln node remove w02")
 }
@@ -77,7 +77,7 @@ func TestAnUnfinishedInitHasUsedASeparateEtcd(t *testing.T) {
 	f.all = append(f.all, &runner{Application: f.enrolled("etcd", "e1")})
 	f.seconds(1)
 	f.expect(f.enrolled("control-plane", "cp1"), protocol.StepInit)
-	if f.seconds(120); f.cluster.Lease != nil {
+	if f.seconds(120); f.record.Lease != nil {
 		t.Fatal("the lease has not ended")
 	}
 	f.fails(f.Apply(f.now, parse(f.roles+"cluster: {network: {dnsDomain: other}}")), protocol.CodeInvalid, "dnsDomain cannot")
@@ -85,10 +85,10 @@ func TestAnUnfinishedInitHasUsedASeparateEtcd(t *testing.T) {
 
 func TestAWorkerThatReturnsGetsItsTaints(t *testing.T) {
 	f := newCrew(t, 1, 0, 0)
-	f.apply("node: {taints: [a:NoSchedule]}")
+	f.change("node: {taints: [a:NoSchedule]}")
 	f.seconds(3)
 	f.join("worker", "w1")
-	if tasks := f.orders(f.named("cp1")).Tasks; len(tasks) != 1 || !slices.Equal(tasks[0].Relabelling.Taint, []string{"a:NoSchedule"}) {
-		t.Errorf("the chores are %+v", tasks)
+	if tasks := f.desired(f.named("cp1")).Tasks; len(tasks) != 1 || !slices.Equal(tasks[0].Relabelling.Taint, []string{"a:NoSchedule"}) {
+		t.Errorf("the tasks are %+v", tasks)
 	}
 }

@@ -18,7 +18,7 @@ var someChanges = []string{
 
 // TestChangesUnderFaults mixes manifests, failures, power cuts and restarts of the rendezvous.
 func TestChangesUnderFaults(t *testing.T) {
-	var turns, failures int
+	var steps, failures int
 	for seed := range uint64(60) {
 		random := rand.New(rand.NewPCG(seed, 8))
 		f := newCrew(t, 3, 3*random.IntN(2), 1+random.IntN(24))
@@ -28,7 +28,7 @@ func TestChangesUnderFaults(t *testing.T) {
 			switch roll := random.IntN(100); {
 			case roll < 2:
 				last = someChanges[random.IntN(len(someChanges))]
-				f.apply(last)
+				f.change(last)
 			case roll < 4:
 				f.restart()
 			case roll < 6:
@@ -39,9 +39,9 @@ func TestChangesUnderFaults(t *testing.T) {
 				r.off, r.sick = false, false
 			}
 			for _, r := range f.all {
-				if !r.off && f.byKey[r.Key].Changing != nil && random.IntN(3) == 0 {
+				if !r.off && f.roster.WithKey(r.Key).Changing != nil && random.IntN(3) == 0 {
 					failure := ""
-					if turns++; random.IntN(15) == 0 {
+					if steps++; random.IntN(15) == 0 {
 						failure, failures = "it failed", failures+1
 					}
 					f.end(r, failure)
@@ -53,40 +53,40 @@ func TestChangesUnderFaults(t *testing.T) {
 		}
 		f.wantConvergence(seed, last)
 	}
-	if turns < 500 || failures < 30 {
-		t.Errorf("the schedules had only %d turns and %d failures", turns, failures)
+	if steps < 500 || failures < 30 {
+		t.Errorf("the schedules had only %d steps and %d failures", steps, failures)
 	}
 }
 
-// checkedSecond judges the turns that one second hands out.
+// checkedSecond judges the steps that one second hands out.
 func (f *crew) checkedSecond() error {
-	had, stopped := f.lag().changing, f.change.Stopped != ""
+	had, stopped := f.changing(), f.apply.Status().Stopped != ""
 	f.now = f.now.Add(2 * time.Second)
 	for _, r := range f.all {
 		f.beat(r)
 	}
 	f.Tick(f.now)
-	holders := f.lag().changing
+	holders := f.changing()
 	for _, n := range holders {
 		if slices.Contains(had, n) {
 			continue
 		}
 		if stopped {
-			return fmt.Errorf("%s has a turn after a failure", n.Name)
+			return fmt.Errorf("%s has a step after a failure", n.Name)
 		}
-		for _, other := range f.core {
+		for _, other := range f.roster.Infra() {
 			r := f.named(other.Name)
 			switch {
 			case other == n:
 			case other.Changing != nil:
 				return fmt.Errorf("%s changes beside %s", n.Name, other.Name)
-			case n.capped() && n.Changing.Shared == nil && !f.named(n.Name).sick && (other.silent || r.sick && !r.off):
+			case n.HoldsKeys() && n.Changing.Shared == nil && !f.named(n.Name).sick && (other.Silent || r.sick && !r.off):
 				return fmt.Errorf("%s restarts while %s is down", n.Name, other.Name)
-			case !n.capped() && !other.silent && !maps.Equal(other.Parts, f.orders(r).Parts):
+			case !n.HoldsKeys() && !other.Silent && !maps.Equal(other.Parts, f.desired(r).Parts):
 				return fmt.Errorf("%s goes before %s", n.Name, other.Name)
 			}
 		}
-		if !n.capped() && len(holders) > f.batchSize(0) {
+		if !n.HoldsKeys() && len(holders) > max((len(f.all)-len(f.roster.Infra()))/10, 1) {
 			return fmt.Errorf("%d change at once", len(holders))
 		}
 	}
@@ -97,19 +97,19 @@ func (f *crew) wantConvergence(seed uint64, last string) {
 	for _, r := range f.all {
 		r.off, r.sick = false, false
 	}
-	f.apply(last)
+	f.change(last)
 	for range 60 {
-		holders, _ := f.turns()
+		holders, _ := f.steps()
 		for _, r := range holders {
 			f.end(r, "")
 		}
 	}
 	for _, r := range f.all {
-		if !maps.Equal(r.parts, f.orders(r).Parts) {
-			f.Fatalf("seed %d: %s is left behind: %+v", seed, r.Hostname, f.Status().Change)
+		if !maps.Equal(r.parts, f.desired(r).Parts) {
+			f.Fatalf("seed %d: %s is left behind: %+v", seed, r.Hostname, f.View().Status().Change)
 		}
 	}
-	if c := f.Status().Change; c.Behind > 0 || c.Stopped != "" || !maps.Equal(f.change.Shared, f.plan.sharedParts()) {
+	if c := f.View().Status().Change; c.Behind > 0 || c.Stopped != "" || !maps.Equal(f.shared, f.roster.Spec().SharedParts()) {
 		f.Fatalf("seed %d: it ends as %+v", seed, c)
 	}
 }
@@ -117,19 +117,19 @@ func (f *crew) wantConvergence(seed uint64, last string) {
 func TestAChangeOfManyMachinesFitsItsWrites(t *testing.T) {
 	f := newCrew(t, 1, 0, 600)
 	f.seconds(30)
-	f.apply("node: {kubelet: {config: {maxPods: 50}}, labels: {a: b}}")
+	f.change("node: {kubelet: {config: {maxPods: 50}}, labels: {a: b}}")
 	for range 100 {
 		must(f.Take())
 		f.Tick(f.now)
 		if records := len(must(f.Take()).Records); records > store.MaxWrite/2 {
 			t.Fatalf("one tick writes %d records", records)
 		}
-		for _, n := range f.lag().changing {
+		for _, n := range f.changing() {
 			f.end(f.named(n.Name), "")
 		}
 		f.beat(f.all[0])
 	}
-	if c := f.Status().Change; c.Behind > 0 {
+	if c := f.View().Status().Change; c.Behind > 0 {
 		t.Errorf("it ends as %+v", c)
 	}
 }

@@ -9,13 +9,16 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
+	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
+	"github.com/kiln/kiln/bootstrap/rendezvous/rollout"
 )
 
-// runner is a machine that takes its turns.
+// runner is a machine that takes its steps.
 type runner struct {
-	Application
+	admission.Application
 	parts     protocol.Parts
-	turn      protocol.ApplyReport
+	step      protocol.ApplyReport
 	off, sick bool
 }
 
@@ -24,16 +27,19 @@ type crew struct {
 	*fixture
 	roles string
 	all   []*runner
+	// shared are the cluster's own parts, as its control planes have left them.
+	shared protocol.Parts
 }
 
 func newCrew(t *testing.T, planes, etcd, workers int) *crew {
 	f := &crew{roles: fmt.Sprintf("roles: {control-plane: {count: %d}, etcd: {count: %d}, worker: {count: %d}}\n", planes, etcd, min(workers, 50))}
 	f.fixture = start(t, f.roles)
+	f.shared = maps.Clone(f.roster.Spec().SharedParts())
 	for i := range etcd {
 		f.all = append(f.all, &runner{Application: f.enrolled("etcd", fmt.Sprint("e", i+1))})
 	}
 	for _, r := range f.all {
-		r.parts = f.orders(r).Parts
+		r.parts = f.desired(r).Parts
 		f.beat(r)
 	}
 	for i := range planes {
@@ -46,12 +52,16 @@ func newCrew(t *testing.T, planes, etcd, workers int) *crew {
 	return f
 }
 
-func (f *crew) orders(r *runner) protocol.DesiredState { return must(f.DesiredState(r.Key)) }
+func (f *crew) desired(r *runner) protocol.DesiredState { return must(f.DesiredState(r.Key)) }
+
+func (f *crew) changing() []*membership.Node {
+	return f.roster.Select(func(n *membership.Node) bool { return n.Changing != nil })
+}
 
 func (f *crew) join(role, name string) {
 	f.Helper()
 	r := &runner{Application: f.enrolled(role, name)}
-	o := f.orders(r)
+	o := f.desired(r)
 	r.parts, f.all = o.Parts, append(f.all, r)
 	f.ok(f.Commit(f.now, r.Key, o.Fence))
 	f.beat(r)
@@ -70,8 +80,8 @@ func (f *crew) beat(r *runner) {
 	if r.sick {
 		phase = protocol.PhaseNotReady
 	}
-	f.say(r.Application, protocol.Report{Phase: phase, Parts: r.parts, ApplyStep: r.turn, Serving: role == "control-plane" && !r.sick, EtcdReady: role == "etcd" && !r.sick})
-	if tasks := f.orders(r).Tasks; len(tasks) > 0 {
+	f.say(r.Application, protocol.Report{Phase: phase, Parts: r.parts, ApplyStep: r.step, Serving: role == "control-plane" && !r.sick, EtcdReady: role == "etcd" && !r.sick})
+	if tasks := f.desired(r).Tasks; len(tasks) > 0 {
 		f.ok(f.Settle(f.now, r.Key, f.results(tasks)))
 	}
 }
@@ -86,33 +96,34 @@ func (f *crew) seconds(n int) {
 	}
 }
 
-func (f *crew) apply(cluster string) protocol.ChangePlan {
+func (f *crew) change(cluster string) protocol.ChangePlan {
 	f.Helper()
 	plan, err := f.Change(f.now, protocol.ChangeRequest{Manifest: parse(f.roles + "cluster: {" + cluster + "}")})
 	f.ok(err)
 	return plan
 }
 
-// end finishes the runner's turn.
+// end finishes the runner's step.
 func (f *crew) end(r *runner, failure string) {
-	o := f.orders(r)
-	r.turn = protocol.ApplyReport{Number: o.ApplyStep.Number, Manifest: o.ApplyStep.Manifest, Failure: failure}
+	o := f.desired(r)
+	r.step = protocol.ApplyReport{Number: o.ApplyStep.Number, Manifest: o.ApplyStep.Manifest, Failure: failure}
 	switch {
 	case failure != "":
 	case o.ApplyStep.Shared != nil:
-		r.turn.Shared = o.ApplyStep.Shared
+		r.step.Shared = o.ApplyStep.Shared
+		maps.Copy(f.shared, o.ApplyStep.Shared)
 	default:
 		r.parts = o.Parts
 	}
 	f.beat(r)
 }
 
-// turns names those who have one after a moment, and the cluster's parts among them.
-func (f *crew) turns() (holders []*runner, text string) {
+// steps names those who have one after a moment, and the cluster's parts among them.
+func (f *crew) steps() (holders []*runner, text string) {
 	f.seconds(2)
 	var names []string
 	for _, r := range f.all {
-		if t := f.orders(r).ApplyStep; t != nil {
+		if t := f.desired(r).ApplyStep; t != nil {
 			holders, names = append(holders, r), append(names, r.Hostname)
 			if t.Shared != nil {
 				names[len(names)-1] += fmt.Sprint(slices.Sorted(maps.Keys(t.Shared)))
@@ -122,13 +133,13 @@ func (f *crew) turns() (holders []*runner, text string) {
 	return holders, strings.Join(names, " ")
 }
 
-// goes has the turns come in that order, and succeed.
+// goes has the steps come in that order, and succeed.
 func (f *crew) goes(rounds ...string) {
 	f.Helper()
 	for _, want := range rounds {
-		holders, got := f.turns()
+		holders, got := f.steps()
 		if got != want {
-			f.Fatalf("the turn is with %q, want %q: %+v", got, want, f.Status().Change)
+			f.Fatalf("the step is with %q, want %q: %+v", got, want, f.View().Status().Change)
 		}
 		for _, r := range holders {
 			f.end(r, "")
@@ -138,7 +149,7 @@ func (f *crew) goes(rounds ...string) {
 
 func TestChangeGoesInStages(t *testing.T) {
 	f := newCrew(t, 2, 3, 21)
-	plan := f.apply("logLevel: 2, etcd: {args: {snapshot-count: 5}}, dns: {upstreams: [192.0.2.1]}")
+	plan := f.change("logLevel: 2, etcd: {args: {snapshot-count: 5}}, dns: {upstreams: [192.0.2.1]}")
 	if got := fmt.Sprint(plan.Changed, len(plan.Keys), len(plan.Steps), plan.Steps[1].Machines, plan.Steps[1].Parts); got != "[cluster] 3 5 [e1 e2 e3] [etcd]" {
 		t.Errorf("the plan is %s: %+v", got, plan)
 	}
@@ -149,31 +160,31 @@ func TestChangeGoesInStages(t *testing.T) {
 		f.goes(fmt.Sprintf("w%02d w%02d", i, i+1))
 	}
 	f.goes("cp1[corefile kube-proxy]", "")
-	if f.changing() || f.Status().Change.Behind != 0 {
-		t.Errorf("it is not over: %+v", f.Status().Change)
+	if f.apply.Holds(rollout.Settings) != nil || f.View().Status().Change.Behind != 0 {
+		t.Errorf("it is not over: %+v", f.View().Status().Change)
 	}
 }
 
 func TestAFailureStopsUntilAManifestIsApplied(t *testing.T) {
 	f := newCrew(t, 3, 0, 1)
-	f.apply("apiServer: {args: {bad: 1}}")
-	f.turns()
+	f.change("apiServer: {args: {bad: 1}}")
+	f.steps()
 	f.end(f.named("cp1"), "unknown flag")
 	f.restart()
 	f.goes("", "")
 	f.shows("Stopped:cp1: unknown flag")
-	if plan := f.apply(""); len(plan.Steps) > 0 {
+	if plan := f.change(""); len(plan.Steps) > 0 {
 		t.Errorf("the old manifest takes %v", plan.Steps)
 	}
 	f.goes("")
 
 	// A failure under a manifest that has been mended since stops nothing.
-	f.apply("apiServer: {args: {bad: 1}}")
-	f.turns()
+	f.change("apiServer: {args: {bad: 1}}")
+	f.steps()
 	cp1 := f.named("cp1")
-	turn := f.orders(cp1).ApplyStep
-	f.apply("apiServer: {args: {good: 1}}")
-	cp1.turn = protocol.ApplyReport{Number: turn.Number, Manifest: turn.Manifest, Failure: "unknown flag"}
+	step := f.desired(cp1).ApplyStep
+	f.change("apiServer: {args: {good: 1}}")
+	cp1.step = protocol.ApplyReport{Number: step.Number, Manifest: step.Manifest, Failure: "unknown flag"}
 	f.goes("cp1", "cp2", "cp3", "cp1[kubeadm]", "")
 }
 
@@ -181,14 +192,14 @@ func TestControlPlanesWaitForEachOther(t *testing.T) {
 	f := newCrew(t, 3, 0, 2)
 	f.named("cp3").off, f.named("w02").off = true, true
 	f.seconds(60)
-	f.apply("node: {kubelet: {config: {maxPods: 50}}}")
+	f.change("node: {kubelet: {config: {maxPods: 50}}}")
 	f.goes("")
 	f.shows("cp1 waits until the others are healthy: cp3 is silent")
 	f.named("cp3").off, f.named("cp2").sick = false, true
 	f.goes("cp2", "")
 	f.named("cp2").sick = false
 	f.goes("cp1", "cp3", "w01", "")
-	if c := f.Status().Change; c.Behind != 0 || !slices.Equal(c.Away, []string{"w02"}) {
+	if c := f.View().Status().Change; c.Behind != 0 || !slices.Equal(c.Away, []string{"w02"}) {
 		t.Errorf("with a worker off: %+v", c)
 	}
 	f.named("w02").off = false
@@ -198,13 +209,13 @@ func TestControlPlanesWaitForEachOther(t *testing.T) {
 func TestWhatIsDownCanBeMended(t *testing.T) {
 	f := newCrew(t, 3, 0, 0)
 	f.named("cp1").sick, f.named("cp2").sick = true, true
-	f.apply("etcd: {args: {snapshot-count: 5}}")
+	f.change("etcd: {args: {snapshot-count: 5}}")
 	f.goes("")
-	f.apply("apiServer: {args: {good: 1}}")
+	f.change("apiServer: {args: {good: 1}}")
 	for _, r := range f.all[:2] {
 		// The second has healthy company, so its own health is asked for.
-		if _, got := f.turns(); got != r.Hostname || f.orders(r).ApplyStep.Mending != (got == "cp1") {
-			t.Fatalf("the turn is with %q: %+v", got, f.orders(r).ApplyStep)
+		if _, got := f.steps(); got != r.Hostname || f.desired(r).ApplyStep.Mending != (got == "cp1") {
+			t.Fatalf("the step is with %q: %+v", got, f.desired(r).ApplyStep)
 		}
 		r.sick = false
 		f.end(r, "")
@@ -215,7 +226,7 @@ func TestWhatIsDownCanBeMended(t *testing.T) {
 func TestJoinsAndChanges(t *testing.T) {
 	f := newCrew(t, 1, 0, 0)
 	f.roles = "roles: {control-plane: {count: 3}, worker: {count: 1}}\n"
-	f.apply("logLevel: 2")
+	f.change("logLevel: 2")
 	second := f.enrolled("control-plane", "cp2")
 	if why := f.expect(second, protocol.StepWait).Reason; !strings.Contains(why, "kiln apply") {
 		t.Errorf("it is %s", why)
@@ -231,17 +242,17 @@ func TestJoinsAndChanges(t *testing.T) {
 
 func TestLabelsAndTaintsOutliveAReplacedTask(t *testing.T) {
 	f := newCrew(t, 1, 0, 0)
-	f.apply("node: {labels: {a: b, c: d}, taints: [x=1:NoSchedule]}")
+	f.change("node: {labels: {a: b, c: d}, taints: [x=1:NoSchedule]}")
 	f.seconds(3)
 	cp := f.named("cp1")
 	for _, body := range []string{"labels: {c: d}, taints: [x=2:NoSchedule]", "labels: {e: f}, taints: [x=2:NoSchedule]"} {
-		f.apply("node: {" + body + "}")
+		f.change("node: {" + body + "}")
 		f.Tick(f.now)
 		f.restart()
 		f.say(cp.Application, protocol.Report{Phase: protocol.PhaseReady, Serving: true, Parts: cp.parts})
 	}
-	if got := fmt.Sprint(f.orders(cp).Tasks[0].Relabelling); got != "{[a c] [x=1:NoSchedule] [x=2:NoSchedule]}" || !f.Status().Nodes[0].Ready {
-		t.Errorf("the chore is %s, of %+v", got, f.Status().Nodes[0])
+	if got := fmt.Sprint(f.desired(cp).Tasks[0].Relabelling); got != "{[a c] [x=1:NoSchedule] [x=2:NoSchedule]}" || !f.View().Status().Nodes[0].Ready {
+		t.Errorf("the task is %s, of %+v", got, f.View().Status().Nodes[0])
 	}
 	f.goes("")
 }
@@ -249,13 +260,13 @@ func TestLabelsAndTaintsOutliveAReplacedTask(t *testing.T) {
 func TestDeletionsNeedConsent(t *testing.T) {
 	f := newCrew(t, 1, 0, 0)
 	f.roles += "image: {layers: [nfs]}\n"
-	f.apply("nfs: {volumes: {a: {size: 1GiB, server: nas.example, path: /a}}}")
+	f.change("nfs: {volumes: {a: {size: 1GiB, server: nas.example, path: /a}}}")
 	r := protocol.ChangeRequest{Manifest: parse(f.roles), DryRun: true}
 	plan := must(f.Change(f.now, r))
 	if len(plan.Destroys) != 1 || !strings.HasPrefix(plan.Destroys[0], "PersistentVolume a") {
 		t.Fatalf("it deletes %q", plan.Destroys)
 	}
-	f.apply("nfs: {volumes: {a: {size: 1GiB, server: nas.example, path: /a}, b: {size: 1GiB, server: nas.example, path: /b}}}")
+	f.change("nfs: {volumes: {a: {size: 1GiB, server: nas.example, path: /a}, b: {size: 1GiB, server: nas.example, path: /b}}}")
 	r.DryRun, r.Consent = false, plan.Consent
 	_, err := f.Change(f.now, r)
 	f.fails(err, protocol.CodeRefused, "not what was agreed to")
@@ -273,22 +284,23 @@ func TestRefusalsNameTheKey(t *testing.T) {
 	} {
 		f.fails(f.Apply(f.now, parse(f.roles+"cluster: {"+body+"}")), protocol.CodeInvalid, want)
 	}
-	f.named("cp1").parts = nil
-	f.goes("")
-	f.fails(f.Apply(f.now, parse(f.roles+"cluster: {logLevel: 1}")), protocol.CodeInvalid, "cp1 runs the image of an older Kiln")
 }
 
 func TestAChangeAndAnUpgradeNeverMeet(t *testing.T) {
 	f := newCrew(t, 1, 0, 1)
 	f.named("w01").off = true
 	f.seconds(60)
-	f.apply("node: {kubelet: {config: {maxPods: 50}}}")
-	f.fails(f.checkCalm(), protocol.CodeRefused, "kiln apply")
+	f.change("node: {kubelet: {config: {maxPods: 50}}}")
+	upgrade := func() error {
+		_, err := f.Upgrade(f.now, protocol.UpgradeRequest{Image: imageOf(f.roster.Spec().Kubernetes(), "3.7.0"), Only: []string{"w01"}, PatienceSeconds: 60})
+		return err
+	}
+	f.fails(upgrade(), protocol.CodeRefused, "kiln apply")
 	f.goes("cp1")
-	f.ok(f.checkCalm())
-	f.cluster.Moving, f.named("w01").off = true, false
+	f.ok(upgrade())
+	f.record.Moving, f.named("w01").off = true, false
 	f.goes("")
-	f.fails(f.Apply(f.now, parse(f.roles)), protocol.CodeRefused, "middle of an upgrade")
-	f.cluster.Moving = false
+	f.fails(f.Apply(f.now, parse(f.roles)), protocol.CodeRefused, "an upgrade has stopped halfway")
+	f.record.Moving = false
 	f.goes("w01", "")
 }

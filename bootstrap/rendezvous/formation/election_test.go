@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
 )
 
 func TestOnlyItsFenceRenewsALease(t *testing.T) {
@@ -22,11 +23,11 @@ func TestOnlyItsFenceRenewsALease(t *testing.T) {
 	f.expect(second, protocol.StepInit)
 }
 
-func TestAnEndlessTurnEndsOnlyIfAnotherWaits(t *testing.T) {
+func TestAnEndlessLeaseEndsOnlyIfAnotherWaits(t *testing.T) {
 	f := start(t, threePlanes)
 	first := f.enrolled("control-plane", "cp1")
 	fence := f.expect(first, protocol.StepInit).Fence
-	for range 4 * leasesPerTurn {
+	for range 4 * 10 {
 		f.pass(testLease / 2)
 		f.say(first, protocol.Report{Fence: fence})
 	}
@@ -36,7 +37,7 @@ func TestAnEndlessTurnEndsOnlyIfAnotherWaits(t *testing.T) {
 	f.expect(f.enrolled("control-plane", "cp2"), protocol.StepInit)
 }
 
-func TestAJoinerThatLosesItsLeaseGetsAnotherTurn(t *testing.T) {
+func TestAJoinerThatLosesItsLeaseGetsAnother(t *testing.T) {
 	f := start(t, threePlanes)
 	founder := f.form("cp1")[0]
 	second, third := f.enrolled("control-plane", "cp2"), f.enrolled("control-plane", "cp3")
@@ -66,8 +67,8 @@ func TestLostQuorumNeverLeadsToAnInit(t *testing.T) {
 	must(f.Approve(f.now, named("cp4")))
 	fresh := f.enrolled("control-plane", "cp4")
 	f.pass(20*testLease, fresh)
-	if o := f.expect(fresh, protocol.StepWait); f.Status().Health != protocol.HealthQuorumLost || must(f.Entitlement(f.now, fresh.Key)).Authorities {
-		t.Fatalf("orders %+v, status %+v", o, f.Status())
+	if o := f.expect(fresh, protocol.StepWait); f.View().Status().Health != protocol.HealthQuorumLost || must(f.Entitlement(f.now, fresh.Key)).Authorities {
+		t.Fatalf("desired state %+v, status %+v", o, f.View().Status())
 	}
 }
 
@@ -75,7 +76,7 @@ func TestSeparateEtcdAndBalancers(t *testing.T) {
 	f := start(t, "image: {layers: [lb]}\ncluster: {endpoint: {mode: lb}}\nroles: {control-plane: {count: 2}, etcd: {count: 3}, lb: {count: 1}}")
 	plane, lb := f.enrolled("control-plane", "cp1"), f.enrolled("lb", "lb1")
 	f.expect(lb, protocol.StepRun)
-	members := []Application{f.enrolled("etcd", "e1"), f.enrolled("etcd", "e2")}
+	members := []admission.Application{f.enrolled("etcd", "e1"), f.enrolled("etcd", "e2")}
 	if o := f.expect(members[0], protocol.StepWait); len(o.Etcd) != 0 || must(f.Entitlement(f.now, members[0].Key)).Etcd {
 		t.Fatalf("a member may start before all are known: %+v", o)
 	}
@@ -83,13 +84,13 @@ func TestSeparateEtcdAndBalancers(t *testing.T) {
 	for _, m := range members {
 		f.expect(plane, protocol.StepWait)
 		if o, may := f.expect(m, protocol.StepRun), must(f.Entitlement(f.now, m.Key)); len(o.Etcd) != 3 || !may.Etcd || may.Authorities {
-			t.Fatalf("orders %+v, entitlement %+v", o, may)
+			t.Fatalf("desired state %+v, entitlement %+v", o, may)
 		}
 		f.say(m, protocol.Report{EtcdReady: true})
 	}
 	f.finish(plane, protocol.StepInit)
-	if o := f.expect(lb, protocol.StepRun); len(o.ControlPlanes) != 1 || len(o.Balancers) != 1 || must(f.APIServer()) != "https://"+lb.Address.String()+":6443" {
-		t.Fatalf("orders %+v, API at %s", o, must(f.APIServer()))
+	if o := f.expect(lb, protocol.StepRun); len(o.ControlPlanes) != 1 || len(o.Balancers) != 1 || must(f.View().APIServer()) != "https://"+lb.Address.String()+":6443" {
+		t.Fatalf("desired state %+v, API at %s", o, must(f.View().APIServer()))
 	}
 	f.pass(2 * testLease)
 	f.fails(f.try(f.machine("etcd", "e4")), refused, "every place")
@@ -98,7 +99,7 @@ func TestSeparateEtcdAndBalancers(t *testing.T) {
 func TestEtcdOnExactlyTheControlPlanesIsStacked(t *testing.T) {
 	f := start(t, "roles: {control-plane: {count: 3, runs: [control-plane, etcd]}}")
 	if o := f.expect(f.enrolled("control-plane", "cp1"), protocol.StepInit); o.Etcd != nil {
-		t.Fatalf("orders %+v", o)
+		t.Fatalf("desired state %+v", o)
 	}
 }
 
@@ -141,11 +142,11 @@ func TestTasksLeaveAControlPlaneThatDoesNotDoThem(t *testing.T) {
 		return [2]int{len(f.expect(planes[0], protocol.StepRun).Tasks), len(f.expect(planes[1], protocol.StepRun).Tasks)}
 	}
 	before := count()
-	f.pass(testLease/2, planes...)
+	f.pass(testLease/2+time.Second, planes...)
 	stalled := count()
 	f.say(planes[1], protocol.Report{Phase: protocol.PhaseNotReady})
 	if down := count(); before != [2]int{1, 0} || stalled != [2]int{0, 1} || down != before {
-		t.Fatalf("chores were at %v, then %v, then %v", before, stalled, down)
+		t.Fatalf("tasks were at %v, then %v, then %v", before, stalled, down)
 	}
 }
 
@@ -157,7 +158,7 @@ func TestStatusNamesTheCause(t *testing.T) {
 	f.shows("x509: not yet valid")
 	f.pass(5*time.Second, plane)
 	f.say(worker, protocol.Report{Phase: protocol.PhaseJoining, Detail: "preflight", Time: f.now})
-	if got := f.Status().Nodes[1]; !got.Since.Equal(epoch) || got.Advice != nil || got.Detail != "preflight" {
+	if got := f.View().Status().Nodes[1]; !got.Since.Equal(epoch) || got.Advice != nil || got.Detail != "preflight" {
 		t.Fatalf("status %+v", got)
 	}
 
@@ -185,7 +186,7 @@ func TestAWorkerThatMovesIsAdmittedAtItsNewAddress(t *testing.T) {
 	moved := netip.MustParseAddr("192.0.2.99")
 	f.say(worker, protocol.Report{Address: moved})
 	if c := f.doTasks(plane); len(c) != 1 || c[0].Admission.Address != moved || f.expect(worker, protocol.StepRun).Machine.IP != moved {
-		t.Fatalf("chores %+v", c)
+		t.Fatalf("tasks %+v", c)
 	}
 }
 
@@ -203,7 +204,7 @@ func TestAWorkersEventsTouchNoOtherWorker(t *testing.T) {
 	changes := must(f.Take())
 	for _, key := range changes.Wake {
 		if key != worker.Key && key != plane.Key {
-			t.Fatalf("%s was woken", f.byKey[key].Name)
+			t.Fatalf("%s was woken", f.roster.WithKey(key).Name)
 		}
 	}
 	f.say(worker, protocol.Report{Phase: protocol.PhaseJoining})

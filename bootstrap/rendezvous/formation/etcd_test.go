@@ -5,12 +5,14 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
+	"github.com/kiln/kiln/bootstrap/rendezvous/election"
 )
 
 const separateEtcd = "roles: {control-plane: {count: 1}, etcd: {count: 3}}"
 
 // seat enrols etcd machines, which must all be told to join the others, or none.
-func (f *fixture) seat(late bool, names ...string) (members []Application) {
+func (f *fixture) seat(late bool, names ...string) (members []admission.Application) {
 	f.Helper()
 	for _, name := range names {
 		members = append(members, f.enrolled("etcd", name))
@@ -24,7 +26,7 @@ func (f *fixture) seat(late bool, names ...string) (members []Application) {
 	return members
 }
 
-func (f *fixture) removeAndWipe(a Application) {
+func (f *fixture) removeAndWipe(a admission.Application) {
 	f.Helper()
 	f.ok(f.tryRemove(protocol.RemoveRequest{Name: a.Hostname}))
 	f.ok(f.Wiped(f.now, a.Key))
@@ -37,9 +39,9 @@ func TestEtcdMachineLostBeforeTheInit(t *testing.T) {
 	f.removeAndWipe(first[2])
 	f.restart()
 	f.pass(time.Second, plane, first[0], first[1])
-	// With no members in its orders, it would make an etcd of its own.
+	// With no members in its desired state, it would make an etcd of its own.
 	if o := f.expect(plane, protocol.StepWait); len(o.Etcd) != 2 {
-		t.Fatalf("its orders are %+v", o)
+		t.Fatalf("its desired state is %+v", o)
 	}
 	f.shows("2 of 3 have enrolled")
 	late := f.seat(true, "c")
@@ -82,7 +84,7 @@ func TestSeparateEtcdIsRestoredWhole(t *testing.T) {
 	plane, members := f.enrolled("control-plane", "cp"), f.seat(false, "a", "b", "c")
 	_, err := f.MayFetch(f.now, members[0].Key, protocol.Piece{ID: "sum"})
 	f.fails(err, protocol.CodeRetry, "still runs")
-	f.pass(hush, append(members, plane)...)
+	f.pass(election.QuietPeriod, append(members, plane)...)
 	for _, m := range members {
 		f.expect(plane, protocol.StepWait)
 		must(f.MayFetch(f.now, m.Key, protocol.Piece{ID: "sum"}))

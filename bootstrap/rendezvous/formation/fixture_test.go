@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
+	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -48,7 +50,7 @@ func (f *fixture) restart() {
 }
 
 // pass lets time go by, while some nodes go on sending a report.
-func (f *fixture) pass(d time.Duration, alive ...Application) {
+func (f *fixture) pass(d time.Duration, alive ...admission.Application) {
 	for end := f.now.Add(d); f.now.Before(end); {
 		f.now = f.now.Add(time.Second)
 		for _, a := range alive {
@@ -72,28 +74,28 @@ func (f *fixture) fails(err error, code protocol.Code, text string) {
 	}
 }
 
-func (f *fixture) machine(role, hostname string) Application {
+func (f *fixture) machine(role, hostname string) admission.Application {
 	f.count++
 	address := netip.AddrFrom4([4]byte{198, 18, byte(f.count >> 8), byte(f.count)})
-	return Application{
+	return admission.Application{
 		Key: fmt.Sprintf("%06x%058d", f.count, 0), Source: address, Claim: protocol.Claim{Cluster: "demo", Generation: 1, Role: role},
-		Enrolment: protocol.Enrolment{Hostname: hostname, Address: address, Kubernetes: f.plan.Image.Kubernetes},
+		Enrolment: protocol.Enrolment{Hostname: hostname, Address: address, Kubernetes: f.roster.Spec().Kubernetes()},
 	}
 }
 
-func (f *fixture) try(a Application) error {
+func (f *fixture) try(a admission.Application) error {
 	_, err := f.Enrol(f.now, a)
 	return err
 }
 
-func (f *fixture) enrolled(role, hostname string) Application {
+func (f *fixture) enrolled(role, hostname string) admission.Application {
 	f.Helper()
 	a := f.machine(role, hostname)
 	f.ok(f.try(a))
 	return a
 }
 
-func (f *fixture) expect(a Application, step protocol.Step) protocol.DesiredState {
+func (f *fixture) expect(a admission.Application, step protocol.Step) protocol.DesiredState {
 	f.Helper()
 	o, err := f.DesiredState(a.Key)
 	if err != nil || o.Step != step {
@@ -102,13 +104,13 @@ func (f *fixture) expect(a Application, step protocol.Step) protocol.DesiredStat
 	return o
 }
 
-func (f *fixture) say(a Application, r protocol.Report) {
+func (f *fixture) say(a admission.Application, r protocol.Report) {
 	f.Helper()
 	f.ok(f.Report(f.now, a.Key, r))
 }
 
-// finish commits a control plane's turn and has it serve.
-func (f *fixture) finish(a Application, step protocol.Step) Application {
+// finish commits a control plane's init or join and has it serve.
+func (f *fixture) finish(a admission.Application, step protocol.Step) admission.Application {
 	f.Helper()
 	f.ok(f.Commit(f.now, a.Key, f.expect(a, step).Fence))
 	f.say(a, protocol.Report{Phase: protocol.PhaseReady, Serving: true})
@@ -116,7 +118,7 @@ func (f *fixture) finish(a Application, step protocol.Step) Application {
 }
 
 // form makes a cluster of control planes with those names.
-func (f *fixture) form(names ...string) (planes []Application) {
+func (f *fixture) form(names ...string) (planes []admission.Application) {
 	f.Helper()
 	step := protocol.StepInit
 	for _, name := range names {
@@ -126,10 +128,10 @@ func (f *fixture) form(names ...string) (planes []Application) {
 	return planes
 }
 
-func (f *fixture) doTasks(doer Application) []protocol.Task {
+func (f *fixture) doTasks(executor admission.Application) []protocol.Task {
 	f.Helper()
-	tasks := f.expect(doer, protocol.StepRun).Tasks
-	f.ok(f.Settle(f.now, doer.Key, f.results(tasks)))
+	tasks := f.expect(executor, protocol.StepRun).Tasks
+	f.ok(f.Settle(f.now, executor.Key, f.results(tasks)))
 	return tasks
 }
 
@@ -144,10 +146,14 @@ func (f *fixture) results(tasks []protocol.Task) (results []protocol.TaskResult)
 	return results
 }
 
+func (f *fixture) leaving() []*membership.Node { return f.roster.Select(isLeaving) }
+
+func isLeaving(n *membership.Node) bool { return n.Leaving != nil }
+
 // shows fails unless the status has the text somewhere.
 func (f *fixture) shows(text string) {
 	f.Helper()
-	if status := fmt.Sprintf("%+v", f.Status()); !strings.Contains(status, text) {
+	if status := fmt.Sprintf("%+v", f.View().Status()); !strings.Contains(status, text) {
 		f.Fatalf("the status lacks %q: %s", text, status)
 	}
 }

@@ -23,7 +23,7 @@ func FuzzReportsInARollout(f *testing.F) {
 		c := newFleet(t, "{control-plane: {count: 1}}", "worker1")
 		c.ok(c.refusal(c.request(c.next)))
 		c.run(int(seconds % 16))
-		from, version := c.machines["worker1"], c.Shape().Kubernetes
+		from, version := c.machines["worker1"], c.View().Shape().Kubernetes
 		if plane {
 			from = c.machines["cp1"]
 		}
@@ -31,8 +31,8 @@ func FuzzReportsInARollout(f *testing.F) {
 		if err := c.Upgraded(c.now, from.Key, step); err != nil {
 			c.fails(err, protocol.CodeRefused, "to do")
 		}
-		if !plane && c.Shape().Kubernetes != version {
-			t.Errorf("the cluster went from %s to %s", version, c.Shape().Kubernetes)
+		if !plane && c.View().Shape().Kubernetes != version {
+			t.Errorf("the cluster went from %s to %s", version, c.View().Shape().Kubernetes)
 		}
 		c.restart()
 		c.run(3)

@@ -33,11 +33,11 @@ nodes: {cp1: {role: control-plane, publicName: one.example, accessIP: 192.0.2.51
 func TestAKubeconfigWorksThroughABalancerThatCameAfterTheInit(t *testing.T) {
 	f := start(t, "image: {layers: [lb]}\ncluster: {endpoint: {mode: lb}}\nroles: {lb: {count: 1}}")
 	f.form("cp1")
-	if name := f.ServerName(must(f.APIServer())); name != "" {
+	if name := f.View().ServerName(must(f.View().APIServer())); name != "" {
 		t.Errorf("a control plane is asked for %q", name)
 	}
 	f.enrolled("lb", "lb1")
-	if name := f.ServerName(must(f.APIServer())); name != "kubernetes" {
+	if name := f.View().ServerName(must(f.View().APIServer())); name != "kubernetes" {
 		t.Errorf("the balancer is asked for %q", name)
 	}
 }

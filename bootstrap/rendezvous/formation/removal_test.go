@@ -6,9 +6,11 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
+	"github.com/kiln/kiln/bootstrap/rendezvous/election"
 )
 
-func (f *fixture) joined(role, name string) Application {
+func (f *fixture) joined(role, name string) admission.Application {
 	f.Helper()
 	a := f.enrolled(role, name)
 	f.ok(f.Commit(f.now, a.Key, 0))
@@ -20,18 +22,18 @@ func (f *fixture) tryRemove(r protocol.RemoveRequest) error {
 	return err
 }
 
-// doStep has the remover settle its one removal, which must be at that step.
-func (f *fixture) doStep(doer Application, step protocol.RemovalStep, waiting string) protocol.Removal {
+// doStep has the executor settle its one removal, which must be at that step.
+func (f *fixture) doStep(executor admission.Application, step protocol.RemovalStep, waiting string) protocol.Removal {
 	f.Helper()
-	all := f.expect(doer, protocol.StepRun).Removals
+	all := f.expect(executor, protocol.StepRun).Removals
 	if len(all) != 1 || all[0].Step != step {
-		f.Fatalf("%s is to do %+v, want one %s", doer.Hostname, all, step)
+		f.Fatalf("%s is to do %+v, want one %s", executor.Hostname, all, step)
 	}
-	f.ok(f.Removed(f.now, doer.Key, protocol.RemovalReport{ID: all[0].ID, Name: all[0].Name, Waiting: waiting}))
+	f.ok(f.Removed(f.now, executor.Key, protocol.RemovalReport{ID: all[0].ID, Name: all[0].Name, Waiting: waiting}))
 	return all[0]
 }
 
-func (f *fixture) told(a Application, code protocol.Code) {
+func (f *fixture) told(a admission.Application, code protocol.Code) {
 	f.Helper()
 	_, err := f.DesiredState(a.Key)
 	f.fails(err, code, "")
@@ -41,7 +43,7 @@ func TestRemovalGoesOnAcrossRestarts(t *testing.T) {
 	f := start(t, threePlanes)
 	planes := f.form("a", "b", "c")
 	f.ok(f.tryRemove(protocol.RemoveRequest{Name: "a", DryRun: true}))
-	if f.byName["a"].Leaving != nil {
+	if f.roster.Named("a").Leaving != nil {
 		t.Fatal("a dry run began it")
 	}
 	f.ok(f.tryRemove(protocol.RemoveRequest{Name: "a"}))
@@ -70,7 +72,7 @@ func TestRemovalGoesOnAcrossRestarts(t *testing.T) {
 	f.fails(f.try(replacement), protocol.CodePending, "kiln node approve a")
 	must(f.Approve(f.now, protocol.NodeRequest{Name: "a"}))
 	f.ok(f.try(replacement))
-	if plan := must(f.Remove(f.now, protocol.RemoveRequest{Name: "a", Key: planes[0].Key})); !plan.Done || plan.Unwiped != nil || f.byName["a"].Leaving != nil {
+	if plan := must(f.Remove(f.now, protocol.RemoveRequest{Name: "a", Key: planes[0].Key})); !plan.Done || plan.Unwiped != nil || f.roster.Named("a").Leaving != nil {
 		t.Errorf("the old command, repeated, gives %+v", plan)
 	}
 }
@@ -95,20 +97,20 @@ func TestRemovalKeepsTheQuorum(t *testing.T) {
 	f.told(planes[2], protocol.CodeWipe)
 	f.ok(f.Wiped(f.now, planes[2].Key))
 	if tasks := f.doTasks(planes[0]); len(tasks) != 1 || !tasks[0].Ghost || tasks[0].Admission.Name != "c" {
-		t.Errorf("the chores are %+v", tasks)
+		t.Errorf("the tasks are %+v", tasks)
 	}
 }
 
-func TestOnlyTheRemoversWordCounts(t *testing.T) {
+func TestOnlyTheExecutorsWordCounts(t *testing.T) {
 	f := start(t, "")
 	plane, worker := f.form("a")[0], f.joined("worker", "w")
 	f.fails(f.tryRemove(protocol.RemoveRequest{Name: "a"}), protocol.CodeRefused, "last control plane")
 	f.fails(f.tryRemove(protocol.RemoveRequest{Name: "x"}), protocol.CodeInvalid, "no node")
 	f.ok(f.tryRemove(protocol.RemoveRequest{Name: "w"}))
-	f.fails(f.Removed(f.now, worker.Key, protocol.RemovalReport{ID: f.byName["w"].Leaving.Number, Name: "w"}), protocol.CodeRefused, "not a control plane")
+	f.fails(f.Removed(f.now, worker.Key, protocol.RemovalReport{ID: f.roster.Named("w").Leaving.Number, Name: "w"}), protocol.CodeRefused, "not a control plane")
 	f.ok(f.tryRemove(protocol.RemoveRequest{Name: "w", Cancel: true}))
 	f.doStep(plane, protocol.RemovalUncordon, "")
-	if f.restart(); f.byName["w"].Leaving != nil {
+	if f.restart(); f.roster.Named("w").Leaving != nil {
 		t.Error("it is still leaving")
 	}
 }
@@ -121,12 +123,12 @@ func TestGoneWorkersAreForgotten(t *testing.T) {
 	f.joined("worker", "w")
 	f.pass(10*time.Minute, planes...)
 	f.doStep(planes[0], protocol.RemovalForget, "its kubelet still reports")
-	if f.pass(9*time.Minute, planes...); len(f.leaving) != 0 {
+	if f.pass(9*time.Minute, planes...); len(f.leaving()) != 0 {
 		t.Fatal("the cluster's word did not spare it")
 	}
 	f.pass(time.Minute, planes...)
 	f.doStep(planes[0], protocol.RemovalForget, "")
-	if len(f.leaving) != 0 || f.byName["pet"] == nil || f.byName["w"] == nil {
+	if len(f.leaving()) != 0 || f.roster.Named("pet") == nil || f.roster.Named("w") == nil {
 		t.Fatal("a named node, or one of another role, is forgotten too")
 	}
 	f.told(spot, protocol.CodeEnrolAgain)
@@ -166,7 +168,7 @@ func TestRestoreNeverMakesASecondOrAnEmptyCluster(t *testing.T) {
 	late.Fence = 4
 	f.fails(f.try(late), protocol.CodeRefused, "waits until this machine is off")
 	f.shows("late of the old cluster still runs")
-	f.pass(hush, fresh)
+	f.pass(election.QuietPeriod, fresh)
 	fence := f.expect(fresh, protocol.StepInit).Fence
 	f.fails(f.Commit(f.now, fresh.Key, fence), protocol.CodeLeaseLost, "did not start from the snapshot")
 	f.fails(f.Commit(f.now, fresh.Key, fence), protocol.CodeLeaseLost, "does not hold")
@@ -179,11 +181,19 @@ func TestRestoreNeverMakesASecondOrAnEmptyCluster(t *testing.T) {
 	f.fails(f.try(late), protocol.CodeHalt, "")
 	// The removal that the backup caught may have been cancelled since.
 	f.pass(time.Second, fresh)
-	f.doStep(fresh, protocol.RemovalUncordon, "")
-	if o := f.expect(worker, protocol.StepRun); o.Restored != fence || len(o.ControlPlanes) != 1 || o.ControlPlanes[0].Address != fresh.Address {
-		t.Errorf("the worker's orders are %+v", o)
+	// The cordon may be the operator's, which only this job keeps on every release.
+	d := f.expect(fresh, protocol.StepRun)
+	if len(d.Removals) > 0 || len(d.UpgradeJobs) != 1 || d.UpgradeJobs[0].Step != protocol.UpgradeUncordon {
+		t.Fatalf("it is to do %+v and %+v", d.Removals, d.UpgradeJobs)
 	}
-	if alive, all := f.voters(); alive != 1 || all != 1 {
+	f.ok(f.Upgraded(f.now, fresh.Key, protocol.UpgradeReport{ID: d.UpgradeJobs[0].ID, Name: "w"}))
+	if f.leaving() != nil {
+		t.Error("the worker is still leaving")
+	}
+	if o := f.expect(worker, protocol.StepRun); o.Restored != fence || len(o.ControlPlanes) != 1 || o.ControlPlanes[0].Address != fresh.Address {
+		t.Errorf("the worker's desired state is %+v", o)
+	}
+	if alive, all := f.core.Gate.Voters(); alive != 1 || all != 1 {
 		t.Errorf("%d of %d voters are alive", alive, all)
 	}
 }

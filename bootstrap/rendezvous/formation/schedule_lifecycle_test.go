@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -27,7 +28,7 @@ func TestSchedulesWithRemovalsAndRestores(t *testing.T) {
 		}
 	}
 	t.Logf("schedules in which each thing happened amid faults: %v", seen)
-	for _, kind := range []string{"removed", "snapshot", "restore held"} {
+	for _, kind := range []string{"removed", "snapshot", "restore held", "failover"} {
 		if seen[kind] < lives/20 {
 			t.Errorf("%q happened in only %d schedules", kind, seen[kind])
 		}
@@ -41,7 +42,12 @@ func (w *world) live() {
 	backup := maps.Clone(w.store)
 
 	w.calm = false
-	w.replace(w.machines[w.IntN(len(w.machines))])
+	leaving := w.machines[w.IntN(len(w.machines))]
+	// Of two control planes, the one that stays has nobody to pass the work to.
+	if leaving.role != "control-plane" || w.manifest.Count(manifests.ControlPlane) > 2 {
+		w.jam()
+	}
+	w.replace(leaving)
 	w.unrest(faults)
 	w.settleDown()
 
@@ -57,7 +63,7 @@ func (w *world) live() {
 
 // replace removes a machine, unless that is refused, and boots another that an operator approves.
 func (w *world) replace(m *simMachine) {
-	n := w.state.byKey[m.key]
+	n := w.state.roster.WithKey(m.key)
 	if n == nil {
 		return
 	}
@@ -82,11 +88,11 @@ func (w *world) restore(backup map[string][]byte) {
 	w.network, w.oracle.founder, w.oracle.members, w.oracle.restoring = nil, nil, 0, true
 	w.load()
 	for _, m := range w.machines {
-		m.orders, m.approved = protocol.DesiredState{}, false
+		m.desired, m.approved = protocol.DesiredState{}, false
 		m.lost = m.role != "worker"
 	}
 	w.machines = slices.DeleteFunc(w.machines, func(m *simMachine) bool {
-		return m.dismissed || m.lost && (w.state.departed[m.key] == nil || w.IntN(4) != 0)
+		return m.dismissed || m.lost && (w.state.admission.Revocations.Departure(m.key).Name == "" || w.IntN(4) != 0)
 	})
 	for _, duty := range []manifests.Duty{manifests.ControlPlane, manifests.Etcd} {
 		for i := range w.manifest.Count(duty) {
@@ -98,7 +104,7 @@ func (w *world) restore(backup map[string][]byte) {
 
 // lifecycle is the part of a machine's work that removals and restores add.
 func (m *simMachine) lifecycle() {
-	if m.state.held != "" && m.lost {
+	if m.lost && strings.Contains(m.state.election.Waiting(), "still runs") {
 		m.happened["restore held"] = true
 	}
 	if m.dismissed {
@@ -106,29 +112,31 @@ func (m *simMachine) lifecycle() {
 			return nil, func() { m.gone = true }, m.state.Wiped(m.now, m.key)
 		})
 	}
-	if m.stage == member && m.role == "worker" && m.orders.Step == protocol.StepJoin {
+	if m.stage == member && m.role == "worker" && m.desired.Step == protocol.StepJoin {
 		m.commit() // It joined after the backup.
 	}
 	if m.approved && !m.enrolled && m.role != "worker" {
 		m.send(func() (_, _ func(), err error) {
-			for _, a := range m.state.applicants {
-				if a.key == m.key && a.Pending {
-					_, err = m.state.Approve(m.now, protocol.NodeRequest{Name: a.Name, Key: a.key})
+			for _, a := range m.state.admission.Applicants() {
+				if a.Key == m.key && a.Pending {
+					_, err = m.state.Approve(m.now, protocol.NodeRequest{Name: a.Name, Key: a.Key})
 				}
 			}
 			return nil, nil, err
 		})
 	}
-	for _, r := range m.orders.Removals {
-		if r.Name == m.orders.Machine.Name {
+	for _, r := range m.desired.Removals {
+		if r.Name == m.desired.Machine.Name {
 			fail("%s is to remove itself", r.Name)
 		}
-		m.send(func() (_, _ func(), err error) {
-			return nil, nil, m.state.Removed(m.now, m.key, protocol.RemovalReport{ID: r.ID, Name: r.Name})
-		})
+		if m.fault != mute {
+			m.send(func() (_, _ func(), err error) {
+				return nil, nil, m.state.Removed(m.now, m.key, protocol.RemovalReport{ID: r.ID, Name: r.Name, Waiting: m.excuse()})
+			})
+		}
 	}
-	// Now and then it is as careless as an image that cannot restore.
-	if r := m.orders.Restore; r != nil && m.IntN(3) != 0 {
+	// Now and then it is as careless as a node that skips the snapshot.
+	if r := m.desired.Restore; r != nil && m.IntN(3) != 0 {
 		m.send(func() (_, _ func(), err error) {
 			_, err = m.state.MayFetch(m.now, m.key, protocol.Piece{ID: r.ID})
 			return func() { m.fetched = m.fetched || err == nil }, nil, err

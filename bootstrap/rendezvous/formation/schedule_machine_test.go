@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
+	"github.com/kiln/kiln/bootstrap/rendezvous/election"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -18,7 +20,32 @@ const (
 	member
 )
 
-// simMachine behaves as kiln-boot does, and trusts orders that may be stale.
+// fault is how a control plane that says it serves may fail at the cluster's work.
+type fault int
+
+const (
+	sound fault = iota
+	mute
+	failing
+)
+
+// jam has one of several control planes fail for good, in two worlds of three. It is the one that has the work.
+func (w *world) jam() {
+	for _, m := range w.machines {
+		if n := w.state.core.Executor.Node(); n != nil && n.Key == m.key && w.manifest.Count(manifests.ControlPlane) > 1 {
+			m.fault = fault(w.IntN(3))
+		}
+	}
+}
+
+func (m *simMachine) excuse() string {
+	if m.fault == failing {
+		return fmt.Sprint("Unauthorized at ", m.now)
+	}
+	return ""
+}
+
+// simMachine behaves as kiln-boot does, and trusts a desired state that may be stale.
 type simMachine struct {
 	*world
 	role, hostname, key string
@@ -26,6 +53,7 @@ type simMachine struct {
 	asleepUntil         time.Time
 	// committed is the fence of its accepted commit, which it may not know of.
 	committed uint64
+	fault     fault
 
 	// approved has an operator on its side, and lost was given up by a restore.
 	approved, lost bool
@@ -39,11 +67,12 @@ type simMachine struct {
 	fence    uint64
 	attempt  uint64
 	slots    simSlots
+	parts    protocol.Parts
 
 	// These are lost at a reboot.
 	boot    int
 	polls   int
-	orders  protocol.DesiredState
+	desired protocol.DesiredState
 	asking  bool
 	settled map[string]protocol.TaskResult
 }
@@ -51,7 +80,7 @@ type simMachine struct {
 func (m *simMachine) reboot() {
 	m.boot++
 	m.slots.leaveTrial()
-	m.orders, m.asking, m.settled = protocol.DesiredState{}, false, nil
+	m.desired, m.asking, m.settled = protocol.DesiredState{}, false, nil
 	if m.stage == working {
 		m.stage = fresh
 	}
@@ -69,7 +98,7 @@ func (m *simMachine) send(handle func() (witness, answer func(), err error)) {
 				}
 				m.dismissed = m.dismissed || protocol.CodeOf(err) == protocol.CodeWipe
 				if protocol.CodeOf(err) == protocol.CodeEnrolAgain {
-					m.enrolled, m.orders = false, protocol.DesiredState{}
+					m.enrolled, m.desired = false, protocol.DesiredState{}
 					if m.stage != member {
 						m.stage = fresh
 					}
@@ -99,7 +128,7 @@ func (m *simMachine) act() {
 
 func (m *simMachine) enrol() {
 	m.send(func() (_, answer func(), err error) {
-		_, err = m.state.Enrol(m.now, Application{
+		_, err = m.state.Enrol(m.now, admission.Application{
 			Key: m.key, Claim: protocol.Claim{Cluster: "demo", Generation: 1, Role: m.role},
 			Enrolment: protocol.Enrolment{Hostname: m.hostname, Address: m.address, Kubernetes: m.version()},
 		})
@@ -108,14 +137,24 @@ func (m *simMachine) enrol() {
 }
 
 func (m *simMachine) report() {
-	r := protocol.Report{Phase: protocol.PhaseWaiting, BootID: fmt.Sprint(m.boot), Fence: m.orders.Fence}
+	r := protocol.Report{Phase: protocol.PhaseWaiting, BootID: fmt.Sprint(m.boot), Fence: m.desired.Fence}
+	r.Addons = m.desired.Addons
 	r.Booted = booted(m.version())
 	r.Booted.OnTrial = m.slots.trial > 0
 	if m.asking {
 		r.Attempt = m.attempt
 	}
-	if m.stage == member || m.role == "etcd" && len(m.orders.Etcd) > 0 {
+	if m.stage == member || m.role == "etcd" && len(m.desired.Etcd) > 0 {
 		r.Phase, r.Serving = protocol.PhaseReady, m.role == "control-plane"
+		// The replacement of an etcd machine is a change to apply.
+		step := m.desired.ApplyStep
+		if m.parts == nil || step != nil && step.Shared == nil {
+			m.parts = m.desired.Parts
+		}
+		if step != nil && (step.Shared == nil || m.fault == sound) {
+			r.ApplyStep = protocol.ApplyReport{Number: step.Number, Manifest: step.Manifest, Shared: step.Shared}
+		}
+		r.Parts = m.parts
 	}
 	m.send(func() (_, _ func(), err error) { return nil, nil, m.state.Report(m.now, m.key, r) })
 }
@@ -129,18 +168,18 @@ func (m *simMachine) poll() {
 		if dismissal != nil {
 			return nil, nil, dismissal
 		}
-		return func() { m.oracle.sawOrders(m, o, may) }, func() {
+		return func() { m.oracle.sawDesired(m, o, may) }, func() {
 			if number == m.polls && err == nil {
-				m.orders = o
+				m.desired = o
 			}
 		}, err
 	})
 }
 
 func (m *simMachine) work() {
-	o := m.orders
+	o := m.desired
 	switch {
-	case m.stage == member:
+	case m.stage == member && m.fault == sound:
 		m.doTasks()
 	case m.stage == finished:
 		m.commit()
@@ -161,6 +200,10 @@ func (m *simMachine) work() {
 func (m *simMachine) commit() {
 	fence, made, attempt := m.fence, m.made, m.attempt
 	m.send(func() (_, _ func(), err error) {
+		if n := m.state.roster.WithKey(m.key); m.unfenced && n != nil && m.role == "control-plane" && !n.Committed {
+			m.state.record.Lease = &election.Lease{Key: m.key, Fence: fence}
+			_ = m.state.election.Resume(m.now) // It fails only for a holder that has no record.
+		}
 		err = m.state.Commit(m.now, m.key, fence)
 		return func() { m.oracle.sawCommit(m, made, fence, err) }, func() {
 			switch {
@@ -177,7 +220,7 @@ func (m *simMachine) commit() {
 func (m *simMachine) doTasks() {
 	var results []protocol.TaskResult
 	settled := map[string]protocol.TaskResult{}
-	for _, c := range m.orders.Tasks {
+	for _, c := range m.desired.Tasks {
 		r, done := m.settled[c.ID]
 		if !done {
 			r = protocol.TaskResult{ID: c.ID, Node: c.Admission.Name}
@@ -208,28 +251,28 @@ type oracle struct {
 	tokens map[string]protocol.Token
 }
 
-func (o *oracle) sawOrders(m *simMachine, orders protocol.DesiredState, may Entitlement) {
-	if m.role != "control-plane" && (orders.Step == protocol.StepInit || orders.Fence != 0 || len(orders.Tasks) > 0 || may.Authorities) ||
-		m.role != "etcd" && may.Etcd || orders.Step != "" && orders.Machine.Role != m.role {
-		fail("a grant to the wrong role: %s got %+v and %+v", m.role, orders, may)
+func (o *oracle) sawDesired(m *simMachine, d protocol.DesiredState, may Entitlement) {
+	if m.role != "control-plane" && (d.Step == protocol.StepInit || d.Fence != 0 || len(d.Tasks) > 0 || may.Authorities) ||
+		m.role != "etcd" && may.Etcd || d.Step != "" && d.Machine.Role != m.role {
+		fail("a grant to the wrong role: %s got %+v and %+v", m.role, d, may)
 	}
-	if orders.Step == protocol.StepInit && o.founder != nil {
+	if d.Step == protocol.StepInit && o.founder != nil {
 		fail("%s was told to init after the commit", m.hostname)
 	}
-	if orders.Step == protocol.StepJoin && o.founder == nil {
+	if d.Step == protocol.StepJoin && o.founder == nil {
 		fail("%s was told to join before the commit", m.hostname)
 	}
-	if may.Authorities && orders.Step == protocol.StepWait {
-		fail("%s may have the CA keys out of turn", m.hostname)
+	if may.Authorities && d.Step == protocol.StepWait {
+		fail("%s may have the CA keys without a lease", m.hostname)
 	}
-	if t := orders.Token; t != nil && (orders.Step != protocol.StepJoin || t.Value[:len(orders.Machine.Name)+1] != orders.Machine.Name+" ") {
-		fail("%s got the token %q under %s", orders.Machine.Name, t.Value, orders.Step)
+	if t := d.Token; t != nil && (d.Step != protocol.StepJoin || t.Value[:len(d.Machine.Name)+1] != d.Machine.Name+" ") {
+		fail("%s got the token %q under %s", d.Machine.Name, t.Value, d.Step)
 	}
-	if orders.Fence != 0 {
-		if other := o.holders[orders.Fence]; other != nil && other != m || orders.Fence < o.newest {
-			fail("fence %d went to %s after %d had been given out", orders.Fence, m.hostname, o.newest)
+	if d.Fence != 0 {
+		if other := o.holders[d.Fence]; other != nil && other != m || d.Fence < o.newest {
+			fail("fence %d went to %s after %d had been given out", d.Fence, m.hostname, o.newest)
 		}
-		o.holders[orders.Fence], o.newest = m, orders.Fence
+		o.holders[d.Fence], o.newest = m, d.Fence
 	}
 }
 
@@ -259,15 +302,15 @@ func (o *oracle) sawCommit(m *simMachine, made protocol.Step, fence uint64, err 
 	}
 }
 
-// checkTurns looks at one moment, where the oracle looks at what was seen.
-func (w *world) checkTurns() {
-	turns := 0
-	for _, n := range w.state.core {
-		if step := w.state.step(n); step == protocol.StepInit || step == protocol.StepJoin {
-			turns++
+// checkLeases looks at one moment, where the oracle looks at what was seen.
+func (w *world) checkLeases() {
+	leases := 0
+	for _, n := range w.state.roster.Infra() {
+		if step := w.state.election.Step(n); step == protocol.StepInit || step == protocol.StepJoin {
+			leases++
 		}
 	}
-	if turns > 1 {
-		fail("%d control planes have a turn at once", turns)
+	if leases > 1 {
+		fail("%d control planes have a lease at once", leases)
 	}
 }

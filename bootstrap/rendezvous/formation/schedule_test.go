@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/bootstrap/rendezvous/journal"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -79,11 +80,13 @@ func TestSchedulesFailWithoutFencing(t *testing.T) {
 type world struct {
 	*rand.Rand
 	manifest manifests.Manifest
+	// unfenced worlds hand the lease to whoever commits, as a rendezvous that checked no fence would.
 	unfenced bool
 	// thorough worlds also check the wake-ups, which is slow.
-	thorough bool
-	now      time.Time
-	calm     bool
+	thorough  bool
+	now       time.Time
+	calm      bool
+	upgrading bool
 
 	state *State
 	store map[string][]byte
@@ -98,7 +101,7 @@ type world struct {
 
 // outcome is an event's changes, what the oracle learns once they are durable, and its answer.
 type outcome struct {
-	Changes
+	journal.Changes
 	witness, answer func()
 }
 
@@ -138,7 +141,6 @@ func (w *world) add(role, hostname string) {
 
 func (w *world) load() {
 	w.state = must(Load(w.now, w.store, testLease))
-	w.state.unfenced = w.unfenced
 }
 
 func (w *world) run() error {
@@ -167,8 +169,8 @@ func (w *world) unrest(faults int) {
 	for range chaosSteps {
 		m := w.machines[w.IntN(len(w.machines))]
 		if w.IntN(100) >= faults {
-			if m.act(); w.state.rollout != nil {
-				w.tick() // Only that gives an upgrade's turns.
+			if m.act(); w.upgrading {
+				w.tick() // Only that gives an upgrade's steps.
 			}
 			w.pass(time.Duration(w.IntN(1500)) * time.Millisecond)
 			for range 5 {
@@ -242,7 +244,8 @@ func (w *world) write(n int) {
 			}
 		}
 		for _, e := range o.Events {
-			if !w.calm {
+			// A fault that lasts may be overcome only after the others have ended.
+			if !w.calm || e.Kind == "failover" && slices.ContainsFunc(w.machines, func(m *simMachine) bool { return m.fault != sound }) {
 				w.happened[e.Kind] = true
 			}
 		}
@@ -259,24 +262,24 @@ func (w *world) write(n int) {
 func (w *world) event(run func() (witness, answer func())) {
 	var before []protocol.DesiredState
 	if w.thorough {
-		before = w.allOrders()
+		before = w.allDesired()
 	}
 	var o outcome
 	o.witness, o.answer = run()
 	o.Changes = must(w.state.Take())
 	w.unwritten = append(w.unwritten, o)
-	w.checkTurns()
+	w.checkLeases()
 	if !w.thorough || o.WakeAll {
 		return
 	}
-	for i, after := range w.allOrders() {
+	for i, after := range w.allDesired() {
 		if m := w.machines[i]; !reflect.DeepEqual(before[i], after) && !slices.Contains(o.Wake, m.key) {
-			fail("%s was not woken when its orders went from %+v to %+v", m.hostname, before[i], after)
+			fail("%s was not woken when its desired state went from %+v to %+v", m.hostname, before[i], after)
 		}
 	}
 }
 
-func (w *world) allOrders() (all []protocol.DesiredState) {
+func (w *world) allDesired() (all []protocol.DesiredState) {
 	for _, m := range w.machines {
 		o, _ := w.state.DesiredState(m.key)
 		all = append(all, o)
@@ -292,11 +295,11 @@ func (w *world) settleDown() {
 			return
 		}
 	}
-	fail("the cluster did not become whole: %+v, with the tokens %v", w.state.Status(), w.oracle.tokens)
+	fail("the cluster did not become whole: %+v, with the tokens %v", w.state.View().Status(), w.oracle.tokens)
 }
 
 func (w *world) whole() bool {
-	if w.state.Tasks()+len(w.state.leaving) > 0 {
+	if w.state.View().Tasks()+len(w.state.roster.Select(isLeaving)) > 0 {
 		return false
 	}
 	for _, token := range w.oracle.tokens {
@@ -304,5 +307,6 @@ func (w *world) whole() bool {
 			return false
 		}
 	}
-	return w.state.Status().Ready == w.manifest.Count(manifests.ControlPlane)+w.manifest.Count(manifests.Etcd)+1
+	status := w.state.View().Status()
+	return status.Change.Behind == 0 && status.Ready == w.manifest.Count(manifests.ControlPlane)+w.manifest.Count(manifests.Etcd)+1
 }

@@ -3,6 +3,8 @@ package formation
 import (
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -15,7 +17,9 @@ func imageOf(kubernetes, etcd string) *protocol.Image {
 	return &protocol.Image{Digest: "sha256:" + kubernetes, Kubernetes: kubernetes, Etcd: etcd, Builds: []protocol.ImageBuild{{Arch: "amd64", RootHash: kubernetes, Size: 1 << 20}}}
 }
 
-func nextMinor(version string, by int) string { return fmt.Sprintf("1.%d.0", minor(version)+by) }
+func nextMinor(version string, by int) string {
+	return fmt.Sprintf("1.%d.0", must(strconv.Atoi(strings.Split(version, ".")[1]))+by)
+}
 
 func booted(kubernetes string) protocol.Booted {
 	return protocol.Booted{Slots: protocol.Slots{Arch: "amd64", Size: 3 << 30, Running: kubernetes}, Kubernetes: kubernetes, Etcd: "3.7.0"}
@@ -49,7 +53,7 @@ func TestSchedulesWithUpgrades(t *testing.T) {
 		}
 	}
 	t.Logf("schedules in which each thing happened amid faults: %v", seen)
-	for _, kind := range []string{"upgraded", "upgrade-failed", "kubernetes", "cancelled", "write lost"} {
+	for _, kind := range []string{"upgraded", "upgrade-failed", "kubernetes", "cancelled", "write lost", "failover"} {
 		if seen[kind] < lives/20 {
 			t.Errorf("%q happened in only %d schedules", kind, seen[kind])
 		}
@@ -58,7 +62,8 @@ func TestSchedulesWithUpgrades(t *testing.T) {
 
 func (w *world) upgrade() {
 	w.settleDown()
-	w.machines = slices.DeleteFunc(w.machines, func(m *simMachine) bool { return w.state.byKey[m.key] == nil })
+	w.machines = slices.DeleteFunc(w.machines, func(m *simMachine) bool { return w.state.roster.WithKey(m.key) == nil })
+	w.upgrading = true
 	image := imageOf(nextMinor(w.manifest.Image.Kubernetes, 1), "3.7.0")
 	ask := func(r protocol.UpgradeRequest) {
 		w.event(func() (_, _ func()) {
@@ -69,6 +74,7 @@ func (w *world) upgrade() {
 	request := protocol.UpgradeRequest{Image: image, Batch: 2, PatienceSeconds: 60}
 	w.machines[w.IntN(len(w.machines))].slots.doomed = true
 	w.calm = false
+	w.jam()
 	for round, faults := 0, 1+w.IntN(5); round < 6; round++ {
 		ask(request)
 		if round < 3 {
@@ -78,14 +84,14 @@ func (w *world) upgrade() {
 			}
 		}
 		w.unrest(faults)
-		if w.IntN(6) == 0 && w.state.upgrading() {
+		if w.IntN(6) == 0 && w.state.upgrade.Status().UnderWay() {
 			w.happened["cancelled"] = true
 			ask(protocol.UpgradeRequest{Cancel: true})
 		}
 	}
-	for range 300 {
+	for range 500 {
 		w.calmRound()
-		if status := w.state.Status(); status.Rollout.State == protocol.RolloutDone && status.Ready == len(w.machines) && status.Rollout.Done == len(w.machines) {
+		if status := w.state.View().Status(); status.Rollout.State == protocol.RolloutDone && status.Ready == len(w.machines) && status.Rollout.Done == len(w.machines) {
 			for _, m := range w.machines {
 				if m.slots.running != image.Kubernetes || m.slots.cordoned || w.oracle.proxy != image.Kubernetes {
 					fail("the upgrade is done, and %s is %+v, with kube-proxy %q", m.hostname, m.slots, w.oracle.proxy)
@@ -95,7 +101,7 @@ func (w *world) upgrade() {
 		}
 		ask(request)
 	}
-	fail("the upgrade did not end: %+v", w.state.Status())
+	fail("the upgrade did not end: %+v", w.state.View().Status())
 }
 
 func (m *simMachine) version() string {
@@ -116,18 +122,18 @@ func (m *simMachine) upgradeWork() bool {
 	} else if m.stage == member || m.role == "etcd" {
 		s.trial = 0
 	}
-	if len(m.orders.UpgradeJobs) > 0 {
-		// As kiln-boot does, it goes by fresh orders.
+	if len(m.desired.UpgradeJobs) > 0 && m.fault != mute {
+		// As kiln-boot does, it goes by a fresh desired state.
 		m.send(func() (witness, _ func(), err error) {
 			o, err := m.state.DesiredState(m.key)
 			return func() { m.doUpgradeJobs(o.UpgradeJobs) }, nil, err
 		})
 	}
-	u := m.orders.Upgrade
+	u := m.desired.Upgrade
 	if u == nil {
 		return false
 	}
-	report, to := protocol.UpgradeReport{ID: u.ID, Name: m.orders.Machine.Name}, u.Image.Kubernetes
+	report, to := protocol.UpgradeReport{ID: u.ID, Name: m.desired.Machine.Name}, u.Image.Kubernetes
 	switch {
 	case m.version() == to:
 	case u.Step == protocol.UpgradeStage:
@@ -159,9 +165,9 @@ func (s *simSlots) leaveTrial() {
 func (m *simMachine) doUpgradeJobs(jobs []protocol.UpgradeJob) {
 	for _, job := range jobs {
 		for _, other := range m.machines {
-			n := m.state.byKey[other.key]
+			n := m.state.roster.WithKey(other.key)
 			switch {
-			case n == nil:
+			case n == nil, m.fault == failing:
 			case job.Step == protocol.UpgradeAddons:
 				m.oracle.proxy = m.version()
 				if other.role == "control-plane" && other.slots.api != m.version() {
@@ -172,7 +178,7 @@ func (m *simMachine) doUpgradeJobs(jobs []protocol.UpgradeJob) {
 			}
 		}
 		m.send(func() (_, _ func(), err error) {
-			return nil, nil, m.state.Upgraded(m.now, m.key, protocol.UpgradeReport{ID: job.ID, Name: job.Name})
+			return nil, nil, m.state.Upgraded(m.now, m.key, protocol.UpgradeReport{ID: job.ID, Name: job.Name, Waiting: m.excuse()})
 		})
 	}
 }

@@ -1,150 +1,126 @@
 package formation
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
 )
 
 // Status describes the cluster, without Revision and Time.
-func (s *State) Status() protocol.Status {
+func (v View) Status() protocol.Status {
 	status := protocol.Status{
-		Cluster:    s.plan.Name,
-		Founder:    s.cluster.Founder,
-		Expected:   s.plan.machines,
-		Addons:     s.addonStatus(),
-		Rollout:    s.rolloutStatus(),
-		Change:     s.changeStatus(),
-		Nodes:      make([]protocol.NodeStatus, 0, len(s.byName)),
-		Applicants: make([]protocol.Applicant, 0, len(s.applicants)),
+		Cluster:    v.ClusterName(),
+		Founder:    v.election.Founder(),
+		Expected:   v.roster.Spec().Machines,
+		Addons:     v.apply.AddonStatus(),
+		Rollout:    v.upgrade.Status(),
+		Change:     v.apply.Status(),
+		Nodes:      make([]protocol.NodeStatus, 0, v.roster.Len()),
+		Applicants: v.admission.Applicants(),
 	}
-	status.Health, status.Advice = s.health()
-	for _, n := range slices.SortedFunc(maps.Values(s.byName), byName) {
-		described := s.describe(n)
+	status.Health, status.Advice = v.health()
+	for _, n := range v.roster.Sorted() {
+		described := v.describe(n)
 		status.Nodes = append(status.Nodes, described)
 		if described.Ready {
 			status.Ready++
 		}
 	}
-	for _, a := range s.applicants {
-		status.Applicants = append(status.Applicants, a.Applicant)
-	}
-	slices.SortFunc(status.Applicants, func(a, b protocol.Applicant) int {
-		return cmp.Or(strings.Compare(a.Name, b.Name), strings.Compare(a.Key, b.Key))
-	})
 	return status
 }
 
-func (s *State) health() (protocol.Health, string) {
-	// A control plane not yet heard since a restart is taken at its last word.
-	serving := slices.ContainsFunc(s.core, func(n *node) bool { return n.Committed && n.Serving && !n.silent && n.plays(manifests.ControlPlane) })
+func (v View) health() (protocol.Health, string) {
 	switch {
-	case s.cluster.Wiped:
+	case v.roster.Wiped():
 		return protocol.HealthWiped, "every machine was removed; for a new cluster, use a new state folder"
-	case s.Restoring():
-		return protocol.HealthRestoring, s.restoreAdvice()
-	case !s.Formed():
-		return protocol.HealthForming, s.beforeInit()
-	case serving:
+	case v.Restoring():
+		return protocol.HealthRestoring, fmt.Sprintf("from the backup of %s; %s", v.election.Snapshot().Taken.UTC().Format(time.RFC3339), v.election.Waiting())
+	case !v.Formed():
+		return protocol.HealthForming, v.election.Waiting()
+	// A control plane not yet heard since a restart is taken at its last word.
+	case slices.ContainsFunc(v.roster.Infra(), func(n *membership.Node) bool { return n.ControlPlane() && n.Serving && !n.Silent }):
 		return protocol.HealthRunning, ""
-	case s.quorumLost():
-		alive, all := s.voters()
+	case v.core.Gate.QuorumLost():
+		alive, all := v.core.Gate.Voters()
 		return protocol.HealthQuorumLost, fmt.Sprintf("only %d of etcd's %d members are alive, which is no quorum. Bring the others back; if they are lost for good, a restore is needed. No control plane will init again", alive, all)
 	}
-	for _, n := range s.core {
-		if s.halfJoined(n) && n.silent {
+	for _, n := range v.roster.InfraWhere(v.election.HalfJoined) {
+		if n.Silent {
 			return protocol.HealthDown, fmt.Sprintf("no API server is ready, and %s went silent while joining. If etcd counts it as a member, bring it back; if it is lost for good, a restore is needed", n.Name)
 		}
 	}
 	return protocol.HealthDown, "no API server is ready; if that lasts, read a control plane's log with kiln node logs"
 }
 
-// votes reports whether n is known to be a member of the cluster's etcd.
-func (s *State) votes(n *node) bool {
-	if n.dismissed() {
-		return false
-	}
-	if s.plan.etcd > 0 {
-		return n.Member
-	}
-	return n.plays(manifests.ControlPlane) && n.Committed
-}
-
-func (s *State) voters() (alive, all int) {
-	for _, n := range s.core {
-		if s.votes(n) {
-			all++
-			if !n.silent {
-				alive++
-			}
-		}
-	}
-	// Urgent tasks are at the front.
-	for e := s.queue.Front(); e != nil && e.Value.(*task).Urgent; e = e.Next() {
-		if e.Value.(*task).Voter {
-			all++
-		}
-	}
-	return alive, all
-}
-
-func (s *State) quorumLost() bool {
-	alive, all := s.voters()
-	return !s.serving() && 2*alive <= all
-}
-
-func (s *State) describe(n *node) protocol.NodeStatus {
+func (v View) describe(n *membership.Node) protocol.NodeStatus {
 	d := protocol.NodeStatus{
-		Name: n.Name, Role: n.Role, Runs: n.Runs, Address: n.Address, Key: shortKey(n.Key), Kubernetes: n.Kubernetes,
-		Step: s.step(n), Phase: n.Phase, Since: n.Since, Detail: n.detail, BootID: n.BootID,
-		Serving: n.Serving && !n.silent, Silent: n.silent, Error: n.Error, Advice: s.advice(n),
+		Name: n.Name, Role: n.Role, Runs: n.Runs, Address: n.Address, Key: membership.ShortKey(n.Key), Kubernetes: n.Kubernetes,
+		Step: v.election.Step(n), Phase: n.Phase, Since: n.Since, Detail: n.Detail, BootID: n.BootID,
+		Serving: n.Serving && !n.Silent, Silent: n.Silent, Error: n.Error, Advice: v.advice(n),
+		Removal: v.removal.Progress(n), Upgrade: v.upgrade.Progress(n), Slots: n.Booted.Slots, Certificates: n.Certificates,
 	}
-	d.Removal = s.removalProgress(n)
-	d.Slots, d.Upgrade = n.Booted.Slots, s.upgradeProgress(n)
-	d.Certificates, d.Advice = n.certificates, append(d.Advice, s.overdue(n)...)
 	if n.Phase == protocol.PhaseReady {
 		// After a reboot the first poll comes before the first report, and must
 		// not make the last boot's readiness look fresh.
-		d.Seen = n.reported
-	} else if n.heard {
-		d.Seen = n.seen
+		d.Seen = n.Reported
+	} else if n.Heard {
+		d.Seen = n.Seen
 	}
-	unsettled := s.tasks[n.Name] != nil && !s.onlyMarks(n)
-	switch {
+	switch hasTask, onlyRelabels := v.core.Tasks.Outstanding(n); {
 	case d.Step == protocol.StepWait && (d.Phase == protocol.PhaseWaiting || d.Detail == ""):
-		d.Detail = s.reason(n)
-	case unsettled && n.Minted != 0:
+		d.Detail = v.reason(n)
+	case !hasTask || onlyRelabels:
+	case n.Minted != 0:
 		d.Detail = "waiting for a control plane to mint its token"
-	case unsettled && d.Phase == protocol.PhaseReady:
+	case d.Phase == protocol.PhaseReady:
 		d.Phase, d.Detail = protocol.PhaseStarting, "waiting for a control plane to record it and delete its token"
 	}
-	d.Ready = d.Phase == protocol.PhaseReady && d.Step == protocol.StepRun && !n.silent
+	d.Ready = d.Phase == protocol.PhaseReady && d.Step == protocol.StepRun && !n.Silent
 	return d
 }
 
-func (s *State) advice(n *node) (advice []string) {
+// reason says what a node waits for. A worker's stays the same until the
+// cluster forms, so that thousands need not be woken for the election.
+func (v View) reason(n *membership.Node) string {
+	switch holder := v.election.Holder(); {
+	case v.upgrade.Bars(n):
+		return v.upgrade.WhyBarred(n)
+	case !n.HoldsKeys():
+		return "waiting for the first control plane"
+	case !v.Formed():
+		return v.election.Waiting()
+	case holder != nil:
+		return fmt.Sprintf("waiting while %s joins", holder.Name)
+	case v.core.Gate.QuorumLost():
+		return "etcd has lost its quorum; unless its members come back, a restore is needed"
+	case !v.roster.Serving():
+		return "waiting for an API server to be ready"
+	case v.apply.JoinsBehind():
+		return "waiting for kiln apply to finish with the control planes, whose settings a join copies"
+	}
+	return "waiting for its turn to join"
+}
+
+func (v View) advice(n *membership.Node) (advice []string) {
 	add := func(format string, args ...any) { advice = append(advice, fmt.Sprintf(format, args...)) }
-	if n.silent {
+	if n.Silent {
 		add("it has stopped reporting: check its power, network and console, or if it is gone for good, run kiln node remove %s", n.Name)
 	}
-	if n.clockOff() {
+	if n.ClockOff() {
 		side := "ahead of"
-		if n.skew < 0 {
+		if n.Skew < 0 {
 			side = "behind"
 		}
-		add("its clock is %s %s the rendezvous', so certificates may be refused: set right whichever clock is wrong", n.skew.Abs().Round(time.Second), side)
+		add("its clock is %s %s the rendezvous', so certificates may be refused: set right whichever clock is wrong", n.Skew.Abs().Round(time.Second), side)
 	}
-	if text := s.versionAdvice(n); text != "" {
+	if text := v.upgrade.Advice(n); text != "" {
 		add("%s", text)
 	}
 	if n.Moved.IsValid() {
-		if s.addressFixed(n) {
+		if v.admission.AddressFixed(n) {
 			add("its address changed from %s to %s, but the cluster knows it by the first: give that back, with a static address or a DHCP reservation", n.Address, n.Moved)
 		} else {
 			add("its address changed from %s to %s, which is reserved or another machine's: give it another", n.Address, n.Moved)
@@ -153,53 +129,11 @@ func (s *State) advice(n *node) (advice []string) {
 	if n.Error != "" && advice == nil {
 		add("it keeps trying; kiln node logs %s shows more", n.Name)
 	}
+	for _, c := range n.Certificates {
+		// Kubelets renew as late as with a tenth of the life left.
+		if c.Expires.Sub(n.Reported) < v.CertificateLife()/12 {
+			add("its certificate %s, valid until %s, should have been renewed: kiln node logs %s shows why it was not", c.Name, c.Expires.UTC().Format(time.RFC3339), n.Name)
+		}
+	}
 	return advice
 }
-
-// APIServer returns the URL that an operator's kubeconfig should name.
-func (s *State) APIServer() (string, error) {
-	if !s.Formed() {
-		return "", refusef("the cluster has not formed yet, and is %s; follow it with kiln status --watch", s.beforeInit())
-	}
-	endpoint := s.plan.Cluster.Endpoint
-	address := endpoint.PublicName
-	if address == "" && (endpoint.Mode == manifests.EndpointExternal || endpoint.Mode == manifests.EndpointVIP) {
-		address = endpoint.Address
-	}
-	if address == "" && endpoint.Mode == manifests.EndpointLB {
-		address = cmp.Or(endpoint.Address, s.firstAddress(func(n *node) bool { return n.plays(manifests.LB) && !n.silent }))
-	}
-	address = cmp.Or(address, s.firstAddress((*node).serves),
-		s.firstAddress(func(n *node) bool { return n.Committed && n.plays(manifests.ControlPlane) && !n.silent }),
-		s.firstAddress(func(n *node) bool { return n.Committed && n.plays(manifests.ControlPlane) }))
-	if address == "" {
-		return "", refusef("the cluster has no control plane left; a restore is needed")
-	}
-	return "https://" + manifests.WithPort(address, protocol.APIPort), nil
-}
-
-// ServerName is set where the URL's own host would bring one of the user's
-// certificates, which a kubeconfig's CA cannot vouch for, or is a balancer's:
-// the API's certificate has only those that enrolled before the init.
-func (s *State) ServerName(url string) string {
-	host := manifests.HostOf(strings.TrimPrefix(url, "https://"))
-	if s.plan.ServesOwnCertificate(host) || slices.ContainsFunc(s.core, func(n *node) bool { return n.plays(manifests.LB) && n.Address.String() == host }) {
-		return "kubernetes"
-	}
-	return ""
-}
-
-func (s *State) firstAddress(match func(*node) bool) string {
-	if i := slices.IndexFunc(s.core, match); i >= 0 {
-		n := s.core[i]
-		machine := s.plan.nodes[n.Name]
-		return cmp.Or(machine.PublicName, cmp.Or(machine.AccessIP, n.Address).String())
-	}
-	return ""
-}
-
-// ClusterName is the served manifest's name.
-func (s *State) ClusterName() string { return s.plan.Name }
-
-// Tasks counts those outstanding.
-func (s *State) Tasks() int { return s.queue.Len() }

@@ -23,7 +23,7 @@ func TestTimelineKeepsTheBootAndTheLatest(t *testing.T) {
 	expect := func(want string) {
 		t.Helper()
 		f.restart()
-		timeline := f.Timeline("w1")
+		timeline := f.View().Timeline("w1")
 		got := fmt.Sprint(timeline.Reboots, ":")
 		for _, s := range timeline.Spans {
 			got += fmt.Sprintf(" %s%s@%.0f", strings.TrimPrefix(fmt.Sprintf("%d...", s.Skipped), "0..."), s.Phase, s.Since.Sub(epoch).Seconds())
@@ -45,7 +45,7 @@ func TestTimelineKeepsTheBootAndTheLatest(t *testing.T) {
 		boot("a", "not-ready", "ready")
 	}
 	expect("0: enrolled@0 preparing@2 joining@4 starting@5 ready@6 not-ready@8 ready@9 not-ready@10 192...ready@203 not-ready@204 ready@205 not-ready@206 ready@207")
-	if size := len(must(json.Marshal(f.byName["w1"].Past))); size > 450 {
+	if size := len(must(json.Marshal(f.roster.Named("w1").Past))); size > 450 {
 		t.Errorf("the past takes %d bytes", size)
 	}
 	boot("b", "starting", "ready")
@@ -54,7 +54,7 @@ func TestTimelineKeepsTheBootAndTheLatest(t *testing.T) {
 
 func TestShapeCountsNamedNodesOnce(t *testing.T) {
 	f := start(t, "roles: {control-plane: {count: 3}, worker: {count: 2}}\nnodes: {cp1: {role: control-plane}}")
-	if got := f.Shape(); !maps.Equal(got.Roles, map[string]int{"control-plane": 3, "worker": 2}) || !got.StackedEtcd {
+	if got := f.View().Shape(); !maps.Equal(got.Roles, map[string]int{"control-plane": 3, "worker": 2}) || !got.StackedEtcd {
 		t.Errorf("%+v", got)
 	}
 }

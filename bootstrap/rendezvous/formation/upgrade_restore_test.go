@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/bootstrap/rendezvous/election"
 )
 
 // restoreOn loses the control planes, and has fresh ones of the backup's version start from its snapshot.
@@ -17,7 +18,7 @@ func (f *fleet) restoreOn(planes ...string) {
 	for _, name := range planes {
 		delete(f.machines, name)
 	}
-	f.run(int(hush.Seconds()) + 1)
+	f.run(int(election.QuietPeriod.Seconds()) + 1)
 	for i, name := range planes {
 		a := f.enrolled("control-plane", name)
 		f.machines[name], f.runs[name] = a, booted(a.Kubernetes)
@@ -34,13 +35,13 @@ func TestRestoreFromEachMomentOfAnUpgrade(t *testing.T) {
 		f := newFleet(t, "{control-plane: {count: 3}}", "worker1")
 		f.ok(f.refusal(f.request(f.next)))
 		f.run(seconds)
-		over = !f.upgrading()
+		over = !f.View().Status().Rollout.UnderWay()
 		proxyBehind := slices.Contains(f.log, "kubeadm cp1") && !slices.Contains(f.log, "addons")
 		f.restoreOn("cp1", "cp2", "cp3")
 
 		// Its image lacks the kube-proxy that the cluster runs.
-		late := f.boot("worker2", f.plan.Image.Kubernetes)
-		if f.run(3); f.byKey[late.Key].Committed == proxyBehind {
+		late := f.boot("worker2", f.roster.Spec().Kubernetes())
+		if f.run(3); f.roster.WithKey(late.Key).Committed == proxyBehind {
 			t.Fatalf("after %q, kube-proxy is behind: %t, and a machine has joined: %[2]t", f.log, proxyBehind)
 		}
 		if proxyBehind {

@@ -9,31 +9,34 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
 )
 
-// fleet is a running cluster whose machines do what an upgrade orders.
+// fleet is a running cluster whose machines do what an upgrade asks.
 type fleet struct {
 	*fixture
 	old, next string
-	machines  map[string]Application
+	machines  map[string]admission.Application
 	runs      map[string]protocol.Booted
 	// off machines say nothing, and stuck ones are never drained.
 	off, stuck map[string]bool
-	// log has each step as it was done, and most is the most machines that had a turn at once.
+	// addons is how that job fails, and mute is a control plane that does no job.
+	addons, mute string
+	// log has each step as it was done, and most is the most machines that were busy at once.
 	log  []string
 	most int
 }
 
 func emptyFleet(t *testing.T, roles string) *fleet {
-	f := &fleet{fixture: start(t, "image: {layers: [lb]}\nroles: "+roles), machines: map[string]Application{}, runs: map[string]protocol.Booted{}, off: map[string]bool{}, stuck: map[string]bool{}}
-	f.old = f.plan.Image.Kubernetes
+	f := &fleet{fixture: start(t, "image: {layers: [lb]}\nroles: "+roles), machines: map[string]admission.Application{}, runs: map[string]protocol.Booted{}, off: map[string]bool{}, stuck: map[string]bool{}}
+	f.old = f.roster.Spec().Kubernetes()
 	f.next = nextMinor(f.old, 1)
 	return f
 }
 
 func newFleet(t *testing.T, roles string, others ...string) *fleet {
 	f := emptyFleet(t, roles)
-	for _, a := range f.form([]string{"cp1", "cp2", "cp3"}[:f.plan.Roles["control-plane"].Count]...) {
+	for _, a := range f.form([]string{"cp1", "cp2", "cp3"}[:f.roster.Spec().Manifest.Roles["control-plane"].Count]...) {
 		f.machines[a.Hostname], f.runs[a.Hostname] = a, booted(f.old)
 	}
 	for _, name := range others {
@@ -44,7 +47,7 @@ func newFleet(t *testing.T, roles string, others ...string) *fleet {
 }
 
 // boot takes the role from the name, less its number.
-func (f *fleet) boot(name, kubernetes string) Application {
+func (f *fleet) boot(name, kubernetes string) admission.Application {
 	a := f.machine(strings.TrimRight(name, "0123456789"), name)
 	a.Kubernetes = kubernetes
 	f.ok(f.try(a))
@@ -69,7 +72,7 @@ func (f *fleet) run(seconds int) {
 			}
 		}
 		f.pass(time.Second)
-		f.most = max(f.most, f.Status().Rollout.Busy)
+		f.most = max(f.most, f.View().Status().Rollout.Busy)
 	}
 }
 
@@ -87,8 +90,13 @@ func (f *fleet) act(name, key string) {
 		}
 		f.ok(f.Upgraded(f.now, key, protocol.UpgradeReport{ID: id, Name: name}))
 	}
+	if name == f.mute {
+		o.UpgradeJobs = nil
+	}
 	for _, job := range o.UpgradeJobs {
-		if !f.stuck[job.Name] || job.Step != protocol.UpgradeDrain || job.Force {
+		if job.Step == protocol.UpgradeAddons && f.addons != "" {
+			f.ok(f.Upgraded(f.now, key, protocol.UpgradeReport{ID: job.ID, Failure: f.addons}))
+		} else if !f.stuck[job.Name] || job.Step != protocol.UpgradeDrain || job.Force {
 			done(job.ID, job.Step, job.Name)
 		}
 	}
@@ -109,14 +117,14 @@ func (f *fleet) until(step string) {
 	f.Helper()
 	for i := 0; !slices.Contains(f.log, step); i++ {
 		if f.run(1); i > 200 {
-			f.Fatalf("no %q in %q: %+v", step, f.log, f.Status())
+			f.Fatalf("no %q in %q: %+v", step, f.log, f.View().Status())
 		}
 	}
 }
 
 func (f *fleet) wantRollout(state protocol.RolloutState, done int) {
 	f.Helper()
-	if r := f.Status().Rollout; r.State != state || r.Done != done {
+	if r := f.View().Status().Rollout; r.State != state || r.Done != done {
 		f.Fatalf("the rollout is %+v, want %s with %d done, after %q", r, state, done, f.log)
 	}
 }
@@ -141,8 +149,8 @@ func TestUpgradeOrder(t *testing.T) {
 	if got := strings.Join(f.log, ", "); got != want || f.most != 2 {
 		t.Errorf("with %d at once, the steps were\n%s, want\n%s", f.most, got, want)
 	}
-	if o := f.expect(f.machines["worker1"], protocol.StepRun); o.Upgraded != f.next || f.Shape().Kubernetes != f.next {
-		t.Errorf("the cluster has %s, and a node is told %q", f.Shape().Kubernetes, o.Upgraded)
+	if o := f.expect(f.machines["worker1"], protocol.StepRun); o.Upgraded != f.next || f.View().Shape().Kubernetes != f.next {
+		t.Errorf("the cluster has %s, and a node is told %q", f.View().Shape().Kubernetes, o.Upgraded)
 	}
 	if plan := must(f.Upgrade(f.now, r)); len(plan.Steps) > 0 {
 		t.Errorf("asked again, it would %q", plan.Steps)
@@ -185,7 +193,7 @@ func TestUpgradeRefusals(t *testing.T) {
 	_, err := f.Remove(f.now, protocol.RemoveRequest{Name: "worker1"})
 	f.fails(err, refused, "an upgrade is under way")
 	f.until("stage worker1")
-	f.fails(f.Upgraded(f.now, f.machines["worker1"].Key, protocol.UpgradeReport{ID: f.byName["cp1"].Upgrade.Number, Name: "cp1"}), refused, "not worker1's to do")
+	f.fails(f.Upgraded(f.now, f.machines["worker1"].Key, protocol.UpgradeReport{ID: f.roster.Named("cp1").Upgrade.Number, Name: "cp1"}), refused, "not worker1's to do")
 	f.ok(f.refusal(protocol.UpgradeRequest{Cancel: true}))
 	f.run(5)
 	must(f.Remove(f.now, protocol.RemoveRequest{Name: "worker1"}))
@@ -226,7 +234,7 @@ func TestUpgradeStopsAndResumes(t *testing.T) {
 	f.log, f.stuck = nil, nil
 	f.ok(f.refusal(f.request(f.old, "worker1")))
 	f.run(10)
-	if got := strings.Join(f.log, ", "); got != "stage worker1, drain worker1, reboot worker1, uncordon worker1" || f.Shape().Kubernetes != f.next {
+	if got := strings.Join(f.log, ", "); got != "stage worker1, drain worker1, reboot worker1, uncordon worker1" || f.View().Shape().Kubernetes != f.next {
 		t.Errorf("the steps were %s", got)
 	}
 }
@@ -274,8 +282,8 @@ func TestRendezvousRestoredFromBeforeAnUpgrade(t *testing.T) {
 	f.State = must(Load(f.now, f.store, testLease))
 	f.runs["cp1"] = booted(f.next)
 	f.run(5)
-	if f.wantRollout(protocol.RolloutStopped, 2); f.Shape().Kubernetes != f.next {
-		t.Errorf("the rendezvous still takes the cluster for %s", f.Shape().Kubernetes)
+	if f.wantRollout(protocol.RolloutStopped, 2); f.View().Shape().Kubernetes != f.next {
+		t.Errorf("the rendezvous still takes the cluster for %s", f.View().Shape().Kubernetes)
 	}
 }
 
@@ -311,7 +319,7 @@ func TestUpgradeWithAMemberThatHasNotJoined(t *testing.T) {
 		f := emptyFleet(t, "{cp: {count: 1, runs: [control-plane]}, cpe: {count: 2, runs: [control-plane, etcd]}, etcd: {count: 1}}")
 		f.boot("cpe1", f.next)
 		f.run(1)
-		if f.Shape().Kubernetes != f.old {
+		if f.View().Shape().Kubernetes != f.old {
 			t.Fatal("a machine of the wrong image has set the cluster's version")
 		}
 		f.runs["cpe1"] = booted(f.old)

@@ -14,8 +14,8 @@ import (
 
 // FuzzDoor wants it to open for nothing but what it gave out.
 func FuzzDoor(f *testing.F) {
-	now, door := time.Unix(1e9, 0).UTC(), NewDoor([]byte("a secret"))
-	session, err := door.Session(Login{Operator: "ann", Until: now.Add(time.Hour)})
+	now, logins := time.Unix(1e9, 0).UTC(), NewLogins([]byte("a secret"))
+	session, err := logins.Session(Login{Operator: "ann", Until: now.Add(time.Hour)})
 	if err != nil {
 		f.Fatal(err)
 	}
@@ -23,10 +23,10 @@ func FuzzDoor(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if _, err := door.Check(now, text); (err == nil) != (text == session) {
+		if _, err := logins.Check(now, text); (err == nil) != (text == session) {
 			t.Fatalf("as a session it gives %v", err)
 		}
-		if login, err := door.Enter(now, text); err == nil {
+		if login, err := logins.Enter(now, text); err == nil {
 			t.Fatalf("as a code it lets in %+v", login)
 		}
 	})

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
+	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -65,8 +66,8 @@ type NodeCertificate struct {
 // Node is one row.
 type Node struct {
 	protocol.NodeStatus
-	State    string             `json:"state"`
-	Timeline formation.Timeline `json:"timeline"`
+	State    string              `json:"state"`
+	Timeline membership.Timeline `json:"timeline"`
 }
 
 // NewView leaves the shape, the login and the timelines to the caller. stateOf names a node's state.

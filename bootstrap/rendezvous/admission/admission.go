@@ -1,0 +1,240 @@
+// Package admission decides which machines get a place in the cluster, under
+// which name and address, and which are shut out.
+package admission
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/bootstrap/rendezvous/election"
+	"github.com/kiln/kiln/bootstrap/rendezvous/journal"
+	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
+	"github.com/kiln/kiln/manifests"
+)
+
+// Limits on what credentials that have no count can add.
+const (
+	maxNodes     = 20000
+	maxBalancers = 32
+)
+
+// Application is an enrolment whose credential is genuine and whose key is proven.
+type Application struct {
+	protocol.Enrolment
+	Claim protocol.Claim
+	// Key is the fingerprint of the machine's key.
+	Key string
+	// Source is where the connection came from.
+	Source netip.Addr
+}
+
+// Stored is admission's share of the cluster's record.
+type Stored struct {
+	// Vacant counts, for each place, the seats that only approval may fill.
+	Vacant map[string]int `json:"vacant,omitempty"`
+}
+
+// Admission holds the approvals, and the machines that wait for a place.
+type Admission struct {
+	Credentials *Credentials
+	Revocations *Revocations
+
+	journal  *journal.Journal
+	stored   *Stored
+	roster   *membership.Roster
+	election *election.Election
+	evict    func(*membership.Node)
+
+	approvals  map[string]protocol.Approval
+	applicants map[string]*applicant
+}
+
+// New takes evict, which removes a node from the roster and has the cluster forget it.
+func New(j *journal.Journal, stored *Stored, roster *membership.Roster, e *election.Election, evict func(*membership.Node)) *Admission {
+	return &Admission{
+		Credentials: &Credentials{journal: j, roster: roster},
+		Revocations: &Revocations{journal: j, election: e, names: map[string]string{}, departed: map[string]Departure{}},
+		journal:     j, stored: stored, roster: roster, election: e, evict: evict,
+		approvals: map[string]protocol.Approval{}, applicants: map[string]*applicant{},
+	}
+}
+
+// Load reads the credentials, approvals and revocations.
+func (a *Admission) Load(records map[string][]byte) error {
+	return cmp.Or(
+		journal.Require(records, credentialsRecord, &a.Credentials.stored),
+		journal.ReadAll(records, approvalRecord, a.approvals),
+		journal.ReadAll(records, revokedRecord, a.Revocations.names),
+		journal.ReadAll(records, departedRecord, a.Revocations.departed),
+	)
+}
+
+// Enrol admits a machine and returns its name. A key that is already admitted
+// keeps its name, even when its credential has expired since.
+func (a *Admission) Enrol(now time.Time, app Application) (string, error) {
+	app.Kubernetes = strings.TrimPrefix(app.Kubernetes, "v")
+	if err := a.Revocations.Hear(now, app.Key); err != nil {
+		return "", err
+	}
+	if n := a.roster.WithKey(app.Key); n != nil {
+		return a.enrolAgain(now, n, app)
+	}
+	if a.roster.Wiped() {
+		return "", protocol.Refusef("this cluster was wiped; a new one needs a new state folder, and user-data rendered from that")
+	}
+	name := nameFor(a.roster.Spec(), app)
+	// A control plane or etcd machine that joined after the backup is lost like those that are in it.
+	if m := a.roster.Spec().Machine(name, app.Claim.Role); a.election.Replaced(app.Fence) && m.Role == app.Claim.Role && (m.Plays(manifests.ControlPlane) || m.Plays(manifests.Etcd)) {
+		return "", a.election.HearLost(now, name)
+	}
+	if err := a.admit(now, name, app); err != nil {
+		a.noteApplicant(now, name, app, err)
+		return "", err
+	}
+	delete(a.applicants, app.Key)
+	return name, nil
+}
+
+func (a *Admission) enrolAgain(now time.Time, n *membership.Node, app Application) (string, error) {
+	if cluster := a.roster.Spec().Name(); app.Claim.Role != n.Role || app.Claim.Cluster != cluster {
+		return "", protocol.Refusef("this machine was admitted as %s in the role %s of %s; to be anything else it needs a fresh disk", n.Name, n.Role, cluster)
+	}
+	if n.Kubernetes != app.Kubernetes {
+		n.Kubernetes = app.Kubernetes
+		a.roster.Save(n)
+	}
+	a.roster.Hear(now, n)
+	return n.Name, nil
+}
+
+func (a *Admission) admit(now time.Time, name string, app Application) error {
+	spec := a.roster.Spec()
+	machine := spec.Machine(name, app.Claim.Role)
+	if err := cmp.Or(a.Credentials.check(now, app.Claim), checkSource(spec, app.Source), checkName(spec, machine, app)); err != nil {
+		return err
+	}
+	n := &membership.Node{
+		Identity: membership.Identity{
+			Name: name, Role: machine.Role, Runs: machine.Runs, Key: app.Key, Address: cmp.Or(machine.IP, app.Address),
+			Kubernetes: app.Kubernetes, Member: spec.Member(machine),
+		},
+		Progress: membership.Progress{Phase: protocol.PhaseEnrolled, Since: now},
+		Observed: membership.Observed{Seen: now, Heard: true},
+	}
+	seat, err := a.findSeat(now, n)
+	if err != nil {
+		return err
+	}
+	if err := a.checkAddress(n, n.Address, seat.leaving); err != nil {
+		return err
+	}
+	switch {
+	case a.approved(now, name, app.Key):
+		a.dropApproval(name)
+	case seat.vacated:
+		return protocol.Errorf(protocol.CodePending, "its place fell vacant after the cluster formed; admit it with kiln node approve %s", name)
+	case spec.Manifest.Rendezvous.Admission.Approval == manifests.ApprovalManual:
+		return protocol.Errorf(protocol.CodePending, "rendezvous.admission.approval is manual; admit it with kiln node approve %s", name)
+	}
+	if seat.leaving != nil {
+		a.journal.Note("replaced", seat.leaving.Name, "it went before its commit, and %s takes its place", name)
+		a.evict(seat.leaving)
+	} else if seat.vacated {
+		a.stored.Vacant[seat.place]--
+		a.journal.SaveCluster()
+	}
+	n.Late = n.Member && a.election.EtcdFixed()
+	a.roster.Add(n)
+	a.journal.Note("admitted", name, "as %s at %s, with key %s, from %s", n.Role, n.Address, membership.ShortKey(n.Key), app.Source)
+	return nil
+}
+
+func checkSource(spec *membership.Spec, source netip.Addr) error {
+	subnets := spec.Manifest.Rendezvous.Admission.Subnets
+	if len(subnets) > 0 && !slices.ContainsFunc(subnets, func(p manifests.Subnet) bool { return p.Contains(source) }) {
+		return protocol.Refusef("it calls from %s, which is outside rendezvous.admission.subnets", source)
+	}
+	return nil
+}
+
+// seat is a machine's way in.
+type seat struct {
+	place string
+	// leaving is the node that must give way.
+	leaving *membership.Node
+	// vacated means that the seat needs approval.
+	vacated bool
+}
+
+func (a *Admission) findSeat(now time.Time, n *membership.Node) (seat, error) {
+	spec, formed := a.roster.Spec(), a.election.Formed()
+	place, free := spec.Place(n)
+	if old := a.roster.Named(n.Name); old != nil {
+		if old.Role != n.Role || !a.displaceable(now, old) {
+			return seat{}, protocol.Refusef("the name %s is taken by the machine with key %s at %s; give this one another name, or if that one is gone for good, run kiln node remove %[1]s", n.Name, membership.ShortKey(old.Key), old.Address)
+		}
+		return seat{place, old, formed && !old.Absent}, nil
+	}
+	if !n.HoldsKeys() {
+		return seat{}, a.checkRoom(n)
+	}
+	var gone *membership.Node
+	for _, other := range a.roster.Infra() {
+		if p, _ := spec.Place(other); p == place {
+			free--
+			if a.displaceable(now, other) && (gone == nil || other.Absent && !gone.Absent) {
+				gone = other
+			}
+		}
+	}
+	switch {
+	case free > a.stored.Vacant[place]:
+		return seat{place: place}, nil
+	case gone != nil && (!formed || gone.Absent):
+		return seat{place, gone, false}, nil
+	case free > 0:
+		return seat{place, nil, true}, nil
+	case gone != nil:
+		return seat{place, gone, true}, nil
+	}
+	return seat{}, protocol.Refusef("every place of the role %s is filled or kept for a named node (count: %d); raise the count and run kiln apply, or free a place with kiln node remove", n.Role, spec.Manifest.Roles[n.Role].Count)
+}
+
+func (a *Admission) checkRoom(n *membership.Node) error {
+	balancer := func(n *membership.Node) bool { return n.Plays(manifests.LB) }
+	switch {
+	case a.roster.Len() >= maxNodes:
+		return protocol.Refusef("the rendezvous holds %d nodes, which is its limit; free some with kiln node revoke", maxNodes)
+	case balancer(n) && len(a.roster.InfraWhere(balancer)) >= maxBalancers:
+		return protocol.Refusef("the cluster has %d balancers, which is the limit; free one with kiln node revoke", maxBalancers)
+	}
+	return nil
+}
+
+// displaceable reports whether n went before it became part of anything.
+func (a *Admission) displaceable(now time.Time, n *membership.Node) bool {
+	return n.HoldsKeys() && !n.Committed && !a.election.Holds(n) && (n.Absent || a.roster.Gone(now, n)) &&
+		(!n.Member || !a.election.EtcdFixed())
+}
+
+// Vacate leaves the place of a control plane or an etcd member for approval to fill.
+func (a *Admission) Vacate(n *membership.Node) {
+	if n.HoldsKeys() && a.election.Formed() {
+		place, _ := a.roster.Spec().Place(n)
+		if a.stored.Vacant == nil {
+			a.stored.Vacant = map[string]int{}
+		}
+		a.stored.Vacant[place]++
+		a.journal.SaveCluster()
+	}
+}
+
+// OpenSeats lets the machines that replace those lost in a restore in without approval.
+func (a *Admission) OpenSeats() {
+	a.stored.Vacant = nil
+	a.journal.SaveCluster()
+}

@@ -1,0 +1,77 @@
+package admission
+
+import (
+	"iter"
+	"maps"
+	"time"
+
+	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/bootstrap/rendezvous/election"
+	"github.com/kiln/kiln/bootstrap/rendezvous/journal"
+)
+
+// These are followed by a machine's key. One that has departed is also revoked.
+const (
+	revokedRecord  = "revoked/"
+	departedRecord = "departed/"
+)
+
+// ErrWipe answers a machine that is to erase itself.
+var ErrWipe = protocol.Errorf(protocol.CodeWipe, "an operator has removed this machine")
+
+// Departure is what a machine that has left is told, whenever it calls.
+type Departure struct {
+	Name string `json:"name"`
+	// Fate is CodeWipe or CodeHalt.
+	Fate   protocol.Code `json:"fate"`
+	Number uint64        `json:"number"`
+	Wiped  bool          `json:"wiped,omitempty"`
+}
+
+// Revocations holds the keys that are shut out for good.
+type Revocations struct {
+	journal  *journal.Journal
+	election *election.Election
+	// Both go by key.
+	names    map[string]string
+	departed map[string]Departure
+}
+
+func (r *Revocations) revoke(name, key string) {
+	r.names[key] = name
+	r.journal.Put(revokedRecord+key, name)
+}
+
+// Depart revokes the key of a machine that has left.
+func (r *Revocations) Depart(key string, d Departure) {
+	r.revoke(d.Name, key)
+	r.departed[key] = d
+	r.journal.Put(departedRecord+key, d)
+}
+
+// Departure is zero for a key whose machine has not left.
+func (r *Revocations) Departure(key string) Departure { return r.departed[key] }
+
+// Departures yields all, with their keys.
+func (r *Revocations) Departures() iter.Seq2[string, Departure] { return maps.All(r.departed) }
+
+// Check returns the answer to a revoked key, and nil for any other.
+func (r *Revocations) Check(key string) error {
+	switch _, revoked := r.names[key]; {
+	case !revoked:
+		return nil
+	case r.departed[key].Fate == protocol.CodeWipe:
+		return ErrWipe
+	case r.departed[key].Fate == protocol.CodeHalt:
+		return r.election.AnswerLost()
+	}
+	return protocol.Refusef("an operator has revoked this machine; it can come back only from a fresh disk")
+}
+
+// Hear is Check for a call, which shows that the machine still runs.
+func (r *Revocations) Hear(now time.Time, key string) error {
+	if d := r.departed[key]; d.Fate == protocol.CodeHalt {
+		return r.election.HearLost(now, d.Name)
+	}
+	return r.Check(key)
+}

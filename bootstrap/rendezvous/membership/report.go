@@ -1,0 +1,108 @@
+package membership
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/kiln/kiln/bootstrap/protocol"
+)
+
+// maxSkew is well inside the five minutes by which kubeadm backdates certificates.
+const maxSkew = 2 * time.Minute
+
+// Progress is the stored part of a node's last report. A heartbeat that leaves
+// it the same costs no write.
+type Progress struct {
+	Phase     protocol.Phase `json:"phase"`
+	Since     time.Time      `json:"since"`
+	Error     string         `json:"error,omitempty"`
+	BootID    string         `json:"bootID,omitempty"`
+	Attempt   uint64         `json:"attempt,omitempty"`
+	Serving   bool           `json:"serving,omitempty"`
+	EtcdReady bool           `json:"etcdReady,omitempty"`
+	// Moved is the address that the node has, when it could not become the admitted one.
+	Moved  netip.Addr      `json:"moved,omitzero"`
+	Booted protocol.Booted `json:"booted,omitzero"`
+}
+
+// ClockOff reports whether others may refuse n's certificates.
+func (n *Node) ClockOff() bool { return n.Skew.Abs() > maxSkew }
+
+// Hear notes a sign of life.
+func (r *Roster) Hear(now time.Time, n *Node) {
+	if !n.Live() {
+		r.Touch(n)
+	}
+	n.Seen, n.Heard, n.Silent = now, true, false
+	if n.Absent {
+		n.Absent = false
+		r.Save(n)
+	}
+}
+
+// Heartbeat is shorter for the few whose silence others must act on.
+func (r *Roster) Heartbeat(n *Node) time.Duration {
+	beat := min(r.lease/4, 30*time.Second)
+	if n.HoldsKeys() {
+		beat = min(r.lease/6, 10*time.Second)
+	}
+	return max(beat.Truncate(time.Second), time.Second)
+}
+
+// NoteSilence marks a node that has missed three heartbeats.
+func (r *Roster) NoteSilence(now time.Time, n *Node) {
+	if !n.Silent && now.Sub(n.Seen) > 3*r.Heartbeat(n) {
+		n.Silent = true
+		r.Touch(n)
+	}
+}
+
+// Gone is a longer silence, after which a node's place may go to another.
+func (r *Roster) Gone(now time.Time, n *Node) bool { return now.Sub(n.Seen) >= r.lease }
+
+// Report takes a node's word on where it stands. An address other than the admitted one is kept as Moved.
+func (r *Roster) Report(now time.Time, n *Node, report protocol.Report) {
+	p := Progress{
+		Phase: report.Phase, Since: n.Since, Error: report.Error, BootID: report.BootID, Attempt: report.Attempt, Serving: report.Serving,
+		EtcdReady: report.EtcdReady || report.Phase == protocol.PhaseReady && !n.InKubernetes() && n.Member,
+		Booted:    cmp.Or(report.Booted, n.Booted),
+	}
+	if report.Address != n.Address {
+		p.Moved = report.Address
+	}
+	if p.Phase != n.Phase || p.BootID != n.BootID {
+		p.Since = now
+		n.endPhase(p.BootID)
+	}
+	if n.Committed {
+		p.Attempt = 0
+	} else if p.Attempt != 0 && p.BootID == n.BootID {
+		// A report that arrives late must not take away the current attempt's token.
+		p.Attempt = max(p.Attempt, n.Attempt)
+	}
+	if version := cmp.Or(p.Booted.Kubernetes, n.Kubernetes); p != n.Progress || version != n.Kubernetes {
+		n.Progress, n.Kubernetes = p, version
+		r.Save(n)
+	}
+	r.observe(now, n, report)
+}
+
+func (r *Roster) observe(now time.Time, n *Node, report protocol.Report) {
+	wasOff := n.ClockOff()
+	if n.Reported = now; !report.Time.IsZero() {
+		n.Skew = report.Time.Sub(now)
+	}
+	same := func(a, b protocol.Certificate) bool { return a.Name == b.Name && a.Expires.Equal(b.Expires) }
+	if n.ClockOff() != wasOff || !slices.EqualFunc(n.Certificates, report.Certificates, same) {
+		n.Certificates = report.Certificates
+		r.journal.StatusChanged()
+	}
+	r.journal.Show(&n.Detail, report.Detail)
+	r.journal.Show(&n.Addons, report.Addons)
+	if report.Log != "" && n.WantLog {
+		n.WantLog = false
+		r.journal.Wake(n.Key)
+	}
+}
