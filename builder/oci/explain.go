@@ -134,5 +134,5 @@ func (r *Repository) explain(err error) error {
 	case strings.HasPrefix(err.Error(), "fallback tag"):
 		return fmt.Errorf("a tag sha256-DIGEST of %s should list referrers, and is no OCI index; delete that tag", r.ref.Name())
 	}
-	return fmt.Errorf("%s does not answer as a registry should: %.200q", host, err)
+	return fmt.Errorf("%s does not answer as a registry should: %.200q", host, err.Error())
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -82,4 +83,20 @@ func TestUploadsFollowRedirectsThatKeepTheBody(t *testing.T) {
 		must(t, new(Transfer).Copy(t.Context(), set, r, doc, "v1"))
 		must(t, new(Transfer).Copy(t.Context(), r, serve(t, Access{}, memoryRegistry().ServeHTTP), doc))
 	}
+}
+
+func TestTheRegistryAndItsTokenServerAreReachedThroughTheProxy(t *testing.T) {
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.Host == "tokens.test":
+			fmt.Fprint(w, `{"token": "t"}`)
+		case r.Host != "registry.test" || r.Header.Get("Authorization") != "Bearer t":
+			w.Header().Set("WWW-Authenticate", `Bearer realm="http://tokens.test"`)
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	}))
+	defer proxy.Close()
+	access := Access{PlainHTTP: true, Proxy: http.ProxyURL(&url.URL{Scheme: "http", Host: "proxy.test:3128"})}
+	_, err := named(t, "registry.test", access, map[string]*httptest.Server{"3128": proxy}).Manifest(t.Context(), "v1")
+	must(t, err)
 }
