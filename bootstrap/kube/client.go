@@ -40,7 +40,7 @@ func New(c Config) (*Client, error) {
 	if len(c.Certificate.Certificate) > 0 {
 		config.Certificates = []tls.Certificate{c.Certificate}
 	}
-	return &Client{server: strings.TrimSuffix(c.Server, "/"), http: &http.Client{Transport: &http.Transport{
+	return Over(c.Server, &http.Transport{
 		DialContext:         (&net.Dialer{Timeout: 5 * time.Second}).DialContext,
 		TLSClientConfig:     config,
 		TLSHandshakeTimeout: 10 * time.Second,
@@ -48,7 +48,12 @@ func New(c Config) (*Client, error) {
 		ForceAttemptHTTP2:   true,
 		// A server that lost power closes nothing, and behind a loopback balancer TCP cannot tell.
 		HTTP2: &http.HTTP2Config{SendPingTimeout: 10 * time.Second, PingTimeout: 10 * time.Second},
-	}}}, nil
+	}), nil
+}
+
+// Over returns a client that reaches the server at a URL by way of a transport.
+func Over(server string, transport http.RoundTripper) *Client {
+	return &Client{server: strings.TrimSuffix(server, "/"), http: &http.Client{Transport: transport}}
 }
 
 // FromKubeconfig is New for the bytes of a kubeconfig.

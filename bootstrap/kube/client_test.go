@@ -16,9 +16,9 @@ import (
 // serve answers the requests in turn. Each is written as its method and URL, and each answer as its status and body.
 func serve(t *testing.T, script ...[2]string) *Client {
 	t.Helper()
-	var turn atomic.Int32
+	var served atomic.Int32
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		i := int(turn.Add(1)) - 1
+		i := int(served.Add(1)) - 1
 		body, _ := io.ReadAll(r.Body)
 		got := strings.Join(strings.Fields(fmt.Sprintln(r.Method, r.URL, r.Header.Get("Content-Type"), string(body))), " ")
 		if i >= len(script) || got != script[i][0] {

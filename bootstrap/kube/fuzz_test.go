@@ -11,7 +11,7 @@ func FuzzWatchEvents(f *testing.F) {
 	f.Add(`{"type":"DELETED","object":{"metadata":{"name":"a"}}} {"type":"MODIFIED","object":null}`)
 	f.Add(`{"type":"ERROR","object":{"code":410}}`)
 	f.Fuzz(func(t *testing.T, events string) {
-		w := watcher[Node]{objects: map[string]Node{}, changed: func(all []Node) {
+		w := watcher[Node]{on: whole(func(all []Node) {
 			var keys []string
 			for _, n := range all {
 				_, _ = n.Ready(), n.InternalIP()
@@ -20,7 +20,7 @@ func FuzzWatchEvents(f *testing.F) {
 			if !slices.IsSorted(keys) || len(slices.Compact(keys)) != len(all) {
 				t.Errorf("out of order, or repeated: %q", keys)
 			}
-		}}
+		}, nil)}
 		if err := w.read(strings.NewReader(events)); err != nil && err.Error() == "" {
 			t.Error("an error with no text")
 		}

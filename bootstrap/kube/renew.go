@@ -17,7 +17,7 @@ func Renewing(load func() (Config, error)) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{server: c.server, http: &http.Client{Transport: r}}, nil
+	return Over(c.server, r), nil
 }
 
 // renewing changes the whole transport, since the API server checks at each

@@ -98,8 +98,11 @@ type NodeInfo struct {
 func (n Node) Ready() bool { return n.Status.Conditions.True("Ready") }
 
 // InternalIP returns the address that the Node's peers dial, or "".
-func (n Node) InternalIP() string {
-	for _, a := range n.Status.Addresses {
+func (n Node) InternalIP() string { return InternalIP(n.Status.Addresses) }
+
+// InternalIP is Node.InternalIP for those who decode only the addresses.
+func InternalIP(addresses []NodeAddress) string {
+	for _, a := range addresses {
 		if a.Type == "InternalIP" {
 			return a.Address
 		}

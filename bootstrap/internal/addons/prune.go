@@ -60,7 +60,7 @@ func (a *Applier) prune(ctx context.Context, r record, all map[string]addon) err
 		if err := l.delete(ctx, a.api); err != nil {
 			return fmt.Errorf("deleting %s: %w", old, err)
 		}
-		// A custom resource's finalizer needs the operator, whose turn comes later.
+		// A custom resource's finalizer needs the operator, which is deleted later.
 		if rank(old) < len(kindOrder) {
 			continue
 		}

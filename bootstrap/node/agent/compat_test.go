@@ -29,9 +29,9 @@ func TestEarlierMemoryOpensWhole(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		compat.Holds(t, path, stored, m.get())
-		if m.get().Stage != stageMember {
-			t.Errorf("%s: a member came back at the stage %q", path, m.get().Stage)
+		compat.Holds(t, path, stored, m.Get())
+		if m.Get().Stage != stageMember {
+			t.Errorf("%s: a member came back at the stage %q", path, m.Get().Stage)
 		}
 		if _, err := readTicket(filepath.Join(filepath.Dir(path), "ticket.json")); err != nil {
 			t.Error(err)

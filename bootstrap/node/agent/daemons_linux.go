@@ -5,35 +5,34 @@ import (
 	"net/netip"
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
-	"github.com/kiln/kiln/bootstrap/node/containerd"
+	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/node/daemons"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
 )
 
-// startDaemons starts what the cluster's forming waits for.
-func (a *agent) startDaemons(ctx context.Context, m manifests.Machine) {
-	if m.Plays(manifests.Etcd) {
-		go a.runEtcd(ctx)
-	}
-	if m.Plays(manifests.NFS) {
-		go a.runNFS(ctx)
-	}
-	if m.Plays(manifests.LB) {
-		go a.keep(ctx, "running HAProxy", resync, a.ensureHAProxy, &a.orders)
-	}
+// syncer puts something on the host whenever its triggers change, for work that has no decisions of its own.
+type syncer struct {
+	status   *control.Status
+	task     string
+	triggers []control.Trigger
+
+	ensure func(context.Context) error
 }
 
-func (a *agent) ensureHAProxy(ctx context.Context) error {
+func (s syncer) Run(ctx context.Context) {
+	s.status.Keep(ctx, s.task, control.Resync, s.ensure, s.triggers...)
+}
+
+func ensureHAProxy(ctx context.Context, o protocol.DesiredState, ca string) error {
 	const caFile = "/run/kiln/cluster-ca.crt"
-	if _, err := host.WriteFile(caFile, []byte(a.memory.get().ClusterCA), 0o644); err != nil {
+	if _, err := host.WriteFile(caFile, []byte(ca), 0o644); err != nil {
 		return err
 	}
-	return daemons.HAProxy(a.orders.get(), caFile).Ensure(ctx)
+	return daemons.HAProxy(o, caFile).Ensure(ctx)
 }
 
-func (a *agent) ensureKeepalived(ctx context.Context) error {
-	o := a.orders.get()
+func ensureKeepalived(ctx context.Context, o protocol.DesiredState, serving bool) error {
 	vip, err := netip.ParseAddr(o.Cluster.Endpoint.Address)
 	if err != nil {
 		return err
@@ -42,32 +41,57 @@ func (a *agent) ensureKeepalived(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := daemons.TellKeepalived(a.serving.get()); err != nil {
+	if err := daemons.TellKeepalived(serving); err != nil {
 		return err
 	}
 	return daemons.Keepalived(o, vip, link.Name).Ensure(ctx)
 }
 
-// runOutsideKubernetes is the life of a machine that is no Node: it is ready when its daemons are.
-func (a *agent) runOutsideKubernetes(ctx context.Context) error {
-	if err := a.until(ctx, "stopping containerd", containerd.Stop); err != nil {
-		return err
+// nfsExporter follows only what concerns the exports, since reloading them stalls the clients for a moment.
+type nfsExporter struct {
+	status  *control.Status
+	desired desiredInput
+
+	ensure func(context.Context, protocol.DesiredState) error
+}
+
+func (n nfsExporter) Run(ctx context.Context) {
+	var concern control.Value[protocol.DesiredState]
+	narrow := func(context.Context) error {
+		var o protocol.DesiredState
+		all := n.desired.Get()
+		o.Cluster.NFS, o.NFSClients = all.Cluster.NFS, all.NFSClients
+		concern.Set(o)
+		return nil
 	}
-	a.enter(protocol.PhaseStarting, "")
-	a.keep(ctx, "checking the machine", resync, func(ctx context.Context) error {
-		m := a.orders.get().Machine
-		if m.Plays(manifests.Etcd) && !a.report.get().EtcdReady {
-			a.notReady("waiting for etcd's quorum")
+	_ = narrow(ctx)
+	go n.status.Keep(ctx, "reading the NFS volumes", control.Resync, narrow, n.desired)
+	n.status.Keep(ctx, "exporting NFS volumes", 10*control.Resync, func(ctx context.Context) error { return n.ensure(ctx, concern.Get()) }, &concern)
+}
+
+// daemonReadiness is for a machine that is no Node: it is ready when its daemons are.
+type daemonReadiness struct {
+	status  *control.Status
+	desired desiredInput
+
+	haproxyHealthy func(context.Context) error
+}
+
+func (d daemonReadiness) Run(ctx context.Context) {
+	d.status.Enter(protocol.PhaseStarting, "")
+	d.status.Keep(ctx, "checking the machine", control.Resync, func(ctx context.Context) error {
+		m := d.desired.Get().Machine
+		if m.Plays(manifests.Etcd) && !d.status.Report.Get().EtcdReady {
+			d.status.NotReady("waiting for etcd's quorum")
 			return nil
 		}
 		if m.Plays(manifests.LB) {
-			if err := daemons.HAProxyHealthy(ctx); err != nil {
-				a.notReady("waiting for HAProxy")
+			if err := d.haproxyHealthy(ctx); err != nil {
+				d.status.NotReady("waiting for HAProxy")
 				return err
 			}
 		}
-		a.enter(protocol.PhaseReady, "")
+		d.status.Enter(protocol.PhaseReady, "")
 		return nil
-	}, &a.report)
-	return context.Cause(ctx)
+	}, &d.status.Report)
 }

@@ -7,53 +7,65 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
+	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/node/daemons"
 	"github.com/kiln/kiln/bootstrap/node/etcdadmin"
 	"github.com/kiln/kiln/bootstrap/node/kubeadm"
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/builder/osimage"
 )
 
 // catchUp is how long a new member is left alone before its start is tried again.
 const catchUp = 30 * time.Second
 
-// runEtcd waits for ever on a cluster whose etcd kubeadm runs.
-func (a *agent) runEtcd(ctx context.Context) {
-	if _, err := a.orders.await(ctx, func(o protocol.DesiredState) bool { return len(o.Etcd) > 0 }); err != nil {
+// etcdKeeper runs the machine's member of an etcd that kubeadm does not run. On any other cluster it waits for ever.
+type etcdKeeper struct {
+	status  *control.Status
+	desired desiredInput
+	image   osimage.Contents
+
+	certify, healthy      func(context.Context) error
+	hasData               func(protocol.DesiredState) bool
+	join, restore, ensure func(context.Context, protocol.DesiredState) error
+}
+
+func (e etcdKeeper) Run(ctx context.Context) {
+	if _, err := e.desired.Await(ctx, func(o protocol.DesiredState) bool { return len(o.Etcd) > 0 }); err != nil {
 		return
 	}
 	// Once a boot: members that all followed a change at once would lose their quorum.
-	if a.until(ctx, "starting etcd", a.startEtcd) != nil {
+	if e.status.Until(ctx, "starting etcd", e.start) != nil {
 		return
 	}
-	a.keep(ctx, "checking etcd", probeInterval, func(ctx context.Context) error {
-		err := daemons.EtcdHealthy(ctx)
-		a.report.update(func(r *protocol.Report) { r.EtcdReady = err == nil })
+	e.status.Keep(ctx, "checking etcd", probeInterval, func(ctx context.Context) error {
+		err := e.healthy(ctx)
+		e.status.Report.Update(func(r *protocol.Report) { r.EtcdReady = err == nil })
 		return err
 	})
 }
 
-func (a *agent) startEtcd(ctx context.Context) error {
-	if err := a.certifyEtcd(ctx); err != nil {
+func (e etcdKeeper) start(ctx context.Context) error {
+	if err := e.certify(ctx); err != nil {
 		return err
 	}
-	// Remembered orders, which have no step, will do only for a member that has its data.
-	o, err := a.orders.await(ctx, func(o protocol.DesiredState) bool {
-		return len(o.Etcd) > 0 && (o.Step != "" || daemons.EtcdHasData(o))
+	// The remembered state, which has no step, will do only for a member that has its data.
+	o, err := e.desired.Await(ctx, func(o protocol.DesiredState) bool {
+		return len(o.Etcd) > 0 && (o.Step != "" || e.hasData(o))
 	})
 	switch {
 	case err != nil:
 		return err
 	case o.JoinEtcd:
-		if err := checkEtcd(a.image, o); err != nil && !daemons.EtcdHasData(o) {
+		if err := checkEtcd(e.image, o); err != nil && !e.hasData(o) {
 			return err
 		}
-		return joinEtcd(ctx, o)
-	case o.Restore != nil && !daemons.EtcdHasData(o):
-		if err := a.restoreEtcd(ctx, o, o.Etcd); err != nil {
+		return e.join(ctx, o)
+	case o.Restore != nil && !e.hasData(o):
+		if err := e.restore(ctx, o); err != nil {
 			return err
 		}
 	}
-	return daemons.Etcd(o).Ensure(ctx)
+	return e.ensure(ctx, o)
 }
 
 // joinEtcd starts a member that was not among the first, and returns once it has its vote.
@@ -84,13 +96,13 @@ func joinEtcd(ctx context.Context, o protocol.DesiredState) error {
 		return err
 	}
 	for began := time.Now(); ; {
-		if err := others.Promote(ctx, self.PeerURL); err == nil || time.Since(began) > catchUp || !sleep(ctx, time.Second) {
+		if err := others.Promote(ctx, self.PeerURL); err == nil || time.Since(began) > catchUp || !control.Sleep(ctx, time.Second) {
 			return err
 		}
 	}
 }
 
-func (a *agent) certifyEtcd(ctx context.Context) error {
+func certifyEtcd(ctx context.Context, l *link) error {
 	if host.Exists(daemons.EtcdCert) {
 		return nil
 	}
@@ -98,18 +110,26 @@ func (a *agent) certifyEtcd(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	files, err := a.secrets(ctx, protocol.SecretsRequest{EtcdCSR: csr})
+	files, err := l.secrets(ctx, protocol.SecretsRequest{EtcdCSR: csr})
 	if err != nil {
 		return err
 	}
-	first := map[string]string{daemons.EtcdKey: keyPEM, daemons.EtcdCA: files["etcd/ca.crt"]}
-	// An older rendezvous sends no key, and a certificate that needs no renewal.
-	if caKey := files["etcd/ca.key"]; caKey != "" {
-		first[etcdMemberFile.CA+".key"] = caKey
-	}
+	first := map[string]string{daemons.EtcdKey: keyPEM, daemons.EtcdCA: files["etcd/ca.crt"], etcdMemberFile.CA + ".key": files["etcd/ca.key"]}
 	if err := writeFiles(first); err != nil {
 		return err
 	}
 	// Last, since it stands for all.
 	return writeFiles(map[string]string{daemons.EtcdCert: files["etcd/member.crt"]})
+}
+
+// etcdFromControlPlane is a control plane's way to the members, but for the named one. Its own comes first.
+func etcdFromControlPlane(o protocol.DesiredState, except string) etcdadmin.Client {
+	members := o.Etcd
+	if len(members) == 0 {
+		members = append([]protocol.Peer{{Name: o.Machine.Name, Address: o.Machine.IP}}, without(o.ControlPlanes, o.Machine.Name)...)
+	}
+	return etcdadmin.Client{
+		Endpoints: kubeadm.EtcdURLs(without(members, except)),
+		CA:        kubeadm.EtcdCA + ".crt", Certificate: kubeadm.EtcdClient + ".crt", Key: kubeadm.EtcdClient + ".key",
+	}
 }

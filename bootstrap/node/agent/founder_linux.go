@@ -18,12 +18,12 @@ import (
 
 // finalizeKubelet does ahead of kubeadm init what its phase kubelet-finalize
 // would do near the end, where Ready would wait for the kubelet to restart.
-func (a *agent) finalizeKubelet(o protocol.DesiredState) error {
-	if err := a.signForKubelet(); err != nil {
+func (k kubeadmInstaller) finalizeKubelet(o protocol.DesiredState) error {
+	if err := signForKubelet(k.memory.Get()); err != nil {
 		return err
 	}
 	text, err := kube.Access{
-		Cluster: o.ClusterName, User: pki.Kubelet(o.Machine.Name, 0).Name, CA: a.memory.get().ClusterCA, PairFile: kubeletCertificate,
+		Cluster: o.ClusterName, User: pki.Kubelet(o.Machine.Name, 0).Name, CA: k.memory.Get().ClusterCA, PairFile: kubeletCertificate,
 		Server: "https://" + netip.AddrPortFrom(o.Machine.IP, protocol.APIPort).String(),
 	}.Kubeconfig()
 	if err != nil {
@@ -35,8 +35,8 @@ func (a *agent) finalizeKubelet(o protocol.DesiredState) error {
 // enterInitPhase restarts the kubelet as soon as the API server is healthy, beside
 // kubeadm's own work. The kubelet offered its static pods before their priority class
 // existed and may not again for over a minute, and kubeadm join finds etcd by them.
-func (a *agent) enterInitPhase(ctx context.Context, phase string) {
-	a.enter(protocol.PhaseInit, phase)
+func (k kubeadmInstaller) enterInitPhase(ctx context.Context, phase string) {
+	k.status.Enter(protocol.PhaseInit, phase)
 	if phase != "upload-config" {
 		return
 	}
@@ -48,13 +48,13 @@ func (a *agent) enterInitPhase(ctx context.Context, phase string) {
 // headStart gives a new cluster's first node the two things for which it would
 // wait on the controller manager, the last of the control plane to start:
 // kiln-boot's cluster certificate, and a share of the pod range.
-func (a *agent) headStart(ctx context.Context, admin *kube.Client, o protocol.DesiredState, ca pki.Pair) error {
+func (k kubeadmInstaller) headStart(ctx context.Context, admin *kube.Client, o protocol.DesiredState, ca pki.Pair) error {
 	if err := join.Install(ctx, admin, nil); err != nil {
 		return err
 	}
 	reader, err := issue(ca, join.Reader(o.Machine.Name, o.Cluster.Life()))
 	if err == nil {
-		err = a.memory.remember(func(f *facts) { f.Reader = reader })
+		err = k.memory.remember(func(f *facts) { f.Reader = reader })
 	}
 	// Only on an etcd of its own is a candidate sure that no other Node has the first share.
 	if err != nil || len(o.Etcd) > 0 || o.Cluster.Network.Plugin != manifests.PluginBuiltin {

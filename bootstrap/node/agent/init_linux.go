@@ -3,8 +3,11 @@ package agent
 import (
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
+	"github.com/kiln/kiln/bootstrap/kube"
+	"github.com/kiln/kiln/bootstrap/node/cluster/coredns"
 	"github.com/kiln/kiln/bootstrap/node/cluster/join"
 	"github.com/kiln/kiln/bootstrap/node/kubeadm"
 	"github.com/kiln/kiln/bootstrap/pki"
@@ -22,31 +25,31 @@ add rule inet kiln-candidate in iifname != "lo" tcp dport %d drop
 // Adding first makes the deletion succeed when there is no table.
 const openAPI = "add table inet kiln-candidate\ndelete table inet kiln-candidate\n"
 
-func (a *agent) init(ctx context.Context, o protocol.DesiredState) error {
-	a.enter(protocol.PhaseInit, "")
-	secrets, err := a.authorities(ctx)
+func (k kubeadmInstaller) init(ctx context.Context, o protocol.DesiredState) error {
+	k.status.Enter(protocol.PhaseInit, "")
+	secrets, err := k.authorities(ctx)
 	if err != nil {
 		return err
 	}
 	token := join.NewToken()
-	files, err := kubeadm.InitFiles(o, a.image, token)
+	files, err := kubeadm.InitFiles(o, k.image, token)
 	if err != nil {
 		return err
 	}
-	if err := a.memory.reach(stageInit, o.Fence); err != nil {
+	if err := k.memory.reach(stageInit, o.Fence); err != nil {
 		return err
 	}
 	if err := host.Nft(ctx, closeAPI); err != nil {
 		return err
 	}
-	if err := a.furnish(ctx, secrets, o); err != nil {
+	if err := k.furnish(ctx, secrets, o); err != nil {
 		return err
 	}
-	if err := a.finalizeKubelet(o); err != nil {
+	if err := k.finalizeKubelet(o); err != nil {
 		return err
 	}
-	job := kubeadm.Job{Verb: "init", Files: files, Phase: func(p string) { a.enterInitPhase(ctx, p) }}
-	if err := a.restoreBeforeInit(ctx, o, &job); err != nil {
+	job := kubeadm.Job{Verb: "init", Files: files, Phase: func(p string) { k.enterInitPhase(ctx, p) }}
+	if err := k.restoreBeforeInit(ctx, o, &job); err != nil {
 		return err
 	}
 	if err := job.Run(ctx); err != nil {
@@ -59,10 +62,10 @@ func (a *agent) init(ctx context.Context, o protocol.DesiredState) error {
 	}
 	defer admin.Close()
 	if o.Restore != nil {
-		if err := a.finishRestore(ctx, admin, o, token); err != nil {
+		if err := k.finishRestore(ctx, admin, o, token); err != nil {
 			return err
 		}
-		return a.memory.reach(stageInitDone, o.Fence)
+		return k.memory.reach(stageInitDone, o.Fence)
 	}
 	if err := join.Sweep(ctx, admin, o.Machine.Name); err != nil {
 		return err
@@ -70,8 +73,17 @@ func (a *agent) init(ctx context.Context, o protocol.DesiredState) error {
 	if err := adjustDNS(ctx, admin, o); err != nil {
 		return err
 	}
-	if err := a.headStart(ctx, admin, o, pki.Pair{Certificate: secrets["ca.crt"], Key: secrets["ca.key"]}); err != nil {
+	if err := k.headStart(ctx, admin, o, pki.Pair{Certificate: secrets["ca.crt"], Key: secrets["ca.key"]}); err != nil {
 		return err
 	}
-	return a.memory.reach(stageInitDone, o.Fence)
+	return k.memory.reach(stageInitDone, o.Fence)
+}
+
+// adjustDNS is for a new cluster.
+func adjustDNS(ctx context.Context, admin *kube.Client, o protocol.DesiredState) error {
+	resolvConf, err := os.ReadFile(host.ResolvConf)
+	if err != nil {
+		return err
+	}
+	return coredns.Adjust(ctx, admin, o.Cluster.DNS, resolvConf)
 }

@@ -6,33 +6,28 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"os"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/bootstrap/node/kubeadm"
-	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
 )
 
-const (
-	kubeletCertificate = "/var/lib/kubelet/pki/kubelet-client-current.pem"
-	// etcdctlBase is the client certificate with which a joiner tidies the member list.
-	etcdctlBase = "/run/kiln/etcdctl"
-)
+// etcdctlBase is the client certificate with which a joiner tidies the member list.
+const etcdctlBase = "/run/kiln/etcdctl"
 
 // pastEtcd are the phases that a join skips when its etcd member already has a vote.
 var pastEtcd = []string{"preflight", "check-etcd", "kubelet-start", "etcd-join"}
 
-func (a *agent) join(ctx context.Context, o protocol.DesiredState) (err error) {
+func (k kubeadmInstaller) join(ctx context.Context, o protocol.DesiredState) (err error) {
 	var secrets map[string]string
 	var resume bool
 	if o.Machine.Plays(manifests.ControlPlane) {
-		a.enter(protocol.PhaseJoining, "")
-		if secrets, err = a.authorities(ctx); err != nil {
+		k.status.Enter(protocol.PhaseJoining, "")
+		if secrets, err = k.authorities(ctx); err != nil {
 			return err
 		}
 		if len(o.Etcd) == 0 {
@@ -41,29 +36,29 @@ func (a *agent) join(ctx context.Context, o protocol.DesiredState) (err error) {
 			}
 		}
 	}
-	if !resume && a.memory.get().Stage != stageNew {
-		if err := a.wipe(ctx); err != nil {
+	if !resume && k.memory.Get().Stage != stageNew {
+		if err := k.wipe(ctx); err != nil {
 			return err
 		}
 	}
 
-	token, err := a.awaitToken(ctx)
+	token, err := k.awaitToken(ctx)
 	if err != nil {
 		return err
 	}
-	files, err := kubeadm.JoinFiles(o, a.memory.get().ClusterCA, token)
+	files, err := kubeadm.JoinFiles(o, k.memory.Get().ClusterCA, token)
 	if err != nil {
 		return err
 	}
-	if err := a.memory.reach(stageJoin, o.Fence); err != nil {
+	if err := k.memory.reach(stageJoin, o.Fence); err != nil {
 		return err
 	}
-	job := kubeadm.Job{Verb: "join", Files: files, Phase: func(p string) { a.enter(protocol.PhaseJoining, p) }}
+	job := kubeadm.Job{Verb: "join", Files: files, Phase: func(p string) { k.status.Enter(protocol.PhaseJoining, p) }}
 	if resume {
-		job.Skip, err = pastEtcd, a.resumeVoter(ctx)
+		job.Skip, err = pastEtcd, k.resume(ctx)
 	} else if secrets != nil {
-		if err = a.furnish(ctx, secrets, o); err == nil {
-			err = a.signForKubelet()
+		if err = k.furnish(ctx, secrets, o); err == nil {
+			err = signForKubelet(k.memory.Get())
 		}
 	}
 	if err != nil {
@@ -72,18 +67,18 @@ func (a *agent) join(ctx context.Context, o protocol.DesiredState) (err error) {
 	if err := job.Run(ctx); err != nil {
 		return err
 	}
-	return a.memory.reach(stageJoinDone, o.Fence)
+	return k.memory.reach(stageJoinDone, o.Fence)
 }
 
 // awaitToken asks for a new token, which also ends the one of the try before.
-func (a *agent) awaitToken(ctx context.Context) (string, error) {
-	if err := a.memory.remember(func(f *facts) { f.Attempt++ }); err != nil {
+func (k kubeadmInstaller) awaitToken(ctx context.Context) (string, error) {
+	if err := k.memory.remember(func(f *facts) { f.Attempt++ }); err != nil {
 		return "", err
 	}
-	attempt := a.memory.get().Attempt
-	a.enter(protocol.PhaseJoining, "waiting for a token")
-	a.report.update(func(r *protocol.Report) { r.Attempt = attempt })
-	o, err := a.orders.await(ctx, func(o protocol.DesiredState) bool { return o.Token != nil && o.Token.Attempt == attempt })
+	attempt := k.memory.Get().Attempt
+	k.status.Enter(protocol.PhaseJoining, "waiting for a token")
+	k.status.Report.Update(func(r *protocol.Report) { r.Attempt = attempt })
+	o, err := k.desired.Await(ctx, func(o protocol.DesiredState) bool { return o.Token != nil && o.Token.Attempt == attempt })
 	if err != nil {
 		return "", err
 	}
@@ -138,39 +133,23 @@ func answers(peerURL string) bool {
 	return err == nil
 }
 
-// resumeVoter starts the etcd member of an unfinished join before asking anyone:
+// resume starts the etcd member of an unfinished join before asking anyone:
 // if it has its vote, the cluster may have no quorum without it.
-func (a *agent) resumeVoter(ctx context.Context) error {
-	f := a.memory.get()
+func (k kubeadmInstaller) resume(ctx context.Context) error {
+	f := k.memory.Get()
 	if f.Stage != stageJoin && f.Stage != stageJoinDone || !hasEtcdData() {
 		return nil
 	}
 	verb := "start"
 	if !host.Exists(kubeletCertificate) {
 		// Its token may be gone, and no other is minted without a quorum.
-		if err := a.signForKubelet(); err != nil {
+		if err := signForKubelet(f); err != nil {
 			return err
 		}
 		verb = "restart"
 	}
-	if _, err := a.writeKubeletEnv(); err != nil {
+	if _, err := writeKubeletEnv(k.address.Get()); err != nil {
 		return err
 	}
 	return host.Systemctl(ctx, verb, kubeletUnit)
-}
-
-// signForKubelet gives a control plane's kubelet its first certificate.
-// Left to itself it would ask its own API server, which is not up yet,
-// and then pause for up to half a minute.
-func (a *agent) signForKubelet() error {
-	f := a.memory.get()
-	key, err := os.ReadFile(kubeadm.PKIDir + "/ca.key")
-	if err != nil {
-		return err
-	}
-	pair, err := issue(pki.Pair{Certificate: f.ClusterCA, Key: string(key)}, pki.Kubelet(f.DesiredState.Machine.Name, f.DesiredState.Cluster.Life()))
-	if err != nil {
-		return err
-	}
-	return placeKubeletCertificate(pair)
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
+	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
@@ -33,7 +34,7 @@ const (
 	// may or may not have been recorded.
 	stageInitDone stage = "init-done"
 	stageJoinDone stage = "join-done"
-	// stageMember is final: no orders wipe anything from here on. Only a dismissal does.
+	// stageMember is final: no desired state wipes anything from here on. Only a dismissal does.
 	stageMember stage = "member"
 )
 
@@ -50,11 +51,11 @@ type facts struct {
 	// Reader is kiln-boot's read-only identity in the cluster.
 	Reader    pki.Pair `json:"reader,omitzero"`
 	ClusterCA string   `json:"clusterCA,omitempty"`
-	// DesiredState are the last, without what only holds for a moment.
+	// DesiredState is the last, without what only holds for a moment.
 	DesiredState protocol.DesiredState `json:"orders,omitzero"`
-	// Settled means that the settings in DesiredState are those that the machine runs, and change only in a turn.
+	// Settled means that the settings in DesiredState are those that the machine runs, and change only in an ApplyStep.
 	Settled bool `json:"settled,omitempty"`
-	// Undo holds the files that a turn is replacing, as they were. A nil one was not there.
+	// Undo holds the files that an ApplyStep is replacing, as they were. A nil one was not there.
 	Undo map[string][]byte `json:"undo,omitempty"`
 	// APIServers are those that the cluster last listed, as HOST:PORT.
 	APIServers []string     `json:"apiServers,omitempty"`
@@ -78,7 +79,7 @@ func (f facts) committed() uint64 {
 
 // memory holds facts. What it shows is already on the disk.
 type memory struct {
-	value[facts]
+	control.Value[facts]
 	path    string
 	writing sync.Mutex
 }
@@ -94,26 +95,28 @@ func openMemory(path string) (*memory, *ecdsa.PrivateKey, error) {
 		}
 		return m, key, m.remember(func(f *facts) { f.Version, f.Identity.Key = memoryVersion, keyPEM })
 	}
+	var f facts
 	if err == nil {
-		err = json.Unmarshal(text, &m.v)
+		err = json.Unmarshal(text, &f)
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("reading %s: %w", path, err)
 	}
-	if m.v.Version != memoryVersion {
-		return nil, nil, fmt.Errorf("%s has format %d and this image reads format %d; boot the image that wrote it", path, m.v.Version, memoryVersion)
+	if f.Version != memoryVersion {
+		return nil, nil, fmt.Errorf("%s has format %d and this image reads format %d; boot the image that wrote it", path, f.Version, memoryVersion)
 	}
-	key, err := pki.ParseKey(m.v.Identity.Key)
+	key, err := pki.ParseKey(f.Identity.Key)
 	if err != nil {
 		return nil, nil, fmt.Errorf("reading the key in %s: %w", path, err)
 	}
+	m.Set(f)
 	return m, key, nil
 }
 
 func (m *memory) remember(change func(*facts)) error {
 	m.writing.Lock()
 	defer m.writing.Unlock()
-	f := m.get()
+	f := m.Get()
 	change(&f)
 	text, err := json.MarshalIndent(f, "", "  ")
 	if err != nil {
@@ -122,7 +125,7 @@ func (m *memory) remember(change func(*facts)) error {
 	if _, err := host.WriteFile(m.path, text, 0o600); err != nil {
 		return err
 	}
-	m.set(f)
+	m.Set(f)
 	return nil
 }
 
@@ -130,7 +133,7 @@ func (m *memory) reach(s stage, fence uint64) error {
 	return m.remember(func(f *facts) { f.Stage, f.Fence = s, fence })
 }
 
-// lasting strips orders of their step, so that old ones never start or wipe anything.
+// lasting strips a desired state of its step, so that an old one never starts or wipes anything.
 func lasting(o protocol.DesiredState) protocol.DesiredState {
 	return protocol.DesiredState{
 		Heartbeat: o.Heartbeat, ClusterName: o.ClusterName, Cluster: o.Cluster, Machine: o.Machine, Secrets: o.Secrets,

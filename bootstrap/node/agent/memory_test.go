@@ -24,7 +24,7 @@ func TestRebootKeepsKeyAndStageButNoStep(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	f := after.get()
+	f := after.Get()
 	if !key.Equal(sameKey) || f.Stage != stageInitDone || f.Fence != 7 || f.DesiredState.Machine.Name != "cp1" {
 		t.Errorf("came back at stage %q, fence %d, as %q", f.Stage, f.Fence, f.DesiredState.Machine.Name)
 	}

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/manifests"
 )
 
 // action is the next thing that a node does on its way to being a member.
@@ -22,7 +21,7 @@ const (
 	actStuck action = "stuck"
 )
 
-// next decides from the disk first. DesiredState can be stale, so they never make a
+// next decides from the disk first. The desired state can be stale, so it never makes a
 // node wipe finished work: only the answer to its commit does.
 func next(s stage, step protocol.Step) action {
 	switch {
@@ -43,37 +42,6 @@ func next(s stage, step protocol.Step) action {
 	}
 }
 
-// backends are the addresses behind the node's loopback balancer.
-func backends(f facts) []string {
-	o := f.DesiredState
-	api := func(a netip.Addr) string { return netip.AddrPortFrom(a, protocol.APIPort).String() }
-	var list []string
-	if o.Machine.Plays(manifests.ControlPlane) {
-		list = append(list, api(o.Machine.IP))
-	}
-	// Until its commit, a candidate must not touch a cluster that another has made.
-	if f.Stage == stageInit || f.Stage == stageInitDone {
-		return list
-	}
-	switch endpoint := o.Cluster.Endpoint; endpoint.Mode {
-	case manifests.EndpointExternal, manifests.EndpointVIP:
-		list = append(list, manifests.WithPort(endpoint.Address, protocol.APIPort))
-	case manifests.EndpointLB:
-		for _, b := range o.Balancers {
-			list = append(list, api(b.Address))
-		}
-	default:
-		// The cluster's own list follows changes without the rendezvous, but
-		// shrinks as API servers stop, so neither would do alone.
-		list = append(list, f.APIServers...)
-		for _, cp := range o.ControlPlanes {
-			list = append(list, cp.API().String())
-		}
-	}
-	slices.Sort(list)
-	return slices.Compact(list)
-}
-
 // etcdMember is one line of etcdctl's member list.
 type etcdMember struct {
 	ID        uint64   `json:"ID"`
@@ -83,7 +51,7 @@ type etcdMember struct {
 
 func peerURL(a netip.Addr) string { return "https://" + netip.AddrPortFrom(a, 2380).String() }
 
-// planEtcd is for the one control plane whose turn it is to join. It says which
+// planEtcd is for the one control plane that holds the lease to join. It says which
 // members earlier tries have left in the way, and whether this machine's own
 // member has a vote and data, and so must be kept.
 func planEtcd(members []etcdMember, o protocol.DesiredState, hasData bool, answers func(peerURL string) bool) (remove []uint64, keep bool) {
@@ -100,4 +68,8 @@ func planEtcd(members []etcdMember, o protocol.DesiredState, hasData bool, answe
 		}
 	}
 	return remove, keep
+}
+
+func without(peers []protocol.Peer, name string) []protocol.Peer {
+	return slices.DeleteFunc(slices.Clone(peers), func(p protocol.Peer) bool { return p.Name == name })
 }

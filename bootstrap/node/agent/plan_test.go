@@ -29,31 +29,6 @@ func TestNextAction(t *testing.T) {
 
 func at(last byte) netip.Addr { return netip.AddrFrom4([4]byte{192, 0, 2, last}) }
 
-func TestBackends(t *testing.T) {
-	for name, c := range map[string]struct {
-		duty     manifests.Duty
-		stage    stage
-		endpoint manifests.Endpoint
-		want     []string
-	}{
-		"worker":           {manifests.Worker, stageMember, manifests.Endpoint{Mode: manifests.EndpointLocal}, []string{"192.0.2.1:6443", "192.0.2.2:6443"}},
-		"candidate":        {manifests.ControlPlane, stageInitDone, manifests.Endpoint{Mode: manifests.EndpointLocal}, []string{"192.0.2.9:6443"}},
-		"outside balancer": {manifests.Worker, stageJoin, manifests.Endpoint{Mode: manifests.EndpointExternal, Address: "api.example:443"}, []string{"api.example:443"}},
-		"virtual IP":       {manifests.ControlPlane, stageMember, manifests.Endpoint{Mode: manifests.EndpointVIP, Address: "192.0.2.50"}, []string{"192.0.2.50:6443", "192.0.2.9:6443"}},
-		"lb":               {manifests.Worker, stageMember, manifests.Endpoint{Mode: manifests.EndpointLB}, []string{"192.0.2.3:6443"}},
-	} {
-		f := facts{Stage: c.stage, APIServers: []string{"192.0.2.1:6443", "192.0.2.2:6443"}, DesiredState: protocol.DesiredState{
-			Cluster:       manifests.Cluster{Endpoint: c.endpoint},
-			Machine:       manifests.Machine{IP: at(9), Runs: []manifests.Duty{c.duty}},
-			ControlPlanes: []protocol.Peer{{Address: at(1)}},
-			Balancers:     []protocol.Peer{{Address: at(3)}},
-		}}
-		if got := backends(f); !slices.Equal(got, c.want) {
-			t.Errorf("%s: got %q, want %q", name, got, c.want)
-		}
-	}
-}
-
 func TestPlanEtcd(t *testing.T) {
 	const founder, other, self = 1, 2, 9
 	voter := func(id byte) etcdMember { return etcdMember{ID: uint64(id), PeerURLs: []string{peerURL(at(id))}} }

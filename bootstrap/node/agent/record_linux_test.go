@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
+	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
@@ -21,7 +22,7 @@ func succeeds(t *testing.T, err error) {
 	}
 }
 
-// TestRecord has a lab's member take the release's orders, and be in a turn and in an upgrade.
+// TestRecord has a lab's member take the release's desired state, and be in an ApplyStep and in an upgrade.
 func TestRecord(t *testing.T) {
 	if *toRecord == "" {
 		t.Skip("only with -record")
@@ -33,8 +34,7 @@ func TestRecord(t *testing.T) {
 	member, err := os.ReadFile(filepath.Join(fixtures, "cf3e552", "node.json"))
 	succeeds(t, err)
 	succeeds(t, os.WriteFile(path, member, 0o600))
-	a := &agent{}
-	a.memory, _, err = openMemory(path)
+	m, _, err := openMemory(path)
 	succeeds(t, err)
 
 	exchanges, err := os.ReadFile(filepath.Join(fixtures, *toRecord, "upgrading.jsonl"))
@@ -48,8 +48,8 @@ func TestRecord(t *testing.T) {
 	}
 	var o protocol.DesiredState
 	succeeds(t, json.Unmarshal(poll.Answer, &o))
-	succeeds(t, a.takeOrders(o))
-	succeeds(t, a.memory.remember(func(f *facts) {
+	succeeds(t, newDesiredStore(&control.Status{}, m).take(o))
+	succeeds(t, m.remember(func(f *facts) {
 		f.Undo = map[string][]byte{"/var/lib/kubelet/config.yaml": []byte("maxPods: 40\n"), "/etc/kubernetes/was-not-there": nil}
 		f.Upgrade = upgradeFacts{Pinned: []string{"registry.example/kube-proxy:v1.37.2"}, Kubeadm: true, Step: o.Upgrade.ID, From: "boot-11"}
 	}))

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 
-	"github.com/kiln/kiln/bootstrap/client"
 	"github.com/kiln/kiln/bootstrap/kube"
 	"github.com/kiln/kiln/bootstrap/node/cluster/drain"
 	"github.com/kiln/kiln/bootstrap/node/cluster/join"
@@ -19,13 +18,13 @@ var restoredPhases = []string{"addon", "kubelet-finalize", "show-join-command"}
 
 // restoreEtcd gives this machine the data of its member in a new etcd of the
 // peers. etcdutl checks the snapshot's own checksum.
-func (a *agent) restoreEtcd(ctx context.Context, o protocol.DesiredState, peers []protocol.Peer) error {
+func restoreEtcd(ctx context.Context, l *link, o protocol.DesiredState, peers []protocol.Peer) error {
 	var members []etcdadmin.Member
 	for _, p := range peers {
 		members = append(members, etcdadmin.Member{Name: p.Name, PeerURL: peerURL(p.Address)})
 	}
 	return withSnapshotFolder(func() error {
-		if err := a.fetchSnapshot(ctx, *o.Restore); err != nil {
+		if err := fetchSnapshot(ctx, l, *o.Restore); err != nil {
 			return err
 		}
 		self := etcdadmin.Member{Name: o.Machine.Name, PeerURL: peerURL(o.Machine.IP)}
@@ -33,14 +32,14 @@ func (a *agent) restoreEtcd(ctx context.Context, o protocol.DesiredState, peers 
 	})
 }
 
-func (a *agent) fetchSnapshot(ctx context.Context, r protocol.Restore) error {
+func fetchSnapshot(ctx context.Context, l *link, r protocol.Restore) error {
 	file, err := os.Create(snapshotPath)
 	if err != nil {
 		return err
 	}
 	for offset := int64(0); err == nil && offset < r.Size; offset += protocol.PieceSize {
 		var p protocol.Piece
-		if err = a.call(ctx, "fetching the snapshot", func(c *client.Client) (err error) {
+		if err = l.call(ctx, "fetching the snapshot", func(c rendezvous) (err error) {
 			p, err = c.SnapshotGet(ctx, protocol.Piece{ID: r.ID, Offset: offset})
 			return err
 		}); err == nil {
@@ -51,7 +50,7 @@ func (a *agent) fetchSnapshot(ctx context.Context, r protocol.Restore) error {
 }
 
 // restoreBeforeInit makes kubeadm init bring the old cluster up, in place of a new one.
-func (a *agent) restoreBeforeInit(ctx context.Context, o protocol.DesiredState, job *kubeadm.Job) error {
+func (k kubeadmInstaller) restoreBeforeInit(ctx context.Context, o protocol.DesiredState, job *kubeadm.Job) error {
 	if o.Restore == nil {
 		return nil
 	}
@@ -60,15 +59,15 @@ func (a *agent) restoreBeforeInit(ctx context.Context, o protocol.DesiredState, 
 	if len(o.Etcd) > 0 {
 		return nil
 	}
-	a.enter(protocol.PhaseInit, "restoring etcd")
-	return a.restoreEtcd(ctx, o, []protocol.Peer{{Name: o.Machine.Name, Address: o.Machine.IP}})
+	k.status.Enter(protocol.PhaseInit, "restoring etcd")
+	return restoreEtcd(ctx, k.link, o, []protocol.Peer{{Name: o.Machine.Name, Address: o.Machine.IP}})
 }
 
 // finishRestore deletes init's token, and the lost machines' Nodes: kubeadm lets
 // no machine join under the name of one that was Ready. It also uploads the
 // configuration again, in which init has marked the add-ons that it skipped as disabled.
-func (a *agent) finishRestore(ctx context.Context, admin *kube.Client, o protocol.DesiredState, token string) error {
-	errs := []error{join.DeleteToken(ctx, admin, token), kubeadm.Renderer{DesiredState: o, Image: a.image}.Upload(ctx)}
+func (k kubeadmInstaller) finishRestore(ctx context.Context, admin *kube.Client, o protocol.DesiredState, token string) error {
+	errs := []error{join.DeleteToken(ctx, admin, token), kubeadm.Renderer{DesiredState: o, Image: k.image}.Upload(ctx)}
 	for _, name := range o.Restore.Lost {
 		if name != o.Machine.Name {
 			errs = append(errs, drain.Delete(ctx, admin, name))

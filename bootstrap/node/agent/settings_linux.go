@@ -2,25 +2,88 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
+	"sync"
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
-	"github.com/kiln/kiln/bootstrap/kube"
-	"github.com/kiln/kiln/bootstrap/node/cluster/coredns"
+	"github.com/kiln/kiln/bootstrap/node/agent/control"
+	"github.com/kiln/kiln/bootstrap/node/containerd"
+	"github.com/kiln/kiln/bootstrap/node/daemons"
 	"github.com/kiln/kiln/bootstrap/node/kubeadm"
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/builder/osimage"
 )
 
-// ipFrom waits for the ticket, unless the node has had orders before.
-func (a *agent) ipFrom(ctx context.Context) (manifests.IPFrom, error) {
-	if m := a.orders.get().Machine; m.Name != "" {
-		return m.IPFrom, nil
+// settingsFollower takes over what needs no ApplyStep: registries and their passwords, and anything before the machine has settled.
+type settingsFollower struct {
+	status  *control.Status
+	desired desiredInput
+	// booted is the state that the machine was prepared for.
+	booted protocol.DesiredState
+
+	ensure func(context.Context) error
+}
+
+func (f settingsFollower) Run(ctx context.Context) {
+	for last := f.booted; ; {
+		var err error
+		if last, err = f.desired.Await(ctx, func(o protocol.DesiredState) bool { return !sameSettings(o, last) }); err != nil {
+			return
+		}
+		_ = f.status.Until(ctx, "taking up settings", f.ensure)
 	}
-	ticket, err := a.awaitTicket(ctx)
-	return ticket.IPFrom, err
+}
+
+// hostSettings puts the settings that the machine runs on the host.
+type hostSettings struct {
+	link     *link
+	memory   *memory
+	desired  desiredInput
+	image    osimage.Contents
+	changing *sync.Mutex
+}
+
+// prepare names the machine and learns the cluster's CA.
+func (h hostSettings) prepare(ctx context.Context) error {
+	if err := host.SetHostname(h.desired.Get().Machine.Name); err != nil {
+		return err
+	}
+	if err := prepareNetwork(ctx, h.desired.Get()); err != nil {
+		return err
+	}
+	if h.memory.Get().ClusterCA != "" {
+		return nil
+	}
+	files, err := h.link.secrets(ctx, protocol.SecretsRequest{})
+	if err != nil {
+		return err
+	}
+	return h.memory.remember(func(f *facts) { f.ClusterCA = files["ca.crt"] })
+}
+
+func (h hostSettings) ensure(ctx context.Context) error {
+	h.changing.Lock()
+	defer h.changing.Unlock()
+	o := h.desired.Get()
+	if err := prepareNetwork(ctx, o); err != nil {
+		return err
+	}
+	// No quorum is at stake yet, and a mended flag may be what the cluster waits for.
+	if len(o.ControlPlanes) == 0 && o.Restore == nil && inOwnEtcd(o) && host.Exists(daemons.EtcdCert) && (!o.JoinEtcd || daemons.EtcdHasData(o)) {
+		if err := daemons.Etcd(o).Ensure(ctx); err != nil {
+			return err
+		}
+	}
+	if !o.Machine.InKubernetes() {
+		return nil
+	}
+	if h.memory.Get().Stage == stageMember {
+		if err := kubeadm.KeepTaints(o.Machine); err != nil {
+			return err
+		}
+	}
+	return containerd.Start(ctx, h.image, o)
 }
 
 // prepareNetwork does what the image cannot, since it depends on the cluster.
@@ -39,36 +102,4 @@ func prepareNetwork(ctx context.Context, o protocol.DesiredState) error {
 		return host.Run(ctx, "modprobe", "ip_vs")
 	}
 	return nil
-}
-
-// furnish places all that a control plane needs before kubeadm runs.
-func (a *agent) furnish(ctx context.Context, secrets map[string]string, o protocol.DesiredState) error {
-	files, err := kubeadm.APIServerFiles(o, secrets[protocol.EncryptionKeyFile])
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(files.Write(), writePKI(secrets, o)); err != nil {
-		return err
-	}
-	return kubeadm.Certify(ctx, o, a.image)
-}
-
-// followSecrets gives a running API server its renewed certificates and files.
-func (a *agent) followSecrets(context.Context) error {
-	a.changing.Lock()
-	defer a.changing.Unlock()
-	files, err := kubeadm.SecretFiles(a.orders.get())
-	if err != nil {
-		return err
-	}
-	return files.Write()
-}
-
-// adjustDNS is for a new cluster.
-func adjustDNS(ctx context.Context, admin *kube.Client, o protocol.DesiredState) error {
-	resolvConf, err := os.ReadFile(host.ResolvConf)
-	if err != nil {
-		return err
-	}
-	return coredns.Adjust(ctx, admin, o.Cluster.DNS, resolvConf)
 }

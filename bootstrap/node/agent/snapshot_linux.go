@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/kiln/kiln/bootstrap/client"
+	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
@@ -24,28 +24,28 @@ func withSnapshotFolder(use func() error) error {
 	return errors.Join(use(), os.RemoveAll(dir))
 }
 
-// sendSnapshots tries each once: the operator sees a failure, and can ask again.
-func (a *agent) sendSnapshots(ctx context.Context) {
-	for last := ""; ; {
-		o, err := a.orders.await(ctx, func(o protocol.DesiredState) bool { return o.Snapshot != "" && o.Snapshot != last })
-		if err != nil {
-			return
-		}
-		last = o.Snapshot
-		wanted, stop := a.orders.while(ctx, func(now protocol.DesiredState) bool { return now.Snapshot == o.Snapshot }, errors.New("the backup has ended"))
-		if err := withSnapshotFolder(func() error { return a.sendSnapshot(wanted, o.Snapshot) }); err != nil && wanted.Err() == nil {
-			slog.Warn("sending a snapshot: " + err.Error())
-			_ = a.putPiece(wanted, protocol.Piece{ID: o.Snapshot, Error: err.Error()})
-		}
-		stop()
-	}
+// snapshotSender tries each snapshot once: the operator sees a failure, and can ask again.
+type snapshotSender struct {
+	link *link
+
+	// with calls use with the path of a new snapshot.
+	with func(ctx context.Context, o protocol.DesiredState, use func(path string) error) error
 }
 
-func (a *agent) sendSnapshot(ctx context.Context, id string) error {
-	if err := a.etcd("").Snapshot(ctx, snapshotPath); err != nil {
-		return err
+func (s snapshotSender) jobs(o protocol.DesiredState) []control.Job {
+	if o.Snapshot == "" {
+		return nil
 	}
-	file, err := os.Open(snapshotPath)
+	return []control.Job{{ID: "snapshot " + o.Snapshot, Run: func(ctx context.Context) {
+		if err := s.with(ctx, o, func(path string) error { return s.send(ctx, o.Snapshot, path) }); err != nil && ctx.Err() == nil {
+			slog.Warn("sending a snapshot: " + err.Error())
+			_ = s.put(ctx, protocol.Piece{ID: o.Snapshot, Error: err.Error()})
+		}
+	}}}
+}
+
+func (s snapshotSender) send(ctx context.Context, id, path string) error {
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
@@ -54,29 +54,21 @@ func (a *agent) sendSnapshot(ctx context.Context, id string) error {
 	for offset := int64(0); err == nil && offset < info.Size(); offset += protocol.PieceSize {
 		p := protocol.Piece{ID: id, Offset: offset, Size: info.Size(), Data: make([]byte, min(protocol.PieceSize, info.Size()-offset))}
 		if _, err = io.ReadFull(file, p.Data); err == nil {
-			err = a.putPiece(ctx, p)
+			err = s.put(ctx, p)
 		}
 	}
 	return err
 }
 
-func (a *agent) putPiece(ctx context.Context, p protocol.Piece) error {
-	return a.call(ctx, "sending a snapshot", func(c *client.Client) error { return c.SnapshotPut(ctx, p) })
+func (s snapshotSender) put(ctx context.Context, p protocol.Piece) error {
+	return s.link.call(ctx, "sending a snapshot", func(c rendezvous) error { return c.SnapshotPut(ctx, p) })
 }
 
-// call repeats a request until its answer is definite.
-func (a *agent) call(ctx context.Context, task string, request func(*client.Client) error) (answer error) {
-	if err := a.until(ctx, task, func(context.Context) error {
-		c, err := a.client()
-		if err != nil {
+func withSnapshot(ctx context.Context, o protocol.DesiredState, use func(path string) error) error {
+	return withSnapshotFolder(func() error {
+		if err := etcdFromControlPlane(o, "").Snapshot(ctx, snapshotPath); err != nil {
 			return err
 		}
-		if answer = request(c); protocol.CodeOf(answer) == protocol.CodeRetry || protocol.CodeOf(answer) == protocol.CodeEnrolAgain {
-			return answer
-		}
-		return nil
-	}); err != nil {
-		return err
-	}
-	return answer
+		return use(snapshotPath)
+	})
 }

@@ -3,58 +3,66 @@ package agent
 import (
 	"context"
 	"log/slog"
+	"time"
 
+	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/node/slot"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/builder/osimage"
 )
 
-// openSlots does not fail: a machine without slots cannot be upgraded, and is none the worse.
-func (a *agent) openSlots() {
-	slots, err := slot.Open()
-	if err != nil {
-		slog.Warn("this machine cannot be upgraded: " + err.Error())
-		return
-	}
-	a.slots = slots
+// slots are the machine's two images.
+type slots interface {
+	Status() (protocol.Slots, error)
+	Stage(ctx context.Context, image protocol.Image, from slot.Sources, progress func(done, total int64)) error
+	Mount() (dir string, unmount func() error, err error)
+	Arm(rootHash string, patience time.Duration) error
+	Note(string) error
+	Keep() error
+	GoBack(why string) error
 }
 
-// readSlots puts the booted image into the report.
-func (a *agent) readSlots() error {
-	if a.slots == nil {
-		return nil
-	}
-	slots, err := a.slots.Status()
+// reportSlots puts the booted image into the report.
+func reportSlots(status *control.Status, s slots, image osimage.Contents) error {
+	now, err := s.Status()
 	if err == nil {
-		a.report.update(func(r *protocol.Report) {
-			r.Booted = protocol.Booted{Slots: slots, Kubernetes: a.image.Kubernetes, Etcd: a.image.Components[osimage.Etcd]}
+		status.Report.Update(func(r *protocol.Report) {
+			r.Booted = protocol.Booted{Slots: now, Kubernetes: image.Kubernetes, Etcd: image.Components[osimage.Etcd]}
 		})
 	}
 	return err
 }
 
-// keepTrial keeps an image that is on trial once the machine does all its duties. It needs no rendezvous.
-func (a *agent) keepTrial(ctx context.Context) {
-	if a.until(ctx, "reading the slots", func(context.Context) error { return a.readSlots() }) != nil {
+// trialKeeper keeps an image that is on trial once the machine does all its duties. It needs no rendezvous.
+type trialKeeper struct {
+	status  *control.Status
+	desired desiredInput
+	image   osimage.Contents
+
+	slots slots
+}
+
+func (t trialKeeper) Run(ctx context.Context) {
+	if t.status.Until(ctx, "reading the slots", func(context.Context) error { return reportSlots(t.status, t.slots, t.image) }) != nil {
 		return
 	}
 	var noted string
-	a.keep(ctx, "keeping the new image", resync, func(context.Context) error {
-		r := a.report.get()
+	t.status.Keep(ctx, "keeping the new image", control.Resync, func(context.Context) error {
+		r := t.status.Report.Get()
 		if !r.Booted.OnTrial {
 			return nil
 		}
-		if why := unready(r, a.orders.get()); why != "" {
+		if why := unready(r, t.desired.Get()); why != "" {
 			if why == noted {
 				return nil
 			}
 			noted = why
-			return a.slots.Note(why)
+			return t.slots.Note(why)
 		}
-		if err := a.slots.Keep(); err != nil {
+		if err := t.slots.Keep(); err != nil {
 			return err
 		}
 		slog.Info("kept the new image")
-		return a.readSlots()
-	}, &a.report)
+		return reportSlots(t.status, t.slots, t.image)
+	}, &t.status.Report)
 }

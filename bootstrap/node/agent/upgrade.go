@@ -18,7 +18,7 @@ type upgradeFacts struct {
 	Pinned []string `json:"pinned,omitempty"`
 	// Kubeadm means that the static pods may be of another image than the one that runs.
 	Kubeadm bool `json:"kubeadm,omitempty"`
-	// Step is the last reboot that was ordered, and From the boot that it ended.
+	// Step is the last reboot that was asked for, and From the boot that it ended.
 	Step uint64 `json:"step,omitempty"`
 	From string `json:"from,omitempty"`
 }

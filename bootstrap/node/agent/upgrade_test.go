@@ -13,7 +13,7 @@ func TestATrialNeedsAllDuties(t *testing.T) {
 	member := protocol.DesiredState{Machine: manifests.Machine{Runs: []manifests.Duty{manifests.Worker, manifests.Etcd}}, Etcd: []protocol.Peer{{}}}
 	for _, c := range []struct {
 		report protocol.Report
-		orders protocol.DesiredState
+		state  protocol.DesiredState
 		want   string
 	}{
 		{protocol.Report{Phase: protocol.PhaseReady, Error: "reaching the rendezvous"}, protocol.DesiredState{}, ""},
@@ -23,7 +23,7 @@ func TestATrialNeedsAllDuties(t *testing.T) {
 		{protocol.Report{Phase: protocol.PhaseReady}, plane, "its API server is not ready"},
 		{protocol.Report{Phase: protocol.PhaseStarting, Detail: "no kubelet", Error: "exit 1", Serving: true}, plane, "starting: no kubelet; exit 1"},
 	} {
-		if got := unready(c.report, c.orders); got != c.want {
+		if got := unready(c.report, c.state); got != c.want {
 			t.Errorf("%+v lacks %q, want %q", c.report, got, c.want)
 		}
 	}

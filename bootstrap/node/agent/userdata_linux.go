@@ -2,32 +2,51 @@ package agent
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
+	"time"
 
-	"github.com/kiln/kiln/bootstrap/client"
 	"github.com/kiln/kiln/bootstrap/internal/host"
+	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/node/firstboot"
 	"github.com/kiln/kiln/bootstrap/node/networkd"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
 )
 
-// userData is taken in once, by whichever task asks first.
+// ticketPatience is how long user-data may take before its absence is a failure.
+const ticketPatience = 5 * time.Minute
+
+// userData is taken in once, by whichever controller asks first.
 type userData struct {
-	sync.Mutex
+	status  *control.Status
+	desired desiredInput
+
+	mu     sync.Mutex
 	ticket *protocol.Ticket
 }
 
-// takeUserData returns the ticket, from user-data of either kind, once its network is set up.
-func (a *agent) takeUserData(ctx context.Context) (protocol.Ticket, error) {
-	a.userData.Lock()
-	defer a.userData.Unlock()
-	if a.userData.ticket != nil {
-		return *a.userData.ticket, nil
+func (u *userData) await(ctx context.Context) (ticket protocol.Ticket, err error) {
+	for start := time.Now(); time.Since(start) < ticketPatience; {
+		if ticket, err = u.take(ctx); !errors.Is(err, errNoTicket) || !control.Sleep(ctx, control.FirstPause) {
+			break
+		}
+	}
+	err = u.status.Until(ctx, "reading user-data", func(ctx context.Context) error {
+		ticket, err = u.take(ctx)
+		return err
+	})
+	return ticket, err
+}
+
+// take returns the ticket, from user-data of either kind, once its network is set up.
+func (u *userData) take(ctx context.Context) (protocol.Ticket, error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.ticket != nil {
+		return *u.ticket, nil
 	}
 	if err := firstboot.Apply(ctx); errors.Is(err, firstboot.ErrPending) {
 		return protocol.Ticket{}, fmt.Errorf("%w: %w", errNoTicket, err)
@@ -38,26 +57,18 @@ func (a *agent) takeUserData(ctx context.Context) (protocol.Ticket, error) {
 	if err == nil {
 		err = networkd.Apply(ctx, ticket.Network.Interfaces)
 	}
-	// Once a node has orders, theirs are the newer servers.
-	if err == nil && a.orders.get().Machine.Name == "" {
+	// Once a node has a desired state, that has the newer servers.
+	if err == nil && u.desired.Get().Machine.Name == "" {
 		err = setServers(ctx, ticket.Network)
 	}
 	if err != nil {
 		return ticket, err
 	}
 	slog.Info("read the ticket of the role " + ticket.Role + " in cluster " + ticket.Cluster)
-	a.userData.ticket = &ticket
+	u.ticket = &ticket
 	return ticket, nil
 }
 
 func setServers(ctx context.Context, n manifests.HostNetwork) error {
 	return errors.Join(host.SetResolver(ctx, n.Nameservers, n.SearchDomains), networkd.SetTimeServers(ctx, n.TimeServers))
-}
-
-func dial(t protocol.Ticket, certificate *tls.Certificate) (*client.Client, error) {
-	c, err := client.New(t.URLs, t.Pin, certificate)
-	if err != nil {
-		return nil, err
-	}
-	return c, c.UseProxy(t.Proxy)
 }

@@ -23,7 +23,7 @@ var peers = []protocol.Peer{
 	{Name: "c", Address: netip.MustParseAddr("127.0.0.3")},
 }
 
-func orders(controlPlanes int) protocol.DesiredState {
+func desiredWith(controlPlanes int) protocol.DesiredState {
 	return protocol.DesiredState{
 		ClusterName: "demo", Machine: manifests.Machine{Name: peers[0].Name, IP: peers[0].Address},
 		ControlPlanes: peers[:controlPlanes], Etcd: peers,
@@ -46,7 +46,7 @@ func TestHAProxyAcceptsItsConfiguration(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, n := range []int{0, 3} {
-		config := string(HAProxy(orders(n), write(t, "ca.crt", ca.Certificate, 0o600)).config)
+		config := string(HAProxy(desiredWith(n), write(t, "ca.crt", ca.Certificate, 0o600)).config)
 		if out, err := exec.Command(haproxy, "-c", "-dW", "-f", write(t, "haproxy.cfg", config, 0o600)).CombinedOutput(); err != nil {
 			t.Errorf("%v: %s\n%s", err, out, config)
 		}
@@ -66,7 +66,7 @@ func TestKeepalivedAcceptsItsConfiguration(t *testing.T) {
 		t.Skip("needs an Ethernet link")
 	}
 	for _, n := range []int{1, 3} {
-		config := string(Keepalived(orders(n), netip.MustParseAddr("192.0.2.0"), links[i].Name).config)
+		config := string(Keepalived(desiredWith(n), netip.MustParseAddr("192.0.2.0"), links[i].Name).config)
 		config = strings.Replace(config, faultFile, write(t, "fault", "0\n", 0o600), 1)
 		if out, err := exec.Command(keepalived, "--config-test", "--use-file", write(t, "keepalived.conf", config, 0o600)).CombinedOutput(); err != nil {
 			t.Errorf("%v: %s\n%s", err, out, config)
@@ -80,7 +80,7 @@ func TestKeepalivedAcceptsItsConfiguration(t *testing.T) {
 func TestEtcdFoundsNothingOnceTheClusterExists(t *testing.T) {
 	const members = `ETCD_INITIAL_CLUSTER="a.example=https://127.0.0.1:2380,b=https://127.0.0.2:2380,c=https://127.0.0.3:2380"`
 	for n, want := range []bool{false, true} {
-		env := string(Etcd(orders(n)).config)
+		env := string(Etcd(desiredWith(n)).config)
 		if strings.Contains(env, `ETCD_INITIAL_CLUSTER_STATE="existing"`) != want || !strings.Contains(env, members) {
 			t.Errorf("with %d control planes:\n%s", n, env)
 		}

@@ -29,6 +29,14 @@ type Fatal struct{ Cause string }
 
 func (f Fatal) Error() string { return f.Cause }
 
+// Undone is the failure of a change to a program, once the old settings are back or have failed too.
+func Undone(program string, cause, undoing error) error {
+	if undoing != nil {
+		return fmt.Errorf("%s %w; and with the old settings back, %w", program, cause, undoing)
+	}
+	return fmt.Errorf("%s %w; the change was undone", program, cause)
+}
+
 // Await returns once healthy has held for a while.
 func Await(ctx context.Context, healthy Probe) error { return await(ctx, steady, healthy) }
 
@@ -40,7 +48,7 @@ func await(ctx context.Context, hold time.Duration, healthy Probe) error {
 		case fatal:
 			return err
 		case err != nil && time.Since(start) > patience:
-			return fmt.Errorf("is not healthy after %s: %w", patience, err)
+			return Fatal{fmt.Sprintf("is not healthy after %s: %v", patience, err)}
 		case err != nil:
 			since = time.Time{}
 		case since.IsZero():

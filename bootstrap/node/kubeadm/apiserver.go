@@ -67,7 +67,7 @@ func apiServerConfig(o protocol.DesiredState) apiServer {
 // secrets. It takes up a changed certificate by itself.
 func SecretFiles(o protocol.DesiredState) (Files, error) {
 	if err := (manifests.Manifest{Cluster: o.Cluster, Secrets: o.Secrets}).RequireSecrets(); err != nil {
-		return nil, fmt.Errorf("the orders lack an API server's secrets: %w", err)
+		return nil, fmt.Errorf("the desired state lacks an API server's secrets: %w", err)
 	}
 	files := Files{}
 	for name, secret := range o.Cluster.APIServer.Files {

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/bootstrap/protocol"
@@ -19,7 +20,7 @@ import (
 	"github.com/kiln/kiln/manifests"
 )
 
-// Renderer has kubeadm write what it would for some orders, away from the files that are in use.
+// Renderer has kubeadm write what it would for a desired state, away from the files that are in use.
 type Renderer struct {
 	DesiredState protocol.DesiredState
 	Image        osimage.Contents
@@ -36,11 +37,16 @@ var (
 	strayDashes = regexp.MustCompile(`[ \t]*---\n?apiVersion:`)
 )
 
+// rendering guards scratch.
+var rendering sync.Mutex
+
 // ManifestPath is that of a static pod.
 func ManifestPath(pod string) string { return Dir + "/manifests/" + pod + ".yaml" }
 
 // phase runs one of kubeadm init's, and returns what it printed and the named files of its dry run.
 func (r Renderer) phase(ctx context.Context, args []string, certificatesDir string, names ...string) (out []byte, made Files, err error) {
+	rendering.Lock()
+	defer rendering.Unlock()
 	defer func() { err = errors.Join(err, os.RemoveAll(scratch)) }()
 	cluster, err := clusterConfig(r.DesiredState, r.Image)
 	if err != nil {

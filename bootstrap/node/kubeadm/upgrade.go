@@ -125,6 +125,11 @@ func (u Upgrade) NameImages(ctx context.Context, admin *kube.Client) error {
 	return kube.Patch(ctx, admin, "/api/v1/namespaces/kube-system/configmaps/kubeadm-config", map[string]map[string]string{"data": {"ClusterConfiguration": string(text)}})
 }
 
+// KubeProxy has kubeadm write kube-proxy's objects for the image.
+func (u Upgrade) KubeProxy(ctx context.Context) error {
+	return u.run(ctx, []string{"node", "phase", "addon", "kube-proxy"}, nil, func(string) {})
+}
+
 // DropBackups deletes the copies that kubeadm upgrade keeps for ever, each with all of etcd's data.
 func DropBackups() error { return removeAll(Dir + "/tmp/kubeadm-*") }
 

@@ -4,29 +4,86 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
 	"slices"
+	"sync"
 
 	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/manifests"
 )
 
-// Apply brings this node's side of the network in line with its peers, changing
-// only what differs.
-func Apply(ctx context.Context, n manifests.Network, self Member, peers []Member) error {
-	link, err := connect(self, peers)
+// Network is this node's side of the pod network. It is safe for concurrent use.
+type Network struct {
+	// Config is where the CNI configuration goes.
+	Config string
+
+	mu sync.Mutex
+	// peers are the other nodes by name, and owners counts them by their subnets.
+	peers  map[string]Member
+	owners map[netip.Prefix]int
+	// link is the index of the device, for as long as that is known to hold the peers' entries.
+	link int
+}
+
+// SetPeers replaces all peers, which take effect at the next Apply.
+func (n *Network) SetPeers(peers map[string]Member) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.peers, n.owners, n.link = map[string]Member{}, map[netip.Prefix]int{}, 0
+	for name, p := range peers {
+		n.note(name, p.routable())
+	}
+}
+
+// SetPeer follows SetPeers. It adds or changes one peer, or removes it for the zero Member, and
+// touches only that peer's entries in the kernel. If that will not do, it returns false, and Apply is due.
+func (n *Network) SetPeer(name string, p Member) (done bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	old, p := n.peers[name], p.routable()
+	if old == p {
+		return true
+	}
+	// Nodes from before and after a restore can have one subnet, and so the same entries.
+	shared := func(m Member) bool {
+		return slices.ContainsFunc(m.subnets(), func(s netip.Prefix) bool { return n.owners[s] > 1 })
+	}
+	wasShared := shared(old)
+	if n.note(name, p); n.link == 0 || wasShared || shared(p) || entriesFor(n.link, old).change(entriesFor(n.link, p)) != nil {
+		n.link = 0
+	}
+	return n.link != 0
+}
+
+func (n *Network) note(name string, p Member) {
+	for _, s := range n.peers[name].subnets() {
+		if n.owners[s]--; n.owners[s] == 0 {
+			delete(n.owners, s)
+		}
+	}
+	for _, s := range p.subnets() {
+		n.owners[s]++
+	}
+	if n.peers[name] = p; p == (Member{}) {
+		delete(n.peers, name)
+	}
+}
+
+// Apply compares all of this node's side with what it should be, and changes what differs.
+func (n *Network) Apply(ctx context.Context, settings manifests.Network, self Member) error {
+	link, err := n.connect(self)
 	if err != nil {
 		return fmt.Errorf("setting up %s: %w", device, err)
 	}
-	rules := masquerade(n.Pods)
-	if n.DualStack() {
-		rules += masquerade(n.IPv6.Pods.Prefix)
+	rules := masquerade(settings.Pods)
+	if settings.DualStack() {
+		rules += masquerade(settings.IPv6.Pods.Prefix)
 	}
 	if err := host.Nft(ctx, rules); err != nil {
 		return err
@@ -35,13 +92,13 @@ func Apply(ctx context.Context, n manifests.Network, self Member, peers []Member
 	if err != nil {
 		return err
 	}
-	_, err = host.WriteFile(ConfigPath, config, 0o644)
+	_, err = host.WriteFile(n.Config, config, 0o644)
 	return err
 }
 
 // Withdraw keeps pods from starting, on a node that has lost its share of the
 // pod range with its Node. The next Node may get another.
-func Withdraw() error { return os.RemoveAll(ConfigPath) }
+func (n *Network) Withdraw() error { return os.RemoveAll(n.Config) }
 
 // clearBridge takes an earlier share off the bridge, where it would hide that
 // share's new owner, and have the CNI plugin refuse every pod.
@@ -62,7 +119,10 @@ func clearBridge(self Member) error {
 	return err
 }
 
-func connect(self Member, peers []Member) (netlink.Link, error) {
+func (n *Network) connect(self Member) (netlink.Link, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.link = 0
 	if err := clearBridge(self); err != nil {
 		return nil, err
 	}
@@ -70,28 +130,19 @@ func connect(self Member, peers []Member) (netlink.Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	neighbours := map[int][]netlink.Neigh{}
-	var routes []netlink.Route
-	for _, p := range peers {
-		entry := netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, HardwareAddr: p.mac()}
-		for _, subnet := range p.subnets() {
-			entry.IP = gateway(subnet).AsSlice()
-			entry.Family = nl.GetIPFamily(entry.IP)
-			neighbours[entry.Family] = append(neighbours[entry.Family], entry)
-			routes = append(routes, netlink.Route{LinkIndex: entry.LinkIndex, Dst: ipNet(subnet), Gw: entry.IP, Flags: int(netlink.FLAG_ONLINK)})
+	have, err := entriesOf(link, self.Subnet6.IsValid())
+	if err == nil {
+		// By name, so that every pass does the same where two have one subnet.
+		var peers []Member
+		for _, name := range slices.Sorted(maps.Keys(n.peers)) {
+			peers = append(peers, n.peers[name])
 		}
-		entry.Family, entry.IP, entry.Flags = unix.AF_BRIDGE, p.Address.AsSlice(), netlink.NTF_SELF
-		neighbours[entry.Family] = append(neighbours[entry.Family], entry)
+		err = have.change(entriesFor(link.Attrs().Index, peers...))
 	}
-	families := []int{unix.AF_BRIDGE, unix.AF_INET}
-	if self.Subnet6.IsValid() {
-		families = append(families, unix.AF_INET6)
+	if err == nil {
+		n.link = link.Attrs().Index
 	}
-	var errs []error
-	for _, family := range families {
-		errs = append(errs, syncNeighbours(link, family, neighbours[family]))
-	}
-	return link, errors.Join(append(errs, syncRoutes(link, routes))...)
+	return link, err
 }
 
 func ensureDevice(self Member) (netlink.Link, error) {
@@ -124,52 +175,6 @@ func ensureDevice(self Member) (netlink.Link, error) {
 		}
 	}
 	return link, netlink.LinkSetUp(link)
-}
-
-func syncNeighbours(link netlink.Link, family int, want []netlink.Neigh) error {
-	have, err := netlink.NeighList(link.Attrs().Index, family)
-	if err != nil {
-		return err
-	}
-	have = slices.DeleteFunc(have, func(n netlink.Neigh) bool { return n.State&netlink.NUD_PERMANENT == 0 })
-	key := func(n netlink.Neigh) string { return n.IP.String() + " " + n.HardwareAddr.String() }
-	return reconcile(have, want, key, netlink.NeighDel, netlink.NeighSet)
-}
-
-func syncRoutes(link netlink.Link, want []netlink.Route) error {
-	have, err := netlink.RouteList(link, netlink.FAMILY_ALL)
-	if err != nil {
-		return err
-	}
-	// The others are the kernel's own, for IPv6.
-	have = slices.DeleteFunc(have, func(r netlink.Route) bool { return r.Gw == nil })
-	key := func(r netlink.Route) string { return r.Dst.String() + " " + r.Gw.String() }
-	return reconcile(have, want, key, netlink.RouteDel, netlink.RouteReplace)
-}
-
-// reconcile removes first, so that an entry can take another's place.
-func reconcile[T any](have, want []T, key func(T) string, remove, add func(*T) error) error {
-	missing := map[string]bool{}
-	for _, w := range want {
-		missing[key(w)] = true
-	}
-	var errs []error
-	for _, h := range have {
-		if _, wanted := missing[key(h)]; wanted {
-			missing[key(h)] = false
-		} else if err := remove(&h); err != nil {
-			errs = append(errs, fmt.Errorf("removing %s: %w", key(h), err))
-		}
-	}
-	for _, w := range want {
-		if !missing[key(w)] {
-			continue
-		}
-		if err := add(&w); err != nil {
-			errs = append(errs, fmt.Errorf("adding %s: %w", key(w), err))
-		}
-	}
-	return errors.Join(errs...)
 }
 
 func ipNet(p netip.Prefix) *net.IPNet {

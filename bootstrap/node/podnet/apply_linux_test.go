@@ -3,6 +3,7 @@ package podnet
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"runtime"
@@ -17,6 +18,64 @@ import (
 
 func member(address, subnet string) Member {
 	return Member{Address: netip.MustParseAddr(address), Subnet: netip.MustParsePrefix(subnet)}
+}
+
+func withPeers(peers ...Member) *Network {
+	named := map[string]Member{}
+	for i, p := range peers {
+		named[fmt.Sprint(i)] = p
+	}
+	n := &Network{}
+	n.SetPeers(named)
+	return n
+}
+
+func TestSingleChangesLeaveNothingToRepair(t *testing.T) {
+	need.Root(t)
+	runtime.LockOSThread()
+	underlay := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "eth0", MTU: 1500}}
+	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+		t.Fatal(err)
+	}
+	if err := errors.Join(netlink.LinkAdd(underlay), netlink.AddrAdd(underlay, &netlink.Addr{IPNet: ipNet(netip.MustParsePrefix("192.0.2.1/24"))})); err != nil {
+		t.Fatal(err)
+	}
+	at := func(address, share int) Member {
+		m := member(fmt.Sprint("192.0.2.", address), fmt.Sprintf("10.9.%d.0/24", share))
+		m.Subnet6 = netip.MustParsePrefix(fmt.Sprintf("fd00:0:0:%d::/64", share))
+		return m
+	}
+	n, random, alone := withPeers(), rand.New(rand.NewPCG(1, 2)), 0
+	// The kernel's entries, but for where a subnet that two have leads.
+	kernel := func(link netlink.Link) (all []string) {
+		e, err := entriesOf(link, true)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, entry := range e.neighbours {
+			if len(n.owners) == 2*len(n.peers) || entry.Family != unix.AF_BRIDGE {
+				all = append(all, fmt.Sprint(entry.IP, entry.HardwareAddr))
+			}
+		}
+		for _, r := range e.routes {
+			all = append(all, fmt.Sprint(r.Dst, r.Gw))
+		}
+		return slices.Sorted(slices.Values(all))
+	}
+	link, err := n.connect(at(1, 0))
+	for i := 0; i < 200 && err == nil; i++ {
+		name, p := fmt.Sprint(random.IntN(4)), []Member{{}, at(2+random.IntN(3), 1+random.IntN(12))}[min(random.IntN(4), 1)]
+		done := n.SetPeer(name, p)
+		before := kernel(link)
+		if link, err = n.connect(at(1, 0)); done && !slices.Equal(before, kernel(link)) {
+			t.Fatalf("step %d, %s to %v, left\n%q, want\n%q", i, name, p, before, kernel(link))
+		} else if done {
+			alone++
+		}
+	}
+	if err != nil || alone < 120 {
+		t.Errorf("%d changes needed no repair (%v)", alone, err)
+	}
 }
 
 func TestKernelFollowsThePeers(t *testing.T) {
@@ -50,7 +109,7 @@ func TestKernelFollowsThePeers(t *testing.T) {
 		},
 		{nil, nil},
 	} {
-		link, err := connect(self, step.peers)
+		link, err := withPeers(step.peers...).connect(self)
 		must(err)
 		if index != 0 && link.Attrs().Index != index {
 			t.Error("a change of peers made the device anew")
@@ -92,7 +151,7 @@ func TestDualStackRoutesBothFamilies(t *testing.T) {
 	self.Subnet6, peer.Subnet6 = netip.MustParsePrefix("fd00::/64"), netip.MustParsePrefix("fd00:0:0:1::/64")
 	// The second pass must find nothing in its way.
 	for _, peers := range [][]Member{{peer}, {peer}, nil} {
-		link, err := connect(self, peers)
+		link, err := withPeers(peers...).connect(self)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -123,7 +182,7 @@ func TestBridgeGivesUpAnEarlierShare(t *testing.T) {
 		share string
 		want  int
 	}{{"10.9.3.0/24", 1}, {"10.9.1.0/24", 0}} {
-		_, err := connect(member("192.0.2.1", step.share), nil)
+		_, err := withPeers().connect(member("192.0.2.1", step.share))
 		if left, _ := netlink.AddrList(pods, netlink.FAMILY_V4); err != nil || len(left) != step.want {
 			t.Errorf("with the share %s the bridge has %v (%v)", step.share, left, err)
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/kiln/kiln/manifests"
 )
@@ -41,10 +42,15 @@ func FirstShares(n manifests.Network) []netip.Prefix {
 }
 
 func (m Member) subnets() []netip.Prefix {
-	if m.Subnet6.IsValid() {
-		return []netip.Prefix{m.Subnet, m.Subnet6}
+	return slices.DeleteFunc([]netip.Prefix{m.Subnet, m.Subnet6}, func(p netip.Prefix) bool { return !p.IsValid() })
+}
+
+// routable is the zero Member for one that has no address or subnet yet.
+func (m Member) routable() Member {
+	if m.Address.IsValid() && m.Subnet.IsValid() {
+		return m
 	}
-	return []netip.Prefix{m.Subnet}
+	return Member{}
 }
 
 // gateway is a member's address on the VXLAN device. The bridge takes the next one.

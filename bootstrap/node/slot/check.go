@@ -35,7 +35,7 @@ func (m *Machine) find(ctx context.Context, image protocol.Image, sources []sour
 		}
 		if err == nil {
 			if err = m.checkOwnKeys(ctx, im); err == nil {
-				im.Source = inTurn{src, sources[i+1:]}
+				im.Source = fallback{src, sources[i+1:]}
 				return im, nil
 			}
 		}

@@ -99,7 +99,7 @@ func FuzzDisk(f *testing.F) {
 	})
 }
 
-// FuzzSources takes an image's name and the registries' settings as orders carry them, and calls nobody.
+// FuzzSources takes an image's name and the registries' settings as the desired state carries them, and calls nobody.
 func FuzzSources(f *testing.F) {
 	f.Add("registry.example/os", []byte(`{"*": {"blocked": true}}`))
 	f.Add("registry.example:5000/a/b", []byte(`{"registry.example:5000": {"mirrors": ["http://mirror.example/hub", "%"], "insecure": true}}`))

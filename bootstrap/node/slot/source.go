@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/net/http/httpproxy"
@@ -24,9 +25,14 @@ import (
 
 // Sources are where a node can get an image.
 type Sources struct {
-	// DesiredState hold the cluster's registries and proxy, which count as they do for containerd.
+	// DesiredState holds the cluster's registries and proxy, which count as they do for containerd.
 	DesiredState protocol.DesiredState
-	Rendezvous   *client.Client
+	Rendezvous   Relay
+}
+
+// Relay is a rendezvous, which has the image files that an operator has given it.
+type Relay interface {
+	ImageBlob(ctx context.Context, digest string) ([]byte, error)
 }
 
 type source struct {
@@ -34,16 +40,16 @@ type source struct {
 	name string
 }
 
-// inTurn asks the later sources for a blob that the first cannot give, as a mirror that holds only part of an image.
-type inTurn struct {
+// fallback asks the later sources for a blob that the first cannot give, as a mirror that holds only part of an image.
+type fallback struct {
 	oci.Source
 	later []source
 }
 
-func (t inTurn) Blob(ctx context.Context, d v1.Descriptor) (io.ReadCloser, error) {
-	r, err := t.Source.Blob(ctx, d)
-	if err != nil && len(t.later) > 0 {
-		return inTurn{t.later[0], t.later[1:]}.Blob(ctx, d)
+func (f fallback) Blob(ctx context.Context, d v1.Descriptor) (io.ReadCloser, error) {
+	r, err := f.Source.Blob(ctx, d)
+	if err != nil && len(f.later) > 0 {
+		return fallback{f.later[0], f.later[1:]}.Blob(ctx, d)
 	}
 	return r, err
 }
@@ -102,21 +108,17 @@ func (s Sources) access(server *url.URL) oci.Access {
 }
 
 // relayed is an image file that the operator has given to the rendezvous.
-type relayed struct{ *client.Client }
+type relayed struct{ Relay }
 
 // get outlasts a busy moment, since another Stage would have to read the running root again.
 func (r relayed) get(ctx context.Context, digest string) ([]byte, error) {
-	for pause := 100 * time.Millisecond; ; pause *= 2 {
+	return backoff.Retry(ctx, func() ([]byte, error) {
 		data, err := r.ImageBlob(ctx, digest)
-		if protocol.CodeOf(err) != protocol.CodeRetry || pause > 10*time.Second {
-			return data, err
+		if err != nil && protocol.CodeOf(err) != protocol.CodeRetry {
+			return nil, backoff.Permanent(err)
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
+		return data, err
+	}, backoff.WithBackOff(&backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, MaxInterval: 10 * time.Second, Multiplier: 2}), backoff.WithMaxTries(8))
 }
 
 func (r relayed) Manifest(ctx context.Context, ref string) (doc oci.Document, err error) {

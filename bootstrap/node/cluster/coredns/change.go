@@ -1,20 +1,22 @@
 package coredns
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/kiln/kiln/bootstrap/kube"
+	"github.com/kiln/kiln/bootstrap/node/cluster/workload"
 	"github.com/kiln/kiln/bootstrap/node/health"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/manifests"
 )
 
 const (
-	podsPath = "/api/v1/namespaces/kube-system/pods"
+	selector = "k8s-app=kube-dns"
 	// changeLabel tells the pods of a change from those that they replace.
 	changeLabel = "kiln/change"
 )
@@ -54,14 +56,14 @@ func (ch Change) Apply(ctx context.Context, c *kube.Client) (undo func(context.C
 		if err := kube.Patch(ctx, c, configPath, configMap{kube.ObjectMeta{Annotations: map[string]string{adjusted: "true"}}, map[string]string{"Corefile": corefile}}); err != nil {
 			return err
 		}
-		return setSpec(ctx, c, spec)
+		return workload.SetSpec(ctx, c, deploymentPath, spec)
 	}
 	undo = func(ctx context.Context) error { return set(ctx, config.Data["Corefile"], old.Spec) }
 	// One that has nowhere to run would be waited for in vain.
 	if err := set(ctx, text, spec); err != nil || old.Status.AvailableReplicas == 0 {
 		return undo, err
 	}
-	return undo, health.Await(ctx, func(ctx context.Context) error { return ch.replaced(ctx, c) })
+	return undo, await(ctx, workload.Rollout{Client: c, Selector: selector, New: func(p workload.Pod) bool { return p.Labels[changeLabel] == ch.Mark }})
 }
 
 func (ch Change) spec(running manifests.Object) (manifests.Object, error) {
@@ -83,45 +85,39 @@ func (ch Change) spec(running manifests.Object) (manifests.Object, error) {
 	return spec, err
 }
 
-// setSpec tries again, since the Deployment's controller writes to it too.
-func setSpec(ctx context.Context, c *kube.Client, spec manifests.Object) (err error) {
-	for range 5 {
-		var d manifests.Object
-		if d, err = kube.Get[manifests.Object](ctx, c, deploymentPath); err != nil {
-			break
-		}
-		if d["spec"], err = json.Marshal(spec); err != nil {
-			break
-		}
-		if _, err = kube.Update(ctx, c, deploymentPath, d); !kube.IsConflict(err) {
-			break
-		}
-	}
-	return err
+// Upgrade gives CoreDNS another image, and changes nothing else: kubeadm would
+// replace the Deployment, and a Corefile that it takes for its own.
+func Upgrade(ctx context.Context, c *kube.Client, image osimage.Container) error {
+	return workload.Upgrade{
+		Path: deploymentPath, Selector: selector, Image: image,
+		Write: func(ctx context.Context) error { return workload.SetImage(ctx, c, deploymentPath, image) },
+		Await: func(ctx context.Context, r workload.Rollout, _ bool) error { return await(ctx, r) },
+	}.Run(ctx, c)
 }
 
-type pod struct {
-	kube.ObjectMeta `json:"metadata"`
-	Status          struct {
-		Conditions        kube.Conditions
-		ContainerStatuses []struct{ RestartCount int }
-	}
-}
-
-func (ch Change) replaced(ctx context.Context, c *kube.Client) error {
-	pods, err := kube.List[pod](ctx, c, podsPath+"?labelSelector=k8s-app%3Dkube-dns")
-	if err != nil {
-		return err
-	}
-	for _, p := range slices.DeleteFunc(pods, func(p pod) bool { return !p.DeletionTimestamp.IsZero() }) {
-		switch {
-		case p.Labels[changeLabel] != ch.Mark:
-			err = fmt.Errorf("%s has yet to be replaced", p.Name)
-		case len(p.Status.ContainerStatuses) > 0 && p.Status.ContainerStatuses[0].RestartCount > 0:
-			return health.PodExited(ctx, c, podsPath+"/"+p.Name)
-		case !p.Status.Conditions.True("Ready"):
-			err = fmt.Errorf("%s is not ready", p.Name)
+// await waits while the Deployment replaces its pods.
+func await(ctx context.Context, r workload.Rollout) error {
+	return health.Await(ctx, func(ctx context.Context) error {
+		pods, err := r.Pods(ctx)
+		var old error
+		stalled := false
+		for _, p := range slices.DeleteFunc(pods, workload.Pod.Ending) {
+			excused, trouble := r.Check(ctx, p)
+			switch _, fatal := errors.AsType[health.Fatal](trouble); {
+			case fatal:
+				return trouble
+			case excused:
+				stalled = stalled || r.New(p)
+			case r.New(p):
+				err = cmp.Or(err, trouble)
+			default:
+				old = trouble
+			}
 		}
-	}
-	return err
+		// The Deployment keeps old pods for as long as a new one cannot start.
+		if stalled && r.Lenient {
+			return err
+		}
+		return cmp.Or(err, old)
+	})
 }

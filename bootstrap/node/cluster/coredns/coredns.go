@@ -61,18 +61,11 @@ func Adjust(ctx context.Context, c *kube.Client, d manifests.DNS, resolvConf []b
 	return nil
 }
 
-// Fits reports whether a second replica would have a node of its own.
-func Fits(nodes []kube.Node) bool {
-	repels := func(t kube.Taint) bool {
+// RunsOn reports whether a Node would take a replica.
+func RunsOn(n kube.Node) bool {
+	return n.Ready() && !slices.ContainsFunc(n.Spec.Taints, func(t kube.Taint) bool {
 		return t.Effect != "PreferNoSchedule" && t.Key != "node-role.kubernetes.io/control-plane"
-	}
-	var open int
-	for _, n := range nodes {
-		if n.Ready() && !slices.ContainsFunc(n.Spec.Taints, repels) {
-			open++
-		}
-	}
-	return open >= 2
+	})
 }
 
 // Release starts the replica that Adjust held back, once. After that the count is the operator's.

@@ -11,7 +11,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/kube"
 )
 
-func TestASecondReplicaNeedsASecondOpenNode(t *testing.T) {
+func TestAReplicaNeedsAnOpenNode(t *testing.T) {
 	const node = `{"spec": {"taints": [%s]}, "status": {"conditions": [{"type": "Ready", "status": %q}]}}`
 	plane := fmt.Sprintf(node, `{"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}`, "True")
 	for second, want := range map[string]bool{
@@ -21,8 +21,8 @@ func TestASecondReplicaNeedsASecondOpenNode(t *testing.T) {
 		fmt.Sprintf(node, `{"key": "gpu", "effect": "NoSchedule"}`, "True"):       false,
 		fmt.Sprintf(node, `{"key": "gpu", "effect": "PreferNoSchedule"}`, "True"): true,
 	} {
-		var nodes []kube.Node
-		if err := json.Unmarshal([]byte("["+plane+","+second+"]"), &nodes); err != nil || Fits(nodes) != want {
+		var n kube.Node
+		if err := json.Unmarshal([]byte(second), &n); err != nil || RunsOn(n) != want {
 			t.Errorf("with %s: %v, want %t", second, err, want)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/kiln/kiln/manifests"
 )
 
-const stock = `.:53 {
+const kubeadms = `.:53 {
     kubernetes cluster.local in-addr.arpa ip6.arpa {
        ttl 30
     }
@@ -19,13 +19,13 @@ const stock = `.:53 {
 `
 
 func TestCorefile(t *testing.T) {
-	if got, err := corefile(stock, manifests.DNS{}, true); err != nil || got != stock {
+	if got, err := corefile(kubeadms, manifests.DNS{}, true); err != nil || got != kubeadms {
 		t.Errorf("without settings: %v\n%s", err, got)
 	}
-	if got, _ := corefile(stock, manifests.DNS{}, false); !strings.Contains(got, "ttl 30\n    }\n    reload\n") {
+	if got, _ := corefile(kubeadms, manifests.DNS{}, false); !strings.Contains(got, "ttl 30\n    }\n    reload\n") {
 		t.Errorf("without any server:\n%s", got)
 	}
-	got, _ := corefile(stock, manifests.DNS{
+	got, _ := corefile(kubeadms, manifests.DNS{
 		Upstreams: []string{"192.0.2.1", "[2001:db8::1]:5353"}, Hosts: map[string][]string{"a.example": {"192.0.2.7", "2001:db8::7"}},
 		ExternalZone: "outer.example", EndpointPodNames: true,
 	}, false)
@@ -58,14 +58,14 @@ func TestChangingACorefileIsLikeMakingIt(t *testing.T) {
 	all := []manifests.DNS{{}, {Upstreams: []string{"192.0.2.1", "192.0.2.2:53"}}, {Hosts: map[string][]string{"a.example": {"192.0.2.7"}}, ExternalZone: "outer.example", EndpointPodNames: true}}
 	for _, from := range all {
 		for _, to := range all {
-			old, _ := corefile(stock, from, true)
-			want, _ := corefile(stock, to, true)
+			old, _ := corefile(kubeadms, from, true)
+			want, _ := corefile(kubeadms, to, true)
 			if got, err := changeCorefile(stub+old+stub, to, true); err != nil || got != stub+want+stub {
 				t.Errorf("from %v to %v: %v\n%s", from, to, err, got)
 			}
 		}
 	}
-	deaf, _ := corefile(stock, manifests.DNS{}, false)
+	deaf, _ := corefile(kubeadms, manifests.DNS{}, false)
 	if got, err := changeCorefile(deaf, all[1], false); err != nil || !strings.Contains(got, "forward . 192.0.2.1 192.0.2.2:53 {") {
 		t.Errorf("the first upstreams: %v\n%s", err, got)
 	}

@@ -9,7 +9,7 @@ import (
 
 // FuzzCorefile takes whatever an operator has made of the ConfigMap. Other servers in it must stay as they are.
 func FuzzCorefile(f *testing.F) {
-	for _, seed := range []string{stock, "", ".:53 {\n}", strings.Replace(stock, "reload", "hosts {\n}\n    k8s_external a", 1)} {
+	for _, seed := range []string{kubeadms, "", ".:53 {\n}", strings.Replace(kubeadms, "reload", "hosts {\n}\n    k8s_external a", 1)} {
 		f.Add(seed)
 	}
 	const other = "corp.example:53 {\n    forward . 192.0.2.9\n}\n"

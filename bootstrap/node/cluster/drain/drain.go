@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/kube"
-	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
 const nodes = "/api/v1/nodes/"
@@ -51,14 +50,6 @@ func podsOn(ctx context.Context, c *kube.Client, node string) ([]pod, error) {
 	return kube.List[pod](ctx, c, "/api/v1/pods?fieldSelector="+url.QueryEscape("spec.nodeName="+node))
 }
 
-// Cordon sets whether the Node is closed to new pods.
-func Cordon(ctx context.Context, c *kube.Client, node string, closed bool) error {
-	if err := kube.Patch(ctx, c, nodes+node, map[string]map[string]bool{"spec": {"unschedulable": closed}}); !kube.IsNotFound(err) {
-		return err
-	}
-	return nil
-}
-
 // Dead reports whether the cluster has no such Node, or has stopped hearing from it.
 func Dead(ctx context.Context, c *kube.Client, node string) (bool, error) {
 	n, err := kube.Get[kube.Node](ctx, c, nodes+node)
@@ -68,9 +59,18 @@ func Dead(ctx context.Context, c *kube.Client, node string) (bool, error) {
 	return n.Status.Conditions.Get("Ready").Status == "Unknown", err
 }
 
+// Request is for the drain of one Node.
+type Request struct {
+	Name string
+	// Force deletes pods whatever their disruption budgets say.
+	Force bool
+	// Silent means that nobody may be there to end its pods.
+	Silent bool
+}
+
 // Evict cordons the Node and asks its pods to leave. No budget protects the pods of a dead one.
-func Evict(ctx context.Context, c *kube.Client, r protocol.Removal, now time.Time) (waiting string, err error) {
-	if err := Cordon(ctx, c, r.Name, true); err != nil {
+func Evict(ctx context.Context, c *kube.Client, r Request, now time.Time) (waiting string, err error) {
+	if err := setCordon(ctx, c, r.Name, true); err != nil {
 		return "", err
 	}
 	if dead, err := Dead(ctx, c, r.Name); dead || err != nil {
@@ -130,4 +130,21 @@ func Delete(ctx context.Context, c *kube.Client, node string) error {
 		return err
 	}
 	return c.Delete(ctx, nodes+node)
+}
+
+func (p pod) answers() bool {
+	return p.Metadata.DeletionTimestamp.IsZero() && p.Status.Conditions.True("Ready")
+}
+
+// lastDNS reports whether p is the only CoreDNS that answers while another is on its
+// way. It stands in for a budget, which kubeadm does not make and the user may.
+func lastDNS(ctx context.Context, c *kube.Client, p pod, now time.Time) (bool, error) {
+	if p.Metadata.Namespace != "kube-system" || p.Metadata.Labels["k8s-app"] != "kube-dns" || !p.answers() {
+		return false, nil
+	}
+	others, err := kube.List[pod](ctx, c, "/api/v1/namespaces/kube-system/pods?labelSelector="+url.QueryEscape("k8s-app=kube-dns"))
+	others = slices.DeleteFunc(others, func(other pod) bool {
+		return other.Metadata.Name == p.Metadata.Name || other.stays() || other.overdue(now) || other.Spec.NodeName == ""
+	})
+	return len(others) > 0 && !slices.ContainsFunc(others, pod.answers), err
 }

@@ -57,16 +57,8 @@ func label(ctx context.Context, c *kube.Client, a protocol.Admission) error {
 	return nil
 }
 
-// Unlabelled names the Nodes that have yet to be given their labels.
-func Unlabelled(all []kube.Node) []string {
-	var names []string
-	for _, n := range all {
-		if n.Annotations[roleAnnotation] == "" {
-			names = append(names, n.Name)
-		}
-	}
-	return names
-}
+// Labelled reports whether a Node has been given its labels.
+func Labelled(n kube.Node) bool { return n.Annotations[roleAnnotation] != "" }
 
 // Label gives those of the Nodes that were admitted their labels.
 func Label(ctx context.Context, c *kube.Client, names []string) error {

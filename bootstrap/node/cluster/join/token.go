@@ -69,7 +69,7 @@ func Do(ctx context.Context, c *kube.Client, task protocol.Task, now time.Time) 
 		if err := label(ctx, c, task.Admission); err != nil {
 			return result, err
 		}
-		return result, remark(ctx, c, name, task.Relabelling)
+		return result, relabel(ctx, c, name, task.Relabelling)
 	}
 
 	token := protocol.Token{Attempt: task.Attempt, Value: NewToken(), Expires: now.Add(tokenLife).UTC().Truncate(time.Second)}

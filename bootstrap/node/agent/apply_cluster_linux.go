@@ -9,25 +9,44 @@ import (
 	"github.com/kiln/kiln/bootstrap/internal/change"
 	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/bootstrap/kube"
+	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/node/cluster/coredns"
 	"github.com/kiln/kiln/bootstrap/node/cluster/kubeproxy"
+	"github.com/kiln/kiln/bootstrap/node/health"
 	"github.com/kiln/kiln/bootstrap/node/kubeadm"
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/builder/osimage"
 )
 
-// changeCluster returns the parts that it has touched. One that has failed is vouched
-// for no longer, so that even the old manifest brings it back in line.
-func (a *agent) changeCluster(ctx context.Context, o protocol.DesiredState, say func(string)) (protocol.Parts, error) {
-	admin, err := connect(kubeadm.AdminConf)
-	if err != nil {
-		return nil, err
+// clusterApplier changes the parts that a cluster has once. A change that is withdrawn
+// is not undone, since the control plane that gets it next makes all of it again.
+type clusterApplier struct {
+	status *control.Status
+
+	changePart func(context.Context, protocol.DesiredState, protocol.Part) (undo func(context.Context) error, err error)
+}
+
+func (c clusterApplier) jobs(o protocol.DesiredState) []control.Job {
+	if o.ApplyStep == nil || o.ApplyStep.Shared == nil {
+		return nil
 	}
-	defer admin.Close()
+	return []control.Job{{ID: fmt.Sprint("apply ", o.ApplyStep.Number), Run: func(ctx context.Context) {
+		progress := newApplyProgress(c.status, o.ApplyStep)
+		if touched, err := c.apply(ctx, o, progress.say); ctx.Err() == nil {
+			progress.report.Shared = touched
+			progress.end(err)
+		}
+	}}}
+}
+
+// apply returns the parts that it has touched. One that has failed is vouched
+// for no longer, so that even the old manifest brings it back in line.
+func (c clusterApplier) apply(ctx context.Context, o protocol.DesiredState, say func(string)) (protocol.Parts, error) {
 	touched := protocol.Parts{}
 	for _, group := range together(change.Behind(nil, o.ApplyStep.Shared)) {
 		part := group[len(group)-1]
 		say(change.Describe([]protocol.Part{part}))
-		undo, err := a.changeShared(ctx, admin, o, part)
+		undo, err := c.changePart(ctx, o, part)
 		for _, p := range group {
 			if touched[p] = ""; err == nil {
 				touched[p] = o.ApplyStep.Shared[p]
@@ -35,11 +54,11 @@ func (a *agent) changeCluster(ctx context.Context, o protocol.DesiredState, say 
 		}
 		switch {
 		case err == nil:
-		case undo == nil:
+		case undo == nil, ctx.Err() != nil:
 			return touched, fmt.Errorf("%s: %w", part, err)
 		default:
 			say(fmt.Sprintf("undoing the change, since %s failed", part))
-			return touched, undone(part, err, undo(ctx))
+			return touched, health.Undone(string(part), err, undo(ctx))
 		}
 	}
 	return touched, nil
@@ -57,8 +76,8 @@ func together(parts []protocol.Part) (groups [][]protocol.Part) {
 	return groups
 }
 
-func (a *agent) changeShared(ctx context.Context, admin *kube.Client, o protocol.DesiredState, part protocol.Part) (undo func(context.Context) error, err error) {
-	r := kubeadm.Renderer{DesiredState: o, Image: a.image}
+func changeShared(ctx context.Context, admin *kube.Client, image osimage.Contents, o protocol.DesiredState, part protocol.Part) (undo func(context.Context) error, err error) {
+	r := kubeadm.Renderer{DesiredState: o, Image: image}
 	if part == protocol.PartKubeadm {
 		return nil, r.Upload(ctx)
 	}

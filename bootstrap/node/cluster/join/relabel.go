@@ -10,9 +10,9 @@ import (
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
-// marks is both what is read of a Node and the merge patch for it. Taints are
+// labelsAndTaints is both what is read of a Node and the merge patch for it. Taints are
 // replaced whole, so the version guards those that others add meanwhile.
-type marks struct {
+type labelsAndTaints struct {
 	Metadata struct {
 		ResourceVersion string             `json:"resourceVersion"`
 		Labels          map[string]*string `json:"labels"`
@@ -33,11 +33,11 @@ func parseTaint(text string) kube.Taint {
 	return kube.Taint{Key: key, Value: value, Effect: effect}
 }
 
-func remark(ctx context.Context, c *kube.Client, name string, r protocol.Relabelling) error {
+func relabel(ctx context.Context, c *kube.Client, name string, r protocol.Relabelling) error {
 	if len(r.Unlabel)+len(r.Untaint)+len(r.Taint) == 0 {
 		return nil
 	}
-	n, err := kube.Get[marks](ctx, c, nodes+name)
+	n, err := kube.Get[labelsAndTaints](ctx, c, nodes+name)
 	if err == nil {
 		n.Metadata.Labels = map[string]*string{}
 		for _, key := range r.Unlabel {

@@ -9,11 +9,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/internal/balancer"
 	"github.com/kiln/kiln/bootstrap/internal/host"
-	"github.com/kiln/kiln/bootstrap/node/daemons"
-	"github.com/kiln/kiln/bootstrap/node/etcdadmin"
-	"github.com/kiln/kiln/bootstrap/node/kubeadm"
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/manifests"
 )
 
 const (
@@ -23,20 +19,6 @@ add chain ip kiln-detour out { type nat hook output priority -100; }
 add rule ip kiln-detour out ip daddr 127.0.0.1 tcp dport 2379 dnat to %s
 `
 )
-
-// standDown waits until etcd can do without this machine.
-func (a *agent) standDown(ctx context.Context) error {
-	var etcd etcdadmin.Client
-	switch o := a.orders.get(); {
-	case len(o.Etcd) > 0 && o.Machine.Plays(manifests.Etcd):
-		etcd = etcdadmin.Client{Endpoints: kubeadm.EtcdURLs(o.Etcd), CA: daemons.EtcdCA, Certificate: daemons.EtcdCert, Key: daemons.EtcdKey}
-	case len(o.Etcd) == 0 && o.Machine.Plays(manifests.ControlPlane) && a.memory.get().Stage == stageMember:
-		etcd = a.etcd("")
-	default:
-		return nil
-	}
-	return etcd.StandDown(ctx, peerURL(a.orders.get().Machine.IP))
-}
 
 // detourEtcd leads the API server's new connections to the other members of a stacked
 // etcd. It knows only its own, and would stall its clients while that one restarts.

@@ -11,10 +11,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/kiln/kiln/bootstrap/internal/balancer"
 	"github.com/kiln/kiln/bootstrap/internal/change"
 	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/bootstrap/kube"
+	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/node/containerd"
 	"github.com/kiln/kiln/bootstrap/node/daemons"
 	"github.com/kiln/kiln/bootstrap/node/health"
@@ -22,11 +22,19 @@ import (
 	"github.com/kiln/kiln/bootstrap/node/networkd"
 	"github.com/kiln/kiln/bootstrap/node/renewal"
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/builder/osimage"
 )
 
-// planSteps renders everything before anything is touched, and leaves out the parts that would come out as they are.
-func (a *agent) planSteps(ctx context.Context, old, next protocol.DesiredState) (steps []step, err error) {
-	r := kubeadm.Renderer{DesiredState: next, Image: a.image}
+// stepPlanner says how each part of a real machine takes up new settings.
+type stepPlanner struct {
+	status  *control.Status
+	serving control.Input[bool]
+	image   osimage.Contents
+}
+
+// plan renders everything before anything is touched, and leaves out the parts that would come out as they are.
+func (p stepPlanner) plan(ctx context.Context, old, next protocol.DesiredState) (steps []step, err error) {
+	r := kubeadm.Renderer{DesiredState: next, Image: p.image}
 	for _, part := range change.Behind(old.Parts, next.Parts) {
 		s := step{part: part}
 		switch {
@@ -39,10 +47,10 @@ func (a *agent) planSteps(ctx context.Context, old, next protocol.DesiredState) 
 				return networkd.SetTimeServers(ctx, o.Machine.Network.TimeServers)
 			}
 		case part == protocol.PartContainerd:
-			s.activate = a.containerdRestarter()
+			s.activate = p.containerdRestarter()
 		case part == protocol.PartKubelet:
 			if s.files, err = r.Kubelet(ctx); !onDisk(s.files) || !maps.Equal(old.ProxyEnvironment(), next.ProxyEnvironment()) {
-				s.activate = a.kubeletRestarter()
+				s.activate = p.kubeletRestarter()
 			}
 		case part == protocol.PartCertificate:
 			f := renewal.File{Path: kubeadm.PKIDir + "/apiserver.crt", CA: kubeadm.PKIDir + "/ca"}
@@ -58,7 +66,7 @@ func (a *agent) planSteps(ctx context.Context, old, next protocol.DesiredState) 
 				return health.Unit(ctx, "etcd.service", daemons.Etcd(o).Ensure, healthy)
 			}
 		default:
-			s, err = a.staticPodStep(ctx, r, part)
+			s, err = p.staticPodStep(ctx, r, part)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", part, err)
@@ -79,8 +87,8 @@ func onDisk(files kubeadm.Files) bool {
 	return true
 }
 
-func (a *agent) staticPodStep(ctx context.Context, r kubeadm.Renderer, part protocol.Part) (step, error) {
-	s, name, turn := step{part: part, files: kubeadm.Files{}}, string(part), r.DesiredState.ApplyStep
+func (p stepPlanner) staticPodStep(ctx context.Context, r kubeadm.Renderer, part protocol.Part) (step, error) {
+	s, name, asked := step{part: part, files: kubeadm.Files{}}, string(part), r.DesiredState.ApplyStep
 	manifest, err := r.StaticPod(ctx, name)
 	if err != nil {
 		return s, err
@@ -97,27 +105,27 @@ func (a *agent) staticPodStep(ctx context.Context, r kubeadm.Renderer, part prot
 		maps.Copy(s.files, read)
 	}
 	s.activate = func(ctx context.Context, _ protocol.DesiredState) error {
-		if err := health.StaticPod(ctx, name, path, !turn.Mending); err != nil || turn.Mending {
+		if err := health.StaticPod(ctx, name, path, !asked.Mending); err != nil || asked.Mending {
 			return err
 		}
 		if part != protocol.PartEtcd && part != protocol.PartAPIServer {
 			return nil
 		}
 		// As the other nodes see it, and so that the next machine finds this one's report true.
-		ctx, cancel := context.WithTimeoutCause(ctx, 2*resync, fmt.Errorf("leaves no ready API server on port %d", protocol.APIPort))
+		ctx, cancel := context.WithTimeoutCause(ctx, 2*control.Resync, fmt.Errorf("leaves no ready API server on port %d", protocol.APIPort))
 		defer cancel()
-		_, err := a.serving.await(ctx, isTrue)
+		_, err := p.serving.Await(ctx, isTrue)
 		return err
 	}
-	s.files[path], err = health.Mark(manifest, strconv.FormatUint(turn.Number, 10))
+	s.files[path], err = health.Mark(manifest, strconv.FormatUint(asked.Number, 10))
 	return s, err
 }
 
 // containerdRestarter asks of a pod network that works now that it does so again.
-func (a *agent) containerdRestarter() func(context.Context, protocol.DesiredState) error {
-	wasReady := a.report.get().Phase == protocol.PhaseReady
+func (p stepPlanner) containerdRestarter() func(context.Context, protocol.DesiredState) error {
+	wasReady := p.status.Report.Get().Phase == protocol.PhaseReady
 	return func(ctx context.Context, o protocol.DesiredState) error {
-		start := func(ctx context.Context) error { return containerd.Start(ctx, a.image, o) }
+		start := func(ctx context.Context) error { return containerd.Start(ctx, p.image, o) }
 		err := health.Unit(ctx, "containerd.service", start, func(ctx context.Context) error { return runtimeServes(ctx, wasReady) })
 		if image := o.Machine.Containerd.SandboxImage; err == nil && image != "" && host.Run(ctx, "crictl", "inspecti", image) != nil {
 			// Otherwise only the next pod would show that there is no such image.
@@ -155,53 +163,32 @@ func runtimeServes(ctx context.Context, withNetwork bool) error {
 }
 
 // kubeletRestarter asks of a Node that is Ready now that it is so again.
-func (a *agent) kubeletRestarter() func(context.Context, protocol.DesiredState) error {
-	wasReady := a.report.get().Phase == protocol.PhaseReady
+func (p stepPlanner) kubeletRestarter() func(context.Context, protocol.DesiredState) error {
+	wasReady := p.status.Report.Get().Phase == protocol.PhaseReady
 	return func(ctx context.Context, o protocol.DesiredState) error {
 		var healthy health.Probe
 		if since := time.Now(); wasReady {
-			healthy = func(ctx context.Context) error { return a.kubeletReports(ctx, o.Machine.Name, since) }
+			healthy = func(ctx context.Context) error { return p.kubeletReports(ctx, o.Machine.Name, since) }
 		}
 		return health.Unit(ctx, kubeletUnit, func(ctx context.Context) error { return host.Systemctl(ctx, "restart", kubeletUnit) }, healthy)
 	}
 }
 
 // kubeletReports looks at the lease too, since a Node whose kubelet is mute stays Ready for most of a minute.
-func (a *agent) kubeletReports(ctx context.Context, name string, since time.Time) error {
+func (p stepPlanner) kubeletReports(ctx context.Context, name string, since time.Time) error {
 	c, err := connect(kubeadm.KubeletConf)
 	if err != nil {
 		return err
 	}
 	defer c.Close()
 	lease, err := kube.Get[struct{ Spec struct{ RenewTime time.Time } }](ctx, c, "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/"+name)
-	switch r := a.report.get(); {
+	switch r := p.status.Report.Get(); {
 	case err != nil:
 		return err
 	case lease.Spec.RenewTime.Before(since):
 		return errors.New("it does not report to the API server")
 	case r.Phase != protocol.PhaseReady:
 		return errors.New(r.Detail)
-	}
-	return nil
-}
-
-// othersUnfit asks the other control planes and etcd members themselves. The
-// rendezvous has, but learns that a machine has lost power only half a minute later.
-func (a *agent) othersUnfit(ctx context.Context, running, o protocol.DesiredState) error {
-	if o.ApplyStep.Mending {
-		return nil
-	}
-	for _, part := range change.Behind(running.Parts, o.Parts) {
-		if part == protocol.PartEtcd {
-			if err := a.standDown(ctx); err != nil {
-				return err
-			}
-		}
-		for _, cp := range o.ControlPlanes {
-			if (part == protocol.PartAPIServer || part == protocol.PartEtcd && len(o.Etcd) == 0) && cp.Name != o.Machine.Name && a.probe(ctx, cp.API().String()) != balancer.Ready {
-				return fmt.Errorf("the API server of %s is not ready", cp.Name)
-			}
-		}
 	}
 	return nil
 }
