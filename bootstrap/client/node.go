@@ -11,14 +11,14 @@ func (c *Client) Enrol(ctx context.Context, e protocol.Enrolment) (protocol.Iden
 	return call[protocol.Identity](ctx, c, protocol.RouteEnrol, 0, e)
 }
 
-// Poll returns the node's orders as soon as their revision is other than
+// Poll returns the node's desired state as soon as its revision is other than
 // afterRevision, and unchanged after protocol.PollWait.
 func (c *Client) Poll(ctx context.Context, afterRevision string) (protocol.DesiredState, error) {
 	return call[protocol.DesiredState](ctx, c, protocol.RoutePoll, protocol.PollWait, protocol.Poll{After: afterRevision})
 }
 
 // Report says where the node stands and renews its lease. A lost lease is no
-// error here: the orders tell of it.
+// error here: the desired state tells of it.
 func (c *Client) Report(ctx context.Context, r protocol.Report) error {
 	_, err := call[protocol.Empty](ctx, c, protocol.RouteReport, 0, r)
 	return err

@@ -2,7 +2,8 @@ package protocol
 
 import "github.com/kiln/kiln/manifests"
 
-// RouteChange needs an operator's certificate. Unlike RouteApply it has a plan, and asks for consent.
+// RouteChange needs an operator's certificate. Unlike RouteApply it has a plan, asks for consent,
+// and lets a stopped rollout go on.
 const RouteChange = "/v1/operator/change"
 
 // Part is something that takes up a changed setting only when it is told to, mostly by a restart.
@@ -35,23 +36,23 @@ const (
 // so a node of another release cannot disagree. An empty one matches no settings.
 type Parts map[Part]string
 
-// ApplyStep lets a machine take up the settings in its orders.
+// ApplyStep lets a machine take up the settings in its desired state.
 type ApplyStep struct {
 	Number uint64 `json:"number"`
-	// Manifest counts the manifests applied, up to the one in these orders.
+	// Manifest counts the manifests applied, up to the one in this desired state.
 	Manifest uint64 `json:"manifest"`
 	// Shared, if set, are the cluster's parts to change, in place of the machine's.
 	Shared Parts `json:"shared,omitempty"`
 	// Mending means that what restarts is down already, and may stay so until others have
-	// had their turn. It need not wait for them, and has only to keep running.
+	// changed too. It need not wait for them, and has only to keep running.
 	Mending bool `json:"mending,omitempty"`
 }
 
-// ApplyReport is how a ApplyStep stands.
+// ApplyReport is how an ApplyStep stands.
 type ApplyReport struct {
 	Number   uint64 `json:"number"`
 	Manifest uint64 `json:"manifest"`
-	// Doing is empty once the turn is over.
+	// Doing is empty once the step is over.
 	Doing string `json:"doing,omitempty"`
 	// Shared are those of the cluster's parts that it has touched, as it left them.
 	Shared Parts `json:"shared,omitempty"`

@@ -20,7 +20,7 @@ type Step string
 
 // The steps.
 const (
-	// StepWait means that it is not this node's turn. Whatever it made under an
+	// StepWait means that this node may not init or join now. Whatever it made under an
 	// earlier StepInit belongs to no cluster.
 	StepWait Step = "wait"
 	// StepInit gives the lease to run kubeadm init.
@@ -66,13 +66,13 @@ type DesiredState struct {
 	// Token is set, under StepJoin, once a control plane has minted one for the
 	// attempt that the node last reported.
 	Token *Token `json:"token,omitempty"`
-	// Tasks go to one live control plane, a batch at a time.
+	// Tasks go to the executor, one live control plane, a batch at a time.
 	Tasks []Task `json:"chores,omitempty"`
-	// Addons is the revision of the add-ons, for the one control plane that is to apply them.
+	// Addons is the revision of the add-ons, for the executor to apply.
 	Addons string `json:"addons,omitempty"`
 	// NFSClients are the addresses of the admitted Nodes, for a machine that exports volumes.
 	NFSClients []netip.Addr `json:"nfsClients,omitempty"`
-	// Removals go to one live control plane that is not itself leaving.
+	// Removals go to the executor, which is never itself leaving.
 	Removals []Removal `json:"removals,omitempty"`
 	// Snapshot asks a control plane to send one of etcd, under this ID.
 	Snapshot string `json:"snapshot,omitempty"`
@@ -80,12 +80,12 @@ type DesiredState struct {
 	Restore *Restore `json:"restore,omitempty"`
 	// Restored is the fence of the init that last restored the cluster.
 	Restored uint64 `json:"restored,omitempty"`
-	// Upgrade is the machine's own step of a rollout, and UpgradeJobs go to one live control plane.
+	// Upgrade is the machine's own step of a rollout, and UpgradeJobs go to the executor.
 	Upgrade     *Upgrade     `json:"upgrade,omitempty"`
 	UpgradeJobs []UpgradeJob `json:"upgradeJobs,omitempty"`
 	// Upgraded is the root hash of the image that the last rollout has brought the whole cluster to.
 	Upgraded string `json:"upgraded,omitempty"`
-	// Parts stand for the settings in these orders. A machine that runs others keeps those until its ApplyStep.
+	// Parts stand for the settings in this desired state. A machine that runs others keeps those until its ApplyStep.
 	Parts     Parts      `json:"parts,omitempty"`
 	ApplyStep *ApplyStep `json:"turn,omitempty"`
 	// Frozen means that these settings may be older than a member's own, which it then keeps whole.

@@ -12,7 +12,7 @@ const (
 	RouteWiped = "/v1/node/wiped"
 )
 
-// These answer a machine that is no longer part of the cluster, in place of its orders.
+// These answer a machine that is no longer part of the cluster, in place of its desired state.
 const (
 	// CodeWipe has it erase its state and power off.
 	CodeWipe Code = "wipe"

@@ -50,7 +50,7 @@ type Report struct {
 	Certificates []Certificate `json:"certificates,omitempty"`
 	// Booted is absent until the node has looked at its disk.
 	Booted Booted `json:"booted,omitzero"`
-	// Parts are those of the orders whose settings the machine runs.
+	// Parts are those of the desired state whose settings the machine runs.
 	Parts     Parts       `json:"parts,omitempty"`
 	ApplyStep ApplyReport `json:"turn,omitzero"`
 	// Log answers DesiredState.WantLog, in 64 KiB at most.

@@ -77,7 +77,7 @@ type NodeStatus struct {
 	Removal string `json:"removal,omitempty"`
 	// Slots has the root hashes of its images.
 	Slots Slots `json:"slots,omitzero"`
-	// Upgrade says what the node's upgrade is doing, while it has a turn.
+	// Upgrade says what the node's upgrade is doing, while it has a step.
 	Upgrade string `json:"upgrade,omitempty"`
 	// Certificates are the machine's, soonest to end first. A silent node may have none listed.
 	Certificates []Certificate `json:"certificates,omitempty"`

@@ -48,7 +48,7 @@ type RolloutState string
 // The states of a rollout.
 const (
 	RolloutRunning RolloutState = "running"
-	// RolloutStopping gives no more turns, and waits for those that are out.
+	// RolloutStopping lets no more machines begin, and waits for those that have.
 	RolloutStopping RolloutState = "stopping"
 	RolloutStopped  RolloutState = "stopped"
 	RolloutDone     RolloutState = "done"
@@ -65,7 +65,7 @@ type Rollout struct {
 	Only       []string  `json:"only,omitempty"`
 	Began      time.Time `json:"began"`
 	Ended      time.Time `json:"ended,omitzero"`
-	// Of the Machines that it means, some are Done, some are Busy with their turn,
+	// Of the Machines that it means, some are Done, some are Busy with a step,
 	// and some have the image Staged in their idle slot.
 	Machines int `json:"machines"`
 	Done     int `json:"done"`
@@ -122,7 +122,7 @@ type UpgradeReport struct {
 	Name string `json:"name,omitempty"`
 	// Waiting is what the step is at, or what holds it up.
 	Waiting string `json:"waiting,omitempty"`
-	// Failure stops the rollout.
+	// Failure stops the rollout, whatever Force says.
 	Failure string `json:"failure,omitempty"`
 }
 

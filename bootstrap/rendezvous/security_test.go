@@ -31,8 +31,8 @@ var (
 	}
 )
 
-// leadership sends a raw request, and returns the refusal.
-func (s *site) leadership(cert *tls.Certificate, route, body string, header http.Header) error {
+// post sends a raw request, and returns the refusal.
+func (s *site) post(cert *tls.Certificate, route, body string, header http.Header) error {
 	transport := &http.Transport{TLSClientConfig: must(pki.Pinned(s.members[0].state.Pin(), cert))}
 	defer transport.CloseIdleConnections()
 	request := must(http.NewRequest(http.MethodPost, s.manifest.Rendezvous.URLs[0]+route, strings.NewReader(body)))
@@ -94,17 +94,17 @@ func TestEachRouteTakesOnlyItsOwnKindOfCertificate(t *testing.T) {
 	}
 	for _, route := range nodeRoutes {
 		for _, cert := range append(slices.Clone(wrong), operator) {
-			wantError(t, s.leadership(cert, route, "{}", as(plane.cert)), protocol.CodeEnrolAgain, "node's certificate")
+			wantError(t, s.post(cert, route, "{}", as(plane.cert)), protocol.CodeEnrolAgain, "node's certificate")
 		}
 	}
 	for _, route := range operatorRoutes {
 		for _, cert := range append(slices.Clone(wrong), plane.cert) {
-			wantError(t, s.leadership(cert, route, "{}", as(operator)), protocol.CodeRefused, "operator's certificate")
+			wantError(t, s.post(cert, route, "{}", as(operator)), protocol.CodeRefused, "operator's certificate")
 		}
 	}
 }
 
-func TestOnlyAControlPlaneInItsTurnGetsCAKeys(t *testing.T) {
+func TestOnlyAControlPlaneWithALeaseGetsCAKeys(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, threePlanes, 1)
 	first, second, worker := s.enrolled("control-plane", "cp1"), s.enrolled("control-plane", "cp2"), s.enrolled("worker", "control-plane")
@@ -211,8 +211,8 @@ func TestLimits(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, "", 1)
 	noisy, quiet := s.enrolled("worker", "w1"), s.enrolled("worker", "w2")
-	wantError(t, s.leadership(nil, protocol.RouteEnrol, strings.Repeat(" ", maxBody)+"{}", nil), protocol.CodeInvalid, "32 KiB")
-	wantError(t, s.leadership(nil, protocol.RouteEnrol, strings.Repeat("[", 20000), nil), protocol.CodeInvalid, "not the JSON")
+	wantError(t, s.post(nil, protocol.RouteEnrol, strings.Repeat(" ", maxBody)+"{}", nil), protocol.CodeInvalid, "32 KiB")
+	wantError(t, s.post(nil, protocol.RouteEnrol, strings.Repeat("[", 20000), nil), protocol.CodeInvalid, "not the JSON")
 	quiet.say(protocol.Report{Phase: protocol.PhaseWaiting, Log: strings.Repeat("\x01", protocol.MaxLog)})
 
 	s.frozen.Store(new(time.Now()))
@@ -227,5 +227,16 @@ func TestLimits(t *testing.T) {
 	quiet.say(protocol.Report{Phase: protocol.PhaseJoining, Attempt: 1})
 	for range perCertificate.burst + 1 {
 		plane.await(func(o protocol.DesiredState) bool { return len(o.Tasks) > 0 })
+	}
+}
+
+func TestAnEtcdMembersCertificateLastsNoLongerThanANodes(t *testing.T) {
+	t.Parallel()
+	s := startSite(t, "roles: {control-plane: {count: 1}, etcd: {count: 1}}", 1)
+	member := s.machine("etcd", "e1")
+	check(t, member.enrol())
+	files := must(member.Secrets(t.Context(), protocol.SecretsRequest{EtcdCSR: member.enrolment.CSR})).Files
+	if left := must(pki.ParseCertificate(files["etcd/member.crt"])).NotAfter.Sub(s.now()); left > s.manifest.Cluster.Life() {
+		t.Errorf("it lasts for %s", left)
 	}
 }

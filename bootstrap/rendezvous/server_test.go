@@ -42,7 +42,7 @@ func TestAWorkerJoinsAndLeavesNoToken(t *testing.T) {
 
 	worker.say(protocol.Report{Phase: protocol.PhaseJoining, Attempt: 1})
 	if c := founder.doTasks(); len(c) != 1 || c[0].Attempt != 1 || c[0].Admission.Labels["tier"] != "web" || c[0].Admission.Address != worker.enrolment.Address {
-		t.Fatalf("chores %+v", c)
+		t.Fatalf("tasks %+v", c)
 	}
 	worker.await(hasToken)
 	check(t, worker.Commit(t.Context(), protocol.Commit{}))
@@ -51,7 +51,7 @@ func TestAWorkerJoinsAndLeavesNoToken(t *testing.T) {
 		t.Fatalf("the worker is ready while its token exists: %+v", got)
 	}
 	if c := founder.doTasks(); len(c) != 1 || c[0].Attempt != 0 {
-		t.Fatalf("chores %+v", c)
+		t.Fatalf("tasks %+v", c)
 	}
 	if got := s.status(); got.Ready != 2 || got.Health != protocol.HealthRunning || got.Founder != "cp1" {
 		t.Fatalf("status %+v", got)

@@ -77,7 +77,7 @@ func promised(answer any) any {
 			delete(answer, "path") // A link to the status page.
 		}
 		if answer["step"] != nil {
-			delete(answer, "addons") // In orders, a revision.
+			delete(answer, "addons") // In a desired state, a revision.
 		}
 		for _, value := range answer {
 			promised(value)

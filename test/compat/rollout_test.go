@@ -16,7 +16,7 @@ import (
 	"github.com/kiln/kiln/manifests"
 )
 
-// fleet is a cluster whose machines do what a rollout orders.
+// fleet is a cluster whose machines do what a rollout asks.
 type fleet struct {
 	site
 	members map[string]*member
@@ -52,7 +52,7 @@ func (f fleet) machine(name string) machine {
 	return machine{f.dial(must(f.members[name].TLS())), f.site, f.members[name].Pair}
 }
 
-// until has the machines obey, and returns before any acts on orders that are as wanted.
+// until has the machines obey, and returns before any acts on a desired state that is as wanted.
 func (f fleet) until(wanted func(name string, o protocol.DesiredState) bool) {
 	const round = 100 * time.Millisecond
 	machines := map[string]machine{}

@@ -66,7 +66,7 @@ func TestEveryKeyIsClassified(t *testing.T) {
 
 const machines = "roles: {control-plane: {count: 1}, worker: {count: 1}}\n"
 
-func orders(t *testing.T, m manifests.Manifest, role string) protocol.DesiredState {
+func desired(t *testing.T, m manifests.Manifest, role string) protocol.DesiredState {
 	t.Helper()
 	machine, err := m.ForRole(role)
 	if err != nil {
@@ -101,22 +101,22 @@ func TestWhatAKeyTouches(t *testing.T) {
 		if keys := Keys(old, next); len(keys) == 0 || slices.ContainsFunc(keys, func(k Key) bool { return !strings.HasPrefix(k.Key, "cluster."+c.key) }) {
 			t.Errorf("%s: the keys are %v", c.body, keys)
 		}
-		was, is := orders(t, old, "control-plane"), orders(t, next, "control-plane")
-		got := fmt.Sprint(Behind(was.Parts, is.Parts), Behind(orders(t, old, "worker").Parts, orders(t, next, "worker").Parts),
+		was, is := desired(t, old, "control-plane"), desired(t, next, "control-plane")
+		got := fmt.Sprint(Behind(was.Parts, is.Parts), Behind(desired(t, old, "worker").Parts, desired(t, next, "worker").Parts),
 			Behind(SharedDigests(old, was.Machine), SharedDigests(next, is.Machine)))
 		if want := fmt.Sprintf("[%s] [%s] [%s]", c.plane, c.worker, c.shared); got != want {
 			t.Errorf("%s touches %s, want %s", c.body, got, want)
 		}
 		held := Hold(was, is)
 		if runs := Digests(manifests.Manifest{Cluster: held.Cluster}, held.Machine, true); !maps.Equal(runs, was.Parts) || !maps.Equal(held.Parts, runs) || held.Machine.Containerd.CgroupDriver != "" {
-			t.Errorf("%s reaches %v without a turn", c.body, Behind(was.Parts, runs))
+			t.Errorf("%s reaches %v without a step", c.body, Behind(was.Parts, runs))
 		}
 	}
 }
 
-// A digest that changed between releases would give every machine a turn.
+// A digest that changed between releases would give every machine a step.
 func TestDigestsLast(t *testing.T) {
-	parts := orders(t, parse(t, machines+"cluster: {logLevel: 2}"), "worker").Parts
+	parts := desired(t, parse(t, machines+"cluster: {logLevel: 2}"), "worker").Parts
 	if got, want := fmt.Sprint(parts), "map[clock:44136fa355b3678a1146 containerd:44136fa355b3678a1146 kubelet:13772a685b46ed3c3e7a resolver:44136fa355b3678a1146]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
@@ -136,8 +136,8 @@ func TestSecretsCountByValue(t *testing.T) {
 	if keys := Keys(old, next); len(keys) != 2 || keys[0].Key != "cluster.proxy.password" || keys[1].Key != "cluster.registries.r.example.password" {
 		t.Errorf("new values change %v", keys)
 	}
-	held := Hold(orders(t, old, "worker"), orders(t, next, "worker")).Secrets
+	held := Hold(desired(t, old, "worker"), desired(t, next, "worker")).Secrets
 	if got := string(held["env:A"]) + string(held["env:LOGIN"]); got != "hunter2hunter3" {
-		t.Errorf("before its turn, a node has %s for the proxy and the registry", got)
+		t.Errorf("before its step, a node has %s for the proxy and the registry", got)
 	}
 }

@@ -43,7 +43,7 @@ func FuzzManifests(f *testing.F) {
 	})
 }
 
-// FuzzHold gives a node any orders. Outside its turn, none may change what it has to restart for.
+// FuzzHold gives a node any desired state. Outside its step, none may change what it has to restart for.
 func FuzzHold(f *testing.F) {
 	f.Add([]byte(`{"parts": {"kubelet": "a"}}`), []byte(`{"parts": {"kubelet": "b"}, "machine": {"kubelet": {"args": {"v": "9"}}}}`))
 	f.Add([]byte(seeds[2]), []byte(`{"frozen": true, "parts": {}}`))
@@ -59,7 +59,7 @@ func FuzzHold(f *testing.F) {
 			t.Fatalf("it acts on %+v", held)
 		}
 		if digest(running) != before {
-			t.Fatal("the running orders were written to")
+			t.Fatal("the running desired state was written to")
 		}
 	})
 }

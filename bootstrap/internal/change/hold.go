@@ -7,14 +7,14 @@ import (
 	"github.com/kiln/kiln/manifests"
 )
 
-// Adopt returns the orders as a member takes them up: whole, but for what only new machines get.
+// Adopt returns the desired state as a member takes it up: whole, but for what only new machines get.
 func Adopt(running, wanted protocol.DesiredState) protocol.DesiredState {
 	c := &wanted.Machine.Containerd
 	c.Socket, c.CgroupDriver = running.Machine.Containerd.Socket, running.Machine.Containerd.CgroupDriver
 	return wanted
 }
 
-// Hold returns the orders as a member may act on them without a turn. What would restart
+// Hold returns the desired state as a member may act on it without an ApplyStep. What would restart
 // something stays as it is running, so that not even a reboot takes it up.
 func Hold(running, wanted protocol.DesiredState) protocol.DesiredState {
 	o := Adopt(running, wanted)

@@ -16,7 +16,7 @@ type Effect string
 const (
 	// Live takes effect at once, and restarts nothing.
 	Live Effect = "live"
-	// Rollout waits for each machine's turn.
+	// Rollout waits for each machine's step.
 	Rollout Effect = "rollout"
 	// Image is built into the image.
 	Image Effect = "image"

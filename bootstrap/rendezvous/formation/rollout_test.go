@@ -2,6 +2,7 @@ package formation
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -47,7 +48,7 @@ func TestARemovalLeavesAControlPlaneThatIsStuck(t *testing.T) {
 func TestAHeldDrainMovesEverMoreRarely(t *testing.T) {
 	f := start(t, threePlanes)
 	planes := f.form("a", "b", "c")
-	alive := append(planes[:3:3], f.joined("worker", "w"))
+	alive := append(slices.Clone(planes), f.joined("worker", "w"))
 	f.ok(f.tryRemove(protocol.RemoveRequest{Name: "w"}))
 	moves := 0
 	for range 3600 {

@@ -63,14 +63,13 @@ func (p *Planner) inherit(m manifests.Manifest) manifests.Manifest {
 
 // Serve replaces the manifest, unless that would contradict what exists. It asks for
 // no consent, so a rollout that has stopped, or that a restore has frozen, stays so.
+// It is not counted as another manifest, so a step that is out and fails still stops the rollout.
 func (p *Planner) Serve(m manifests.Manifest) error {
 	spec, keys, err := p.check(m)
-	if err != nil {
-		return err
+	if err == nil {
+		p.serve(spec, m.Image, len(keys) > 0)
 	}
-	// While the settings stay the same, a step that is out and fails must still stop the rollout.
-	p.serve(spec, m.Image, slices.ContainsFunc(keys, func(k change.Key) bool { return k.Effect == string(change.Rollout) }))
-	return nil
+	return err
 }
 
 // Change plans a manifest and, unless it is a dry run, serves it and lets a stopped rollout go on.
@@ -99,6 +98,9 @@ func (p *Planner) Change(r protocol.ChangeRequest) (protocol.ChangePlan, error) 
 			p.stored.Shared[part] = ""
 		}
 	}
+	if differs {
+		p.stored.Manifest++
+	}
 	p.stored.Frozen, p.stored.Stopped, p.stored.Batch = false, "", r.Batch
 	p.serve(spec, r.Manifest.Image, differs)
 	return plan, nil
@@ -106,7 +108,6 @@ func (p *Planner) Change(r protocol.ChangeRequest) (protocol.ChangePlan, error) 
 
 func (p *Planner) serve(spec *membership.Spec, image manifests.Image, differs bool) {
 	if differs {
-		p.stored.Manifest++
 		p.stored.Proven = nil
 	}
 	if !p.core.Election.Begun() {
