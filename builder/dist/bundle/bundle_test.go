@@ -21,6 +21,7 @@ import (
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 	"github.com/kiln/kiln/test/need"
 )
 
@@ -29,7 +30,7 @@ func TestTheSameContentsGiveTheSameBytes(t *testing.T) {
 	reversed := small(key, 1, 4000)
 	slices.Reverse(reversed.Items)
 	reversed.Items = append(reversed.Items, reversed.Items[0])
-	if !bytes.Equal(must(os.ReadFile(write(t, small(key, 1, 4000)))), must(os.ReadFile(write(t, reversed)))) {
+	if !bytes.Equal(must.Get(os.ReadFile(write(t, small(key, 1, 4000)))), must.Get(os.ReadFile(write(t, reversed)))) {
 		t.Error("two runs differ")
 	}
 }
@@ -64,7 +65,7 @@ func TestTarAndSkopeoReadABundle(t *testing.T) {
 
 func TestEveryCutIsFound(t *testing.T) {
 	path := write(t, small(nil, 1, 600))
-	for size := must(os.Stat(path)).Size() - 1; size >= block; size = (size - 1) / 128 * 128 {
+	for size := must.Get(os.Stat(path)).Size() - 1; size >= block; size = (size - 1) / 128 * 128 {
 		ok(t, os.Truncate(path, size))
 		fails(t, verify(t, nil, path), "is cut off after", "copy it again")
 	}
@@ -72,15 +73,15 @@ func TestEveryCutIsFound(t *testing.T) {
 
 func TestEveryFlippedByteIsFound(t *testing.T) {
 	path := write(t, small(newKey(t), 1, 600))
-	whole := must(os.ReadFile(path))
-	file := must(os.OpenFile(path, os.O_WRONLY, 0))
+	whole := must.Get(os.ReadFile(path))
+	file := must.Get(os.OpenFile(path, os.O_WRONLY, 0))
 	defer file.Close()
 	for at := 0; at < len(whole); at += 7 {
-		must(file.WriteAt([]byte{whole[at] ^ (1 << (at % 4))}, int64(at)))
+		must.Get(file.WriteAt([]byte{whole[at] ^ (1 << (at % 4))}, int64(at)))
 		if err := verify(t, nil, path); !errors.Is(err, manifests.ErrInput) || !strings.Contains(err.Error(), "damaged") {
 			t.Fatalf("byte %d: %v", at, err)
 		}
-		must(file.WriteAt(whole[at:at+1], int64(at)))
+		must.Get(file.WriteAt(whole[at:at+1], int64(at)))
 	}
 	ok(t, verify(t, nil, path))
 }
@@ -96,23 +97,23 @@ func TestAKeyRefusesWhatItDidNotSign(t *testing.T) {
 func TestAProgramThatTheIndexDoesNotListIsRefused(t *testing.T) {
 	key := newKey(t)
 	path := write(t, small(key, 1, 600))
-	whole := must(os.ReadFile(path))
+	whole := must.Get(os.ReadFile(path))
 	for name, problem := range map[string]string{"bin/kiln-boot": "does not list bin/kiln-boot", "bin/kiln": "twice", "bin/sh": "did not write"} {
-		added := must(os.Create(filepath.Join(t.TempDir(), "added")))
+		added := must.Get(os.Create(filepath.Join(t.TempDir(), "added")))
 		ok(t, layOut(added, []member{{name: name, digest: oci.Document{}.Digest()}}))
 		ok(t, added.Close())
-		ok(t, os.WriteFile(path, slices.Concat(whole[:len(whole)-trailer], must(os.ReadFile(added.Name()))), 0o600))
+		ok(t, os.WriteFile(path, slices.Concat(whole[:len(whole)-trailer], must.Get(os.ReadFile(added.Name()))), 0o600))
 		fails(t, verify(t, key.Public, path), problem)
 	}
 }
 
 func TestOtherFilesAndNewerFormatsAreRefused(t *testing.T) {
 	path := write(t, small(nil, 1, 600))
-	whole := must(os.ReadFile(path))
-	p := must(newPlan(t.Context(), Contents{}))
+	whole := must.Get(os.ReadFile(path))
+	p := must.Get(newPlan(t.Context(), Contents{}))
 	p.index.Annotations[versionKey] = "2"
-	newer := must(os.Create(path))
-	ok(t, errors.Join(p.write(t.Context(), newer, must(p.finish(nil)), nil, &oci.Transfer{}), newer.Close()))
+	newer := must.Get(os.Create(path))
+	ok(t, errors.Join(p.write(t.Context(), newer, must.Get(p.finish(nil)), nil, &oci.Transfer{}), newer.Close()))
 	fails(t, verify(t, nil, path), "has format 2", "tar -xf")
 
 	var other bytes.Buffer
@@ -127,13 +128,13 @@ func TestOtherFilesAndNewerFormatsAreRefused(t *testing.T) {
 
 func TestAFailedWriteLeavesTheOldFile(t *testing.T) {
 	path := write(t, small(nil, 1, 600))
-	before := must(os.ReadFile(path))
+	before := must.Get(os.ReadFile(path))
 	lacking := small(nil, 2, 600)
 	lacking.Items[0].Source = &oci.Set{}
 	fails(t, Write(t.Context(), path, lacking, &oci.Transfer{}), "kiln/demo:latest", "not found")
 	ctx, interrupt := context.WithCancel(t.Context())
 	fails(t, Write(ctx, path, small(nil, 2, 600), &oci.Transfer{Progress: func(oci.Stats) { interrupt() }}), "canceled")
-	if left := must(os.ReadDir(filepath.Dir(path))); len(left) != 1 || !bytes.Equal(must(os.ReadFile(path)), before) {
+	if left := must.Get(os.ReadDir(filepath.Dir(path))); len(left) != 1 || !bytes.Equal(must.Get(os.ReadFile(path)), before) {
 		t.Errorf("the folder holds %v, or the file changed", left)
 	}
 }
@@ -153,20 +154,20 @@ func TestSinceLeavesOutWhatTheBaseHas(t *testing.T) {
 	ok(t, verify(t, key.Public, third, base, second))
 	fails(t, verify(t, nil, third, second), "since the bundle "+open(t, base).ID.String()[:19])
 
-	store, input := must(cache.Open(t.TempDir())), sha256.Sum256(noise(3, size))
+	store, input := must.Get(cache.Open(t.TempDir())), sha256.Sum256(noise(3, size))
 	_, err := open(t, second).BlobSource(store)(t.Context(), input)
 	fails(t, err, "holds only what is new", "--from")
-	if got := must(must(open(t, second, base).BlobSource(store)(t.Context(), input)).ReadAll()); !bytes.Equal(got, noise(3, size)) {
+	if got := must.Get(must.Get(open(t, second, base).BlobSource(store)(t.Context(), input)).ReadAll()); !bytes.Equal(got, noise(3, size)) {
 		t.Error("the input is another")
 	}
 }
 
 func TestADamagedInputDoesNotReachTheCache(t *testing.T) {
 	path, input := write(t, small(nil, 1, 600)), noise(3, 600)
-	whole := must(os.ReadFile(path))
+	whole := must.Get(os.ReadFile(path))
 	whole[bytes.Index(whole, input)]++
 	ok(t, os.WriteFile(path, whole, 0o600))
-	store := must(cache.Open(t.TempDir()))
+	store := must.Get(cache.Open(t.TempDir()))
 	fetch := open(t, path).BlobSource(store)
 	_, err := fetch(t.Context(), sha256.Sum256(input))
 	fails(t, err, "site.kiln is damaged")
@@ -185,7 +186,7 @@ func TestContainersKeepTheirNames(t *testing.T) {
 		d.Platform = &v1.Platform{OS: "linux", Architecture: arch}
 		index.Manifests = append(index.Manifests, d)
 	}
-	root := oci.Document{MediaType: index.MediaType, Data: must(json.Marshal(index))}
+	root := oci.Document{MediaType: index.MediaType, Data: must.Get(json.Marshal(index))}
 	pin := "@" + root.Digest().String()
 	for ref, want := range map[string]struct {
 		name      string
@@ -195,7 +196,7 @@ func TestContainersKeepTheirNames(t *testing.T) {
 		"Hub.example:5000/a/b:1" + pin: {"hub.example_5000/a/b:1", 2},
 		"hub.example/ab" + pin:         {"hub.example/ab" + pin, 2},
 	} {
-		item := must(ContainerItem(ref, root, set, []string{"amd64"}))
+		item := must.Get(ContainerItem(ref, root, set, []string{"amd64"}))
 		f := open(t, write(t, Contents{Items: []Item{item}}))
 		if platforms, _, _ := item.Root.Children(); f.Entries[0].Name() != want.name || len(platforms) != want.platforms {
 			t.Errorf("%s is %s, with %d platforms", ref, f.Entries[0].Name(), len(platforms))
@@ -219,7 +220,7 @@ func TestAProjectKeepsWhatGitKeeps(t *testing.T) {
 	list := exec.Command(need.Tool(t, "tar"), "-tvf", "-")
 	list.Stdin = bytes.NewReader(pack(0o700))
 	var got []string
-	for line := range strings.Lines(string(must(list.Output()))) {
+	for line := range strings.Lines(string(must.Get(list.Output()))) {
 		got = append(got, strings.Fields(line)[0]+" "+strings.Fields(line)[5])
 	}
 	want := []string{"-rw-r--r-- cluster.yaml", "drwxr-xr-x layer", "lrwxrwxrwx layer/link", "-rwxr-xr-x layer/run"}

@@ -15,15 +15,9 @@ import (
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/cosign"
 	"github.com/kiln/kiln/layers/tree"
+	"github.com/kiln/kiln/test/must"
 	"github.com/kiln/kiln/test/registry"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 func ok(t *testing.T, err error) {
 	t.Helper()
@@ -50,23 +44,23 @@ func noise(seed byte, size int) []byte {
 
 func newKey(t *testing.T) *cosign.PrivateKey {
 	private, _ := registry.Key(t)
-	return must(cosign.ParsePrivateKey(must(os.ReadFile(private)), nil))
+	return must.Get(cosign.ParsePrivateKey(must.Get(os.ReadFile(private)), nil))
 }
 
 func image(set *oci.Set, arch string, layers ...[]byte) oci.Document {
-	config := must(json.Marshal(v1.Image{Platform: v1.Platform{OS: "linux", Architecture: arch}}))
+	config := must.Get(json.Marshal(v1.Image{Platform: v1.Platform{OS: "linux", Architecture: arch}}))
 	m := v1.Manifest{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: v1.MediaTypeImageManifest, Config: set.AddBlob(v1.MediaTypeImageConfig, config)}
 	for _, layer := range layers {
 		m.Layers = append(m.Layers, set.AddBlob(v1.MediaTypeImageLayerGzip, layer))
 	}
-	doc := oci.Document{MediaType: m.MediaType, Data: must(json.Marshal(m))}
+	doc := oci.Document{MediaType: m.MediaType, Data: must.Get(json.Marshal(m))}
 	set.AddManifest(doc)
 	return doc
 }
 
 func container(ref string, layers ...[]byte) Item {
 	set := &oci.Set{}
-	return must(ContainerItem(ref, image(set, "amd64", layers...), set, []string{"amd64"}))
+	return must.Get(ContainerItem(ref, image(set, "amd64", layers...), set, []string{"amd64"}))
 }
 
 // small has one entry of each kind. Of the OS image's two chunks, edition changes one.
@@ -76,14 +70,14 @@ func small(key *cosign.PrivateKey, edition byte, size int) Contents {
 	c := Contents{Key: key, Items: []Item{
 		{Entry{Kind: Image, Repository: "kiln/demo", Tag: "latest"}, root, set},
 		container("app.example/team/web:1", noise(2, size)),
-		must(InputsItem([]tree.Content{tree.Bytes(noise(3, size))}, map[string]tree.Content{
+		must.Get(InputsItem([]tree.Content{tree.Bytes(noise(3, size))}, map[string]tree.Content{
 			"bin/kiln": tree.Bytes([]byte("#!/bin/sh\necho kiln\n")), ProjectName: tree.Bytes([]byte{edition}),
 		})),
 	}}
 	if key != nil {
 		tag := cosign.Tag(root.Digest())
-		must(0, key.Sign(set, "kiln/demo", root.Digest()))
-		c.Items = append(c.Items, Item{Entry{Kind: Signature, Repository: "kiln/demo", Tag: tag}, must(set.Manifest(context.Background(), tag)), set})
+		must.Get(0, key.Sign(set, "kiln/demo", root.Digest()))
+		c.Items = append(c.Items, Item{Entry{Kind: Signature, Repository: "kiln/demo", Tag: tag}, must.Get(set.Manifest(context.Background(), tag)), set})
 	}
 	return c
 }

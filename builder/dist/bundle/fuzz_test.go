@@ -7,12 +7,13 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/builder/oci"
+	"github.com/kiln/kiln/test/must"
 )
 
 // FuzzChangedBundle overwrites a part of a bundle and cuts it. What still verifies must be the same bundle, or say that it is another.
 func FuzzChangedBundle(f *testing.F) {
-	whole := must(os.ReadFile("testdata/format1.kiln"))
-	original := must(Open("testdata/format1.kiln"))
+	whole := must.Get(os.ReadFile("testdata/format1.kiln"))
+	original := must.Get(Open("testdata/format1.kiln"))
 	original.Close()
 	f.Add(uint16(0), []byte{}, uint16(0))
 	f.Add(uint16(124), []byte("77777777777"), uint16(0))

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/manifests/addon"
+	"github.com/kiln/kiln/test/must"
 )
 
 func TestAnAddonLosesWhatNoBuildReads(t *testing.T) {
@@ -28,7 +29,7 @@ func TestAnAddonLosesWhatNoBuildReads(t *testing.T) {
 	}
 	var warned []string
 	p := Project{Dir: dir, Paths: []string{"layer"}, Addons: []string{"addon", "addon/.values.yaml"}, Warn: func(text string) { warned = append(warned, text) }}
-	for _, name := range must(addon.Open(dir, "./addon")).Unread {
+	for _, name := range must.Get(addon.Open(dir, "./addon")).Unread {
 		p.Without = append(p.Without, "addon/"+name)
 	}
 	var b bytes.Buffer

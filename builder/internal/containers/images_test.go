@@ -17,46 +17,40 @@ import (
 	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
+	"github.com/kiln/kiln/test/must"
 )
 
 var program = tree.Bytes(bytes.Repeat([]byte("program"), 40_001))
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // laid writes four images as the root would hold them, and returns the folder.
 func laid(t *testing.T) (string, osimage.Contents) {
 	t.Helper()
 	c, err := cache.Open(t.TempDir())
-	must(t, err)
+	must.Do(err)
 	base, err := Base(tree.Bytes([]byte("certificates")))
-	must(t, err)
+	must.Do(err)
 	servers, dns := tree.New(), tree.New()
-	must(t, servers.Add(
+	must.Do(servers.Add(
 		tree.Entry{Path: BinDir + "/kube-scheduler", Mode: 0o755, Content: program},
 		tree.Entry{Path: BinDir + "/kube-proxy", Kind: tree.Hardlink, Target: BinDir + "/kube-scheduler"},
 	))
-	must(t, dns.Add(tree.Entry{Path: BinDir + "/coredns", Mode: 0o755, Content: tree.Bytes([]byte("dns"))}))
+	must.Do(dns.Add(tree.Entry{Path: BinDir + "/coredns", Mode: 0o755, Content: tree.Bytes([]byte("dns"))}))
 	probe, err := Probe(tree.New())
-	must(t, err)
+	must.Do(err)
 	var all []Image
 	for _, spec := range []Spec{Server(osimage.Scheduler, "v1.2.3", base, servers), Server(osimage.Proxy, "v1.2.3", base, servers), CoreDNS("v4", base, dns), probe} {
 		image, err := spec.Make(t.Context(), c, "arm64")
-		must(t, err)
+		must.Do(err)
 		all = append(all, image)
 	}
 	entries, err := Lay(osimage.Contents{Version: osimage.ContentsVersion}, all)
-	must(t, err)
+	must.Do(err)
 	root, copies := t.TempDir(), 0
 	for _, e := range entries {
 		data, err := e.Content.ReadAll()
-		must(t, err)
-		must(t, os.MkdirAll(filepath.Dir(root+e.Path), 0o755))
-		must(t, os.WriteFile(root+e.Path, data, 0o644))
+		must.Do(err)
+		must.Do(os.MkdirAll(filepath.Dir(root+e.Path), 0o755))
+		must.Do(os.WriteFile(root+e.Path, data, 0o644))
 		if e.Content.SHA256 == program.SHA256 {
 			copies++
 		}
@@ -65,9 +59,9 @@ func laid(t *testing.T) (string, osimage.Contents) {
 		t.Errorf("the program is a file of its own %d times", copies)
 	}
 	data, err := os.ReadFile(root + osimage.ContentsPath)
-	must(t, err)
+	must.Do(err)
 	contents, err := osimage.ParseContents(data)
-	must(t, err)
+	must.Do(err)
 	return root + osimage.ImagesDir, contents
 }
 
@@ -75,9 +69,9 @@ func laid(t *testing.T) (string, osimage.Contents) {
 func exported(t *testing.T, dir string, images ...osimage.Container) v1.ImageIndex {
 	t.Helper()
 	var archive bytes.Buffer
-	must(t, osimage.ExportImages(&archive, dir, images))
+	must.Do(osimage.ExportImages(&archive, dir, images))
 	entries, err := tree.ReadTar(&archive, "export", tree.InMemory)
-	must(t, err)
+	must.Do(err)
 	out := t.TempDir()
 	for _, e := range entries {
 		if hex, ok := strings.CutPrefix(e.Path, "/blobs/sha256/"); ok && hex != lock.Digest(e.Content.SHA256).Hex() {
@@ -87,26 +81,26 @@ func exported(t *testing.T, dir string, images ...osimage.Container) v1.ImageInd
 			t.Errorf("%s is in the archive twice", e.Path)
 		}
 		data, _ := e.Content.ReadAll()
-		must(t, os.MkdirAll(filepath.Dir(out+e.Path), 0o755))
-		must(t, os.WriteFile(out+e.Path, data, 0o644))
+		must.Do(os.MkdirAll(filepath.Dir(out+e.Path), 0o755))
+		must.Do(os.WriteFile(out+e.Path, data, 0o644))
 	}
 	index, err := ocilayout.ImageIndexFromPath(out)
-	must(t, err)
+	must.Do(err)
 	return index
 }
 
 func lastLayer(t *testing.T, index v1.ImageIndex, digest string) (*v1.ConfigFile, map[string]*tar.Header) {
 	t.Helper()
 	h, err := v1.NewHash(digest)
-	must(t, err)
+	must.Do(err)
 	image, err := index.Image(h)
-	must(t, err)
+	must.Do(err)
 	config, err := image.ConfigFile()
-	must(t, err)
+	must.Do(err)
 	layers, err := image.Layers()
-	must(t, err)
+	must.Do(err)
 	r, err := layers[len(layers)-1].Uncompressed()
-	must(t, err)
+	must.Do(err)
 	defer r.Close()
 	headers := map[string]*tar.Header{}
 	for archive := tar.NewReader(r); ; {
@@ -114,7 +108,7 @@ func lastLayer(t *testing.T, index v1.ImageIndex, digest string) (*v1.ConfigFile
 		if err == io.EOF {
 			return config, headers
 		}
-		must(t, err)
+		must.Do(err)
 		if header.Typeflag == tar.TypeLink && headers[header.Linkname] == nil {
 			t.Errorf("%s comes before its file", header.Name)
 		}
@@ -154,12 +148,12 @@ func TestLargeLayersAreLeftOutAsTheirParts(t *testing.T) {
 	dir, contents := laid(t)
 	var archive bytes.Buffer
 	left, err := osimage.ExportUpTo(&archive, dir, contents.Images, program.Size)
-	must(t, err)
+	must.Do(err)
 	if len(left) == 0 {
 		t.Fatal("no layer was left out")
 	}
 	entries, err := tree.ReadTar(&archive, "export", tree.InMemory)
-	must(t, err)
+	must.Do(err)
 	seen := map[string]bool{}
 	for _, e := range entries {
 		if seen[lock.Digest(e.Content.SHA256).String()] = true; e.Content.Size > program.Size {
@@ -170,7 +164,7 @@ func TestLargeLayersAreLeftOutAsTheirParts(t *testing.T) {
 		var joined []byte
 		for _, part := range layer.Parts {
 			data, err := os.ReadFile(part)
-			must(t, err)
+			must.Do(err)
 			joined = append(joined, data...)
 		}
 		if got := tree.Bytes(joined); seen[layer.Digest] || got.Size != layer.Size || lock.Digest(got.SHA256).String() != layer.Digest {
@@ -186,7 +180,7 @@ func TestExportRefusesWhatIsMissing(t *testing.T) {
 		t.Error("an unknown image was exported")
 	}
 	lastParts, _ := filepath.Glob(dir + "/blobs/sha256/*/2")
-	must(t, os.Remove(lastParts[0]))
+	must.Do(os.Remove(lastParts[0]))
 	if err := osimage.ExportImages(io.Discard, dir, contents.Images); err == nil {
 		t.Error("a layer was exported without its last part")
 	}

@@ -14,17 +14,11 @@ import (
 	"github.com/kiln/kiln/builder/internal/fixture"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
+	"github.com/kiln/kiln/test/must"
 	"github.com/kiln/kiln/test/need"
 )
 
 const dir = "/usr/lib/modules/6.12.0"
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func run(t *testing.T, stdin, tool string, args ...string) string {
 	t.Helper()
@@ -53,7 +47,7 @@ func assemble(t *testing.T, exports, imports string, info ...string) []byte {
 	out := filepath.Join(t.TempDir(), "module.o")
 	run(t, source, "as", "-o", out)
 	data, err := os.ReadFile(out)
-	must(t, err)
+	must.Do(err)
 	return data
 }
 
@@ -63,17 +57,17 @@ func indexed(t *testing.T, files map[string][]byte) (*tree.Tree, error) {
 		if strings.HasSuffix(name, ".ko") {
 			name, data = name+".xz", fixture.Pipe(t, data, "xz", "-0")
 		}
-		must(t, root.Add(tree.Entry{Path: dir + "/" + name, Content: tree.Bytes(data), Origin: "linux-image"}))
+		must.Do(root.Add(tree.Entry{Path: dir + "/" + name, Content: tree.Bytes(data), Origin: "linux-image"}))
 	}
 	c, err := cache.Open(t.TempDir())
-	must(t, err)
+	must.Do(err)
 	return root, Index(t.Context(), root, c)
 }
 
 func writeFile(t *testing.T, root, name string, data []byte) {
 	path := filepath.Join(root, dir, name)
-	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
-	must(t, os.WriteFile(path, data, 0o644))
+	must.Do(os.MkdirAll(filepath.Dir(path), 0o755))
+	must.Do(os.WriteFile(path, data, 0o644))
 	_ = os.Symlink("usr/lib", root+"/lib") // Where older versions of kmod look.
 }
 
@@ -131,16 +125,16 @@ func TestAgreesWithDepmodAndModprobe(t *testing.T) {
 	run(t, "", "depmod", "-C", "/dev/null", "-b", theirs, "6.12.0")
 
 	root, err := indexed(t, files)
-	must(t, err)
+	must.Do(err)
 	compared := 0
 	for _, e := range root.Under(dir) {
 		if e.Kind != tree.File {
 			continue
 		}
 		got, err := e.Content.ReadAll()
-		must(t, err)
+		must.Do(err)
 		want, err := os.ReadFile(theirs + e.Path)
-		must(t, err)
+		must.Do(err)
 		writeFile(t, ours, strings.TrimPrefix(e.Path, dir), got)
 		if strings.HasSuffix(e.Path, ".symbols") { // depmod lists them in the order of a hash table.
 			got = bytes.Join(slices.SortedFunc(bytes.Lines(got), bytes.Compare), nil)

@@ -17,17 +17,11 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/layers/tree"
+	"github.com/kiln/kiln/test/must"
 )
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func files(c *Cache, kind string) []string {
-	return must(filepath.Glob(filepath.Join(c.dir, kind, "*")))
+	return must.Get(filepath.Glob(filepath.Join(c.dir, kind, "*")))
 }
 
 // step is a build that uses each kind of memo and reads all that it gets.
@@ -55,7 +49,7 @@ func step(ctx context.Context, c *Cache) (string, error) {
 const stepResult = "42|/\xff=stored|/b=copied|/empty=|=one blob"
 
 func TestAnyDamageMendsItself(t *testing.T) {
-	c := must(Open(t.TempDir()))
+	c := must.Get(Open(t.TempDir()))
 	build := func(what string) {
 		var got string
 		err := Mend(func() (err error) { got, err = step(t.Context(), c); return err })
@@ -69,8 +63,8 @@ func TestAnyDamageMendsItself(t *testing.T) {
 		t.Fatalf("expected two blobs and three memos: %v", all)
 	}
 	for _, name := range all {
-		good := must(os.ReadFile(name))
-		damaged := [][]byte{nil, good[:len(good)/2], append(bytes.Clone(good), 0), must(os.ReadFile(all[4]))}
+		good := must.Get(os.ReadFile(name))
+		damaged := [][]byte{nil, good[:len(good)/2], append(bytes.Clone(good), 0), must.Get(os.ReadFile(all[4]))}
 		for i := 0; i < len(good); i += 1 + len(good)/16 {
 			flipped := bytes.Clone(good)
 			flipped[i] ^= 1
@@ -81,7 +75,7 @@ func TestAnyDamageMendsItself(t *testing.T) {
 				t.Fatal(err)
 			}
 			build(fmt.Sprintf("damage %d to %s", i, name))
-			if !bytes.Equal(must(os.ReadFile(name)), good) {
+			if !bytes.Equal(must.Get(os.ReadFile(name)), good) {
 				t.Fatalf("damage %d to %s was not mended", i, name)
 			}
 		}
@@ -91,10 +85,10 @@ func TestAnyDamageMendsItself(t *testing.T) {
 }
 
 func TestDamageShowsWithoutReadingToEOF(t *testing.T) {
-	c := must(Open(t.TempDir()))
-	content := must(c.Put(strings.NewReader("right")))
+	c := must.Get(Open(t.TempDir()))
+	content := must.Get(c.Put(strings.NewReader("right")))
 	_ = os.WriteFile(c.blobPath(content.SHA256), []byte("wrong"), 0o644)
-	r := must(content.Open())
+	r := must.Get(content.Open())
 	defer r.Close()
 	if _, err := io.ReadFull(r, make([]byte, content.Size)); !errors.Is(err, ErrDamaged) {
 		t.Errorf("got %v", err)
@@ -105,8 +99,8 @@ func TestDamageShowsWithoutReadingToEOF(t *testing.T) {
 }
 
 func TestConsumeBlamesDamageBeforeTheParser(t *testing.T) {
-	c := must(Open(t.TempDir()))
-	content, parseErr := must(c.Put(strings.NewReader("right"))), errors.New("bad syntax")
+	c := must.Get(Open(t.TempDir()))
+	content, parseErr := must.Get(c.Put(strings.NewReader("right"))), errors.New("bad syntax")
 	parse := func(io.Reader) error { return parseErr }
 	if err := Consume(content, parse); !errors.Is(err, parseErr) {
 		t.Errorf("whole: %v", err)
@@ -133,7 +127,7 @@ func TestBuildsAtOnceDoTheWorkOnce(t *testing.T) {
 	)
 	for range 8 {
 		wg.Go(func() {
-			got, err := Memo(t.Context(), must(Open(dir)), "k", func() (int32, error) {
+			got, err := Memo(t.Context(), must.Get(Open(dir)), "k", func() (int32, error) {
 				time.Sleep(30 * time.Millisecond)
 				return runs.Add(1), nil
 			})
@@ -146,7 +140,7 @@ func TestBuildsAtOnceDoTheWorkOnce(t *testing.T) {
 }
 
 func TestFailedStepLeavesNothing(t *testing.T) {
-	c, failure := must(Open(t.TempDir())), errors.New("failure")
+	c, failure := must.Get(Open(t.TempDir())), errors.New("failure")
 	_, err := c.Blob(t.Context(), "k", func(w io.Writer) error { _, _ = w.Write(make([]byte, 1<<20)); return failure })
 	if left := len(files(c, "tmp")) + len(files(c, "blobs")) + len(files(c, "memos")); !errors.Is(err, failure) || left > 0 {
 		t.Error(err, left)
@@ -155,7 +149,7 @@ func TestFailedStepLeavesNothing(t *testing.T) {
 
 func TestSurvivesAKill(t *testing.T) {
 	if dir := os.Getenv("KILN_TEST_VICTIM"); dir != "" {
-		_, _ = must(Open(dir)).Blob(t.Context(), "k", func(w io.Writer) error {
+		_, _ = must.Get(Open(dir)).Blob(t.Context(), "k", func(w io.Writer) error {
 			_, _ = w.Write(make([]byte, 1<<20))
 			fmt.Println("half way")
 			time.Sleep(time.Minute)
@@ -166,12 +160,12 @@ func TestSurvivesAKill(t *testing.T) {
 	dir := t.TempDir()
 	victim := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestSurvivesAKill$")
 	victim.Env = append(os.Environ(), "KILN_TEST_VICTIM="+dir)
-	out := must(victim.StdoutPipe())
+	out := must.Get(victim.StdoutPipe())
 	if err := victim.Start(); err != nil {
 		t.Fatal(err)
 	}
-	must(bufio.NewReader(out).ReadString('\n'))
-	c := must(Open(dir))
+	must.Get(bufio.NewReader(out).ReadString('\n'))
+	c := must.Get(Open(dir))
 	impatient, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 	defer cancel()
 	if _, err := step(impatient, c); !errors.Is(err, context.DeadlineExceeded) {
@@ -187,21 +181,21 @@ func TestSurvivesAKill(t *testing.T) {
 	if len(left) != 1 || os.Chtimes(left[0], longAgo, longAgo) != nil {
 		t.Fatal(left)
 	}
-	if left := files(must(Open(dir)), "tmp"); len(left) > 0 {
+	if left := files(must.Get(Open(dir)), "tmp"); len(left) > 0 {
 		t.Errorf("not swept: %v", left)
 	}
 }
 
 func TestManyFilesAreOneBlob(t *testing.T) {
-	c := must(Open(t.TempDir()))
-	must(c.Entries(t.Context(), "k", func(store tree.Store) (entries []tree.Entry, _ error) {
+	c := must.Get(Open(t.TempDir()))
+	must.Get(c.Entries(t.Context(), "k", func(store tree.Store) (entries []tree.Entry, _ error) {
 		for i := range 20_000 {
-			entries = append(entries, tree.Entry{Path: fmt.Sprint("/", i), Content: must(store(strings.NewReader(fmt.Sprint(i))))})
+			entries = append(entries, tree.Entry{Path: fmt.Sprint("/", i), Content: must.Get(store(strings.NewReader(fmt.Sprint(i))))})
 		}
 		return entries, nil
 	}))
-	entries := must(c.Entries(t.Context(), "k", nil))
-	if text := must(entries[12345].Content.ReadAll()); string(text) != "12345" || len(files(c, "blobs")) != 1 {
+	entries := must.Get(c.Entries(t.Context(), "k", nil))
+	if text := must.Get(entries[12345].Content.ReadAll()); string(text) != "12345" || len(files(c, "blobs")) != 1 {
 		t.Errorf("%q, %d blobs", text, len(files(c, "blobs")))
 	}
 }

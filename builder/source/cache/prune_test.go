@@ -9,47 +9,49 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/kiln/kiln/test/must"
 )
 
 var everything = Policy{MaxBytes: -1}
 
 func age(t *testing.T, dir string, by time.Duration) {
 	t.Helper()
-	for _, e := range must(Survey(dir)) {
-		must(0, os.Chtimes(e.path, time.Time{}, time.Now().Add(-by)))
+	for _, e := range must.Get(Survey(dir)) {
+		must.Get(0, os.Chtimes(e.path, time.Time{}, time.Now().Add(-by)))
 	}
 }
 
 func prune(t *testing.T, c *Cache, p Policy) (gone, kept []Entry) {
 	t.Helper()
 	gone, kept, err := c.Prune(t.Context(), p, func() { t.Error("it waited for nobody") })
-	must(0, err)
+	must.Get(0, err)
 	return gone, kept
 }
 
 func TestPruneKeepsWhatWasUsed(t *testing.T) {
 	dir := t.TempDir()
-	c := must(Open(dir))
-	want := must(step(t.Context(), c))
-	idle := must(c.Put(strings.NewReader("idle")))
+	c := must.Get(Open(dir))
+	want := must.Get(step(t.Context(), c))
+	idle := must.Get(c.Put(strings.NewReader("idle")))
 	age(t, dir, 40*time.Hour)
-	must(step(t.Context(), c))
+	must.Get(step(t.Context(), c))
 
 	prune(t, c, Policy{Before: time.Now().Add(-24 * time.Hour), MaxBytes: math.MaxInt64})
 	if _, ok := c.Get(idle.SHA256); ok || len(files(c, "blobs")) != 2 || len(files(c, "memos")) != 3 {
 		t.Errorf("left are %v and %v", files(c, "blobs"), files(c, "memos"))
 	}
-	if _, kept := prune(t, c, everything); len(kept) > 0 || must(step(t.Context(), c)) != want {
+	if _, kept := prune(t, c, everything); len(kept) > 0 || must.Get(step(t.Context(), c)) != want {
 		t.Errorf("after a whole prune %v is left, or the step differs", kept)
 	}
 }
 
 func TestPruneToASizeTakesTheOldestFirst(t *testing.T) {
 	dir := t.TempDir()
-	c := must(Open(dir))
-	must(c.Put(strings.NewReader("old")))
+	c := must.Get(Open(dir))
+	must.Get(c.Put(strings.NewReader("old")))
 	age(t, dir, 2*time.Hour)
-	young := must(c.Put(strings.NewReader("young")))
+	young := must.Get(c.Put(strings.NewReader("young")))
 	if gone, _ := prune(t, c, Policy{MaxBytes: 8}); len(gone) > 0 {
 		t.Errorf("it all fits, and %v went", gone)
 	}
@@ -61,26 +63,26 @@ func TestPruneToASizeTakesTheOldestFirst(t *testing.T) {
 
 func TestPruneWaitsForBuilds(t *testing.T) {
 	dir := t.TempDir()
-	building, pruning := must(Open(dir)), must(Open(dir))
+	building, pruning := must.Get(Open(dir)), must.Get(Open(dir))
 	build, end := context.WithCancel(t.Context())
 	defer end()
-	must(0, building.Hold(build))
-	blob := must(building.Put(strings.NewReader("in use")))
+	must.Get(0, building.Hold(build))
+	blob := must.Get(building.Put(strings.NewReader("in use")))
 
 	impatient, giveUp := context.WithCancel(t.Context())
 	if _, _, err := pruning.Prune(impatient, everything, giveUp); !errors.Is(err, context.Canceled) {
 		t.Errorf("beside a build it ended with %v", err)
 	}
-	must(blob.ReadAll())
+	must.Get(blob.ReadAll())
 	if gone, _, err := pruning.Prune(t.Context(), everything, end); err != nil || len(gone) != 1 {
 		t.Errorf("after the build %v went: %v", gone, err)
 	}
 }
 
 func TestBuildsWaitForAPrune(t *testing.T) {
-	c := must(Open(t.TempDir()))
+	c := must.Get(Open(t.TempDir()))
 	pruning := c.useLock()
-	must(0, pruning.Lock())
+	must.Get(0, pruning.Lock())
 	defer pruning.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
@@ -91,48 +93,48 @@ func TestBuildsWaitForAPrune(t *testing.T) {
 
 func TestPruneLeavesWhatIsNotTheCaches(t *testing.T) {
 	dir, elsewhere := t.TempDir(), t.TempDir()
-	c := must(Open(dir))
+	c := must.Get(Open(dir))
 	write := func(path ...string) string {
 		name := filepath.Join(path...)
-		must(0, errors.Join(os.MkdirAll(filepath.Dir(name), 0o755), os.WriteFile(name, []byte("x"), 0o644)))
+		must.Get(0, errors.Join(os.MkdirAll(filepath.Dir(name), 0o755), os.WriteFile(name, []byte("x"), 0o644)))
 		return name
 	}
 	theirs := []string{write(dir, "notes"), write(dir, "go", "src", "main.go"), write(dir, "v2", "blobs", "a"), write(elsewhere, "a")}
-	must(0, os.Symlink(elsewhere, filepath.Join(dir, "v1", "tmp", "link")))
+	must.Get(0, os.Symlink(elsewhere, filepath.Join(dir, "v1", "tmp", "link")))
 	theirs = append(theirs, write(dir, "go", "gopath", "src", "main.go"))
 	write(dir, "v1", "go", "gocache", "a")
 	write(dir, "lab-bytecode", "usr", "a.pyc")
 	write(dir, "v1", "ci", "v1.2.3", "kiln")
 
-	if gone, _ := prune(t, c, everything); len(gone) != 4 || len(must(Survey(dir))) > 0 {
-		t.Errorf("%v went, and %v is left", gone, must(Survey(dir)))
+	if gone, _ := prune(t, c, everything); len(gone) != 4 || len(must.Get(Survey(dir))) > 0 {
+		t.Errorf("%v went, and %v is left", gone, must.Get(Survey(dir)))
 	}
 	for _, name := range theirs {
-		must(os.Stat(name))
+		must.Get(os.Stat(name))
 	}
 }
 
 func TestALinkedFolderIsNeitherSweptNorPruned(t *testing.T) {
 	dir, scratch := t.TempDir(), t.TempDir()
 	theirs := filepath.Join(scratch, "theirs")
-	must(0, errors.Join(os.WriteFile(theirs, nil, 0o644), os.Chtimes(theirs, time.Time{}, time.Now().Add(-72*time.Hour))))
-	must(0, errors.Join(os.Mkdir(filepath.Join(dir, "v1"), 0o755), os.Symlink(scratch, filepath.Join(dir, "v1", "tmp"))))
-	prune(t, must(Open(dir)), everything)
-	must(os.Stat(theirs))
+	must.Get(0, errors.Join(os.WriteFile(theirs, nil, 0o644), os.Chtimes(theirs, time.Time{}, time.Now().Add(-72*time.Hour))))
+	must.Get(0, errors.Join(os.Mkdir(filepath.Join(dir, "v1"), 0o755), os.Symlink(scratch, filepath.Join(dir, "v1", "tmp"))))
+	prune(t, must.Get(Open(dir)), everything)
+	must.Get(os.Stat(theirs))
 }
 
 func TestTheSweepSparesABuildThatSlept(t *testing.T) {
 	dir := t.TempDir()
-	c := must(Open(dir))
+	c := must.Get(Open(dir))
 	building := c.useLock()
-	must(0, building.RLock())
-	work := must(c.TempDir())
+	must.Get(0, building.RLock())
+	work := must.Get(c.TempDir())
 	age(t, dir, 72*time.Hour)
-	must(Open(dir))
-	must(os.Stat(work))
+	must.Get(Open(dir))
+	must.Get(os.Stat(work))
 
-	must(0, building.Close())
-	must(Open(dir))
+	must.Get(0, building.Close())
+	must.Get(Open(dir))
 	if _, err := os.Stat(work); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("after the build its work is not swept: %v", err)
 	}

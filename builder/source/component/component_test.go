@@ -12,6 +12,7 @@ import (
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 )
 
 func replacing(name string, r manifests.Replacement) manifests.Image {
@@ -40,7 +41,7 @@ func TestALockedDefaultStaysWhileItIsSupported(t *testing.T) {
 		Etcd: {Version: "3.6.5", Default: true}, Containerd: {Version: "2.2.1", Default: true}, CoreDNS: {Version: "1.12.0"},
 	}
 	got := map[string]string{}
-	for _, w := range must(Wants(manifests.Image{Kubernetes: "1.37.2", Source: manifests.SourceGo}, locked)) {
+	for _, w := range must.Get(Wants(manifests.Image{Kubernetes: "1.37.2", Source: manifests.SourceGo}, locked)) {
 		got[w.Name] = w.Version
 	}
 	if got[Etcd] != "3.6.5" || got[Containerd] != "2.3.7" || got[CoreDNS] != "1.14.6" || len(got) != 6 {
@@ -69,7 +70,7 @@ func TestReplacements(t *testing.T) {
 	} {
 		s := resolver(t, "")
 		site.files.Store("file", c.data)
-		must(0, os.WriteFile(filepath.Join(s.Dir, "a file%"), c.data, 0o644))
+		must.Get(0, os.WriteFile(filepath.Join(s.Dir, "a file%"), c.data, 0o644))
 		var pins []lock.Component
 		for _, a := range []manifests.Artifact{{File: "a file%"}, {URL: site.url + "/file"}} {
 			a.SHA256 = hexOf(c.data)
@@ -112,11 +113,11 @@ func TestWithoutGoTheErrorSaysWhatIsMissing(t *testing.T) {
 func TestKilnBootBelongsToTheRunningKiln(t *testing.T) {
 	s := resolver(t, "")
 	self := Self{Version: "1.0.0", Executable: filepath.Join(t.TempDir(), "kiln")}
-	beside := func(name string, data []byte) { must(0, os.WriteFile(self.Executable+name, data, 0o755)) }
+	beside := func(name string, data []byte) { must.Get(0, os.WriteFile(self.Executable+name, data, 0o755)) }
 	obtain := func(was lock.Component, arch string) (string, lock.Component) {
-		w := must(s.WantBoot(t.Context(), self, was, arch))
+		w := must.Get(s.WantBoot(t.Context(), self, was, arch))
 		_, pin, err := s.Obtain(t.Context(), w, was, arch)
-		must(0, err)
+		must.Get(0, err)
 		return w.Gap(was, arch), pin
 	}
 
@@ -140,7 +141,7 @@ func TestKilnBootBelongsToTheRunningKiln(t *testing.T) {
 	beside("-boot", program("amd64", "rebuilt"))
 	packed := self
 	packed.Published, packed.Boots = true, hexOf(program("amd64", "first"))+","+hexOf(program("arm64", "first"))
-	must(packed.BootOrigin("arm64", false))
+	must.Get(packed.BootOrigin("arm64", false))
 	_, err = s.WantBoot(t.Context(), packed, lock.Component{}, "amd64")
 	says(t, err, "kiln-boot is that of another release")
 	gap, pin := obtain(pin, "amd64")
@@ -148,7 +149,7 @@ func TestKilnBootBelongsToTheRunningKiln(t *testing.T) {
 		t.Errorf("after a rebuild the gap is %q and the pin %v", gap, pin)
 	}
 
-	must(0, os.Remove(self.Executable+"-boot"))
+	must.Get(0, os.Remove(self.Executable+"-boot"))
 	_, err = s.WantBoot(t.Context(), self, pin, "amd64")
 	says(t, err, "no kiln-boot for amd64")
 	self.Published = true

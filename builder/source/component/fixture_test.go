@@ -18,22 +18,16 @@ import (
 	"github.com/kiln/kiln/builder/source/gobuild"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 // program has the headers of an executable, and then its name.
 func program(arch, name string, segments ...elf.ProgType) []byte {
 	h := elf.Header64{Machine: uint16(machines[arch]), Phoff: 64, Phnum: uint16(len(segments))}
 	copy(h.Ident[:], elf.ELFMAG)
-	b := must(binary.Append(nil, binary.LittleEndian, h))
+	b := must.Get(binary.Append(nil, binary.LittleEndian, h))
 	for _, segment := range segments {
-		b = must(binary.Append(b, binary.LittleEndian, elf.Prog64{Type: uint32(segment)}))
+		b = must.Get(binary.Append(b, binary.LittleEndian, elf.Prog64{Type: uint32(segment)}))
 	}
 	return append(b, name...)
 }
@@ -45,15 +39,15 @@ func archive(arch string, paths ...string) []byte {
 	w := tar.NewWriter(zipped)
 	for _, path := range paths {
 		if name, target, ok := strings.Cut(path, ">"); ok {
-			must(0, w.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeSymlink, Linkname: target}))
+			must.Get(0, w.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeSymlink, Linkname: target}))
 			continue
 		}
 		content := program(arch, path)
-		must(0, w.WriteHeader(&tar.Header{Name: path, Mode: 0o755, Size: int64(len(content))}))
-		must(w.Write(content))
+		must.Get(0, w.WriteHeader(&tar.Header{Name: path, Mode: 0o755, Size: int64(len(content))}))
+		must.Get(w.Write(content))
 	}
-	must(0, w.Close())
-	must(0, zipped.Close())
+	must.Get(0, w.Close())
+	must.Get(0, zipped.Close())
 	return b.Bytes()
 }
 
@@ -81,7 +75,7 @@ func newSite(t *testing.T) *site {
 
 // resolver has an empty cache and no go command.
 func resolver(t *testing.T, mirror string) Resolver {
-	c := must(cache.Open(t.TempDir()))
+	c := must.Get(cache.Open(t.TempDir()))
 	return Resolver{
 		Cache: c, Download: &download.Client{Cache: c, Backoff: 1}, Dir: t.TempDir(), Mirror: mirror,
 		Go:    func() (*gobuild.Tool, error) { return nil, gobuild.ErrNoGo },
@@ -91,7 +85,7 @@ func resolver(t *testing.T, mirror string) Resolver {
 
 func want(t *testing.T, img manifests.Image, name string) Want {
 	t.Helper()
-	for _, w := range must(Wants(img, nil)) {
+	for _, w := range must.Get(Wants(img, nil)) {
 		if w.Name == name {
 			return w
 		}

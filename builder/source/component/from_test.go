@@ -8,6 +8,7 @@ import (
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/download"
 	"github.com/kiln/kiln/layers/tree"
+	"github.com/kiln/kiln/test/must"
 )
 
 func TestItsInputsMakeAComponentAgain(t *testing.T) {
@@ -21,9 +22,9 @@ func TestItsInputsMakeAComponentAgain(t *testing.T) {
 		}
 		return tree.Content{}, download.ErrNotFound
 	}
-	for _, w := range must(Wants(upstreamImage, nil)) {
+	for _, w := range must.Get(Wants(upstreamImage, nil)) {
 		made, pin, err := near.Obtain(t.Context(), w, lock.Component{}, "amd64")
-		must(0, err)
+		must.Get(0, err)
 		for _, content := range made.Inputs() {
 			carried[content.SHA256] = content
 		}

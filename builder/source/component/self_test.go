@@ -5,19 +5,21 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"testing"
+
+	"github.com/kiln/kiln/test/must"
 )
 
 func TestAnInstalledKilnPassesOverALeftoverKilnBoot(t *testing.T) {
 	self := Self{Version: "1.1.0", Published: true, Sum: "h1:x", Executable: filepath.Join(t.TempDir(), "kiln")}
-	must(0, os.WriteFile(self.Executable+"-boot", program("amd64", "old"), 0o755))
+	must.Get(0, os.WriteFile(self.Executable+"-boot", program("amd64", "old"), 0o755))
 	_, err := self.BootOrigin("amd64", false)
 	says(t, err, "no kiln-boot for amd64")
-	must(0, os.Rename(self.Executable+"-boot", self.Executable+"-boot-amd64"))
-	must(self.BootOrigin("amd64", false))
+	must.Get(0, os.Rename(self.Executable+"-boot", self.Executable+"-boot-amd64"))
+	must.Get(self.BootOrigin("amd64", false))
 
 	says(t, self.vetStamp(debug.Module{Version: "v1.0.0"}), "Kiln v1.0.0")
-	must(0, self.vetStamp(debug.Module{Version: "v1.1.0"}))
-	must(0, self.vetStamp(debug.Module{Version: "(devel)"}))
+	must.Get(0, self.vetStamp(debug.Module{Version: "v1.1.0"}))
+	must.Get(0, self.vetStamp(debug.Module{Version: "(devel)"}))
 }
 
 func TestAKilnFromACheckoutPassesOverTheKilnBootOfAnotherCommit(t *testing.T) {
@@ -25,7 +27,7 @@ func TestAKilnFromACheckoutPassesOverTheKilnBootOfAnotherCommit(t *testing.T) {
 	for _, version := range []string{"0.0.0-20260202000000-bbbbbbbbbbbb", "0.0.0-20260202000000-bbbbbbbbbbbb+dirty"} {
 		self := Self{Version: version}
 		says(t, self.vetStamp(older), "Kiln "+older.Version)
-		must(0, self.vetStamp(debug.Module{Version: "v" + version}))
+		must.Get(0, self.vetStamp(debug.Module{Version: "v" + version}))
 	}
-	must(0, Self{Version: "devel"}.vetStamp(older))
+	must.Get(0, Self{Version: "devel"}.vetStamp(older))
 }

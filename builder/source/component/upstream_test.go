@@ -10,6 +10,7 @@ import (
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/download"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 )
 
 var upstreamImage = manifests.Image{Kubernetes: "1.35.4", Source: manifests.SourceUpstream}
@@ -43,7 +44,7 @@ func (s *site) publish(arch string) {
 func TestUpstreamForBothArchitectures(t *testing.T) {
 	site := newSite(t)
 	s := resolver(t, site.url)
-	wants, pins := must(Wants(upstreamImage, nil)), map[string]lock.Component{}
+	wants, pins := must.Get(Wants(upstreamImage, nil)), map[string]lock.Component{}
 	for _, arch := range []string{"amd64", "arm64"} {
 		site.publish(arch)
 		placed := 0
@@ -62,7 +63,7 @@ func TestUpstreamForBothArchitectures(t *testing.T) {
 			}
 			for _, e := range entries[:len(entries)-1] {
 				placed++
-				if data := must(e.Content.ReadAll()); !bytes.HasSuffix(data, []byte(path.Base(e.Path))) || runnable(e.Content, arch, true) != nil {
+				if data := must.Get(e.Content.ReadAll()); !bytes.HasSuffix(data, []byte(path.Base(e.Path))) || runnable(e.Content, arch, true) != nil {
 					t.Errorf("%s for %s is %q", e.Path, arch, data)
 				}
 			}

@@ -17,6 +17,7 @@ import (
 	"github.com/kiln/kiln/builder/source/download"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 	"github.com/kiln/kiln/test/need"
 )
 
@@ -25,42 +26,42 @@ func TestFromNamesToFiles(t *testing.T) {
 	a.publish(updatesSuite, "data 2")
 	a.publish(securitySuite, "lib 1+deb13u1")
 	a.cutOnce = true
-	pins := must(a.Resolve(t.Context(), nil, want("tool")))
+	pins := must.Get(a.Resolve(t.Context(), nil, want("tool")))
 	if list(pins) != "data 2 lib 1+deb13u1 tool 1" || pins[1].Archive != securityArchive {
 		t.Fatal(pins)
 	}
-	if lock := must(json.Marshal(pins)); bytes.Contains(lock, []byte("127.0.0.1")) {
+	if lock := must.Get(json.Marshal(pins)); bytes.Contains(lock, []byte("127.0.0.1")) {
 		t.Errorf("the pins name their mirror: %s", lock)
 	}
 	for _, offline := range []bool{false, true} {
 		a.Download.Offline = offline
-		tool := must(a.Unpack(t.Context(), pins))[2]
-		if text := must(tool.Entries[0].Content.ReadAll()); len(tool.Entries) != 1 || tool.Entries[0].Path != "/usr/bin/tool" ||
+		tool := must.Get(a.Unpack(t.Context(), pins))[2]
+		if text := must.Get(tool.Entries[0].Content.ReadAll()); len(tool.Entries) != 1 || tool.Entries[0].Path != "/usr/bin/tool" ||
 			tool.Entries[0].Origin != "package tool" || string(text) != tool.Control || tool.Scripted {
 			t.Errorf("%+v", tool)
 		}
 	}
-	if again := must(a.Resolve(t.Context(), nil, want("tool"))); !slices.Equal(again, pins) {
+	if again := must.Get(a.Resolve(t.Context(), nil, want("tool"))); !slices.Equal(again, pins) {
 		t.Errorf("offline, from the last indexes: %v", again)
 	}
 }
 
 func TestPinsMoveOnlyWhenAsked(t *testing.T) {
 	a := newTestArchive(t, "tool; Depends: lib", "lib 1")
-	old := must(a.Resolve(t.Context(), nil, want("tool")))
+	old := must.Get(a.Resolve(t.Context(), nil, want("tool")))
 	old[1].Listed = "20250101T000000Z"
 	a.publish(mainSuite, "tool; Depends: lib", "lib 2", "extra; Depends: lib", "demanding; Depends: lib (>= 2)")
 
 	a.requests = nil
-	if pins := must(a.Resolve(t.Context(), old, want("lib"))); list(pins) != "lib 1" || len(a.requests) > 0 {
+	if pins := must.Get(a.Resolve(t.Context(), old, want("lib"))); list(pins) != "lib 1" || len(a.requests) > 0 {
 		t.Errorf("dropping: %v, by %v", pins, a.requests)
 	}
-	if pins := must(a.Resolve(t.Context(), old, want("tool", "extra"))); list(pins) != "extra 1 lib 1 tool 1" {
+	if pins := must.Get(a.Resolve(t.Context(), old, want("tool", "extra"))); list(pins) != "extra 1 lib 1 tool 1" {
 		t.Errorf("adding: %v", pins)
 	}
 	_, err := a.Resolve(t.Context(), old, want("tool", "demanding"))
 	expectError(t, err, "demanding 1 needs lib (>= 2), but the lock holds lib 1", "kiln lock --update")
-	if pins := must(a.Update(t.Context(), old, want("tool"))); list(pins) != "lib 2 tool 1" || pins[1] != old[1] {
+	if pins := must.Get(a.Update(t.Context(), old, want("tool"))); list(pins) != "lib 2 tool 1" || pins[1] != old[1] {
 		t.Errorf("updating: %#v", pins)
 	}
 
@@ -131,7 +132,7 @@ func TestFrozenMirrorMayBeAllowed(t *testing.T) {
 
 func TestSnapshotArchiveIsAskedForThePinsOwnTime(t *testing.T) {
 	a := newTestArchive(t, "tool")
-	pins := must(a.Resolve(t.Context(), nil, want("tool")))
+	pins := must.Get(a.Resolve(t.Context(), nil, want("tool")))
 	a.files = map[string][]byte{"/debian/20260601T180000Z/pool/tool_1.deb": a.files["/debian/pool/tool_1.deb"]}
 	a.Now, a.Mirror.Dated = published.AddDate(1, 0, 0), true
 	if _, err := a.Unpack(t.Context(), pins); err != nil {
@@ -147,7 +148,7 @@ func TestExtraSources(t *testing.T) {
 		a.key, source.Key = newKey()
 		a.publish(folder, "agent; Depends: lib")
 		a.Sources = []manifests.AptSource{source}
-		pins := must(a.Resolve(t.Context(), nil, want("agent")))
+		pins := must.Get(a.Resolve(t.Context(), nil, want("agent")))
 		if _, err := a.Unpack(t.Context(), pins); err != nil || pins[0].Archive != "vendor" {
 			t.Error(pins, err)
 		}
@@ -196,9 +197,9 @@ func TestReadsWhatDpkgWrites(t *testing.T) {
 		if out, err := exec.CommandContext(t.Context(), dpkg, "--root-owner-group", "-Z"+compression, "-b", dir+"/p", dir+"/p.deb").CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s", err, out)
 		}
-		entries := must(readDeb(bytes.NewReader(must(os.ReadFile(dir+"/p.deb"))), tree.InMemory))
-		u := must(newUnpacked(lock.Package{Name: "tool", Version: "1:2"}, entries))
-		if got := must(u.Entries[0].Content.ReadAll()); string(got) != "content" || u.Control != text || !u.Scripted {
+		entries := must.Get(readDeb(bytes.NewReader(must.Get(os.ReadFile(dir+"/p.deb"))), tree.InMemory))
+		u := must.Get(newUnpacked(lock.Package{Name: "tool", Version: "1:2"}, entries))
+		if got := must.Get(u.Entries[0].Content.ReadAll()); string(got) != "content" || u.Control != text || !u.Scripted {
 			t.Errorf("%s: %+v", compression, u)
 		}
 		if !u.Replaces(lock.Package{Name: "old", Version: "1"}) || u.Replaces(lock.Package{Name: "old", Version: "2"}) {
@@ -209,7 +210,7 @@ func TestReadsWhatDpkgWrites(t *testing.T) {
 
 func TestEmbeddedKeysAreDebians(t *testing.T) {
 	var got []string
-	for _, key := range must(readKeys(readAll(archiveKeys, "keys/*.asc")...)) {
+	for _, key := range must.Get(readKeys(readAll(archiveKeys, "keys/*.asc")...)) {
 		got = append(got, fmt.Sprintf("%X", key.PrimaryKey.Fingerprint))
 	}
 	if want := []string{"04B54C3CDCA79751B16BC6B5225629DF75B188BD", "5E04A1E3223A19A20706E20F9904613D4CCE68C6", "41587F7DB8C774BCCF131416762F67A0B2C39DE4"}; !slices.Equal(got, want) {

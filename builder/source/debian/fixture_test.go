@@ -22,6 +22,7 @@ import (
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/download"
+	"github.com/kiln/kiln/test/must"
 )
 
 var (
@@ -35,17 +36,10 @@ const (
 	securitySuite = "/debian-security/dists/trixie-security/"
 )
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func newKey() (*openpgp.Entity, string) {
-	key := must(openpgp.NewEntity("archive", "", "", pgp))
+	key := must.Get(openpgp.NewEntity("archive", "", "", pgp))
 	var public strings.Builder
-	w := must(armor.Encode(&public, openpgp.PublicKeyType, nil))
+	w := must.Get(armor.Encode(&public, openpgp.PublicKeyType, nil))
 	_ = key.Serialize(w)
 	_ = w.Close()
 	return key, public.String()
@@ -72,7 +66,7 @@ func newTestArchive(t *testing.T, packages ...string) *testArchive {
 	t.Cleanup(server.Close)
 	a.url = server.URL
 	a.Archive = &Archive{
-		Download: &download.Client{Cache: must(cache.Open(t.TempDir())), Backoff: time.Millisecond},
+		Download: &download.Client{Cache: must.Get(cache.Open(t.TempDir())), Backoff: time.Millisecond},
 		Mirror:   Mirror{Main: a.url + "/debian", Security: a.url + "/debian-security", From: "the test"},
 		Arch:     "amd64", Now: published.Add(time.Hour), keys: []string{public},
 	}
@@ -123,7 +117,7 @@ func (a *testArchive) publish(folder string, packages ...string) {
 	packed := gzipped([]byte(index))
 	a.files[folder+list] = packed
 	var signed bytes.Buffer
-	w := must(clearsign.Encode(&signed, a.key.PrivateKey, pgp))
+	w := must.Get(clearsign.Encode(&signed, a.key.PrivateKey, pgp))
 	fmt.Fprintf(w, "Codename: %s\nDate: %s\nValid-Until: %s\nAcquire-By-Hash: yes\nSHA256:\n %x %d %s\n", suite,
 		published.Format(time.RFC1123), published.AddDate(0, 0, 7).Format(time.RFC1123), sha256.Sum256(packed), len(packed), list)
 	_ = w.Close()

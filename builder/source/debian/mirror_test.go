@@ -6,6 +6,7 @@ import (
 	"testing/fstest"
 
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 )
 
 type strs = map[string]string
@@ -24,7 +25,7 @@ func TestMirrorPrecedence(t *testing.T) {
 	apt := strs{"sources.list": "deb http://host.test/debian bookworm main"}
 	expect := func(main, security string) {
 		t.Helper()
-		if m := must(choose(flag, env, manifest, apt)); m.Main != main || m.Security != security || m.AllowExpired || m.Dated != (apt == nil) {
+		if m := must.Get(choose(flag, env, manifest, apt)); m.Main != main || m.Security != security || m.AllowExpired || m.Dated != (apt == nil) {
 			t.Errorf("got %+v, want %s and %s", m, main, security)
 		}
 	}
@@ -78,7 +79,7 @@ deb cdrom:[Debian]/ bookworm main
 			Mirror{Main: "https://m.test/debian", Security: "https://m.test/debian-security", AllowExpired: true},
 		},
 	} {
-		got := must(choose("", nil, manifests.Debian{}, c.apt))
+		got := must.Get(choose("", nil, manifests.Debian{}, c.apt))
 		if got.From = ""; got != c.want {
 			t.Errorf("%s: got %+v", name, got)
 		}

@@ -9,13 +9,14 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/kiln/kiln/builder/lock"
+	"github.com/kiln/kiln/test/must"
 )
 
 func index(specs ...string) (packages []lock.Package) {
 	for _, spec := range specs {
 		_, _, text := control(spec)
 		for p := range paragraphs(text + "Filename: f\nSize: 1\nSHA256: " + strings.Repeat("0", 64)) {
-			packages = append(packages, must(parsePackage(p)))
+			packages = append(packages, must.Get(parsePackage(p)))
 		}
 	}
 	return packages

@@ -16,6 +16,7 @@ import (
 
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 	"github.com/kiln/kiln/test/need"
 )
 
@@ -29,16 +30,16 @@ func proxy(t *testing.T) string {
 		w := zip.NewWriter(&archive)
 		for name, text := range files {
 			f, err := w.Create(path + "@" + version + "/" + name)
-			must(t, err)
+			must.Do(err)
 			_, err = f.Write([]byte(text))
-			must(t, err)
+			must.Do(err)
 		}
-		must(t, w.Close())
+		must.Do(w.Close())
 		base := filepath.Join(dir, path, "@v", version)
-		must(t, os.MkdirAll(filepath.Dir(base), 0o755))
-		must(t, os.WriteFile(base+".zip", archive.Bytes(), 0o644))
-		must(t, os.WriteFile(base+".mod", []byte(files["go.mod"]), 0o644))
-		must(t, os.WriteFile(base+".info", []byte(`{"Version":"`+version+`","Time":"2026-03-04T05:06:07+01:00"}`), 0o644))
+		must.Do(os.MkdirAll(filepath.Dir(base), 0o755))
+		must.Do(os.WriteFile(base+".zip", archive.Bytes(), 0o644))
+		must.Do(os.WriteFile(base+".mod", []byte(files["go.mod"]), 0o644))
+		must.Do(os.WriteFile(base+".info", []byte(`{"Version":"`+version+`","Time":"2026-03-04T05:06:07+01:00"}`), 0o644))
 	}
 	publish("example.test/api", "v0.5.1", map[string]string{
 		"go.mod":     "module example.test/api\ngo 1.24.0\n",
@@ -61,13 +62,6 @@ func proxy(t *testing.T) string {
 
 var own = map[string]string{"go.mod": "module example.test/own\ngo 1.24.0\n", "main.go": "package main\nfunc main() {}"}
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 var project = Recipe{
 	Name: "project", Modules: []string{"example.test/project"}, Version: "v1.5.1",
 	Programs:   []Program{{"tool", "example.test/project/cmd/tool", ""}},
@@ -82,11 +76,11 @@ func tool(t *testing.T, proxy string, env ...string) *Tool {
 	modules := filepath.Join(t.TempDir(), "modules")
 	environ := slices.Concat(os.Environ(), []string{"GOPROXY=file://" + proxy, "GOSUMDB=off", "GONOPROXY=none", "GOMODCACHE=" + modules}, env)
 	found, err := Find(t.Context(), Host{Environ: environ})
-	must(t, err)
+	must.Do(err)
 	t.Cleanup(func() {
 		clean := exec.Command(found.path, "clean", "-modcache")
 		clean.Env = found.env
-		must(t, clean.Run())
+		must.Do(clean.Run())
 	})
 	return found
 }
@@ -97,7 +91,7 @@ func TestTheEnvironmentDoesNotReachTheProgram(t *testing.T) {
 	served := proxy(t)
 	plain := tool(t, served)
 	pins, err := plain.Resolve(t.Context(), job(t), project, plain.Version())
-	must(t, err)
+	must.Do(err)
 	if line, _ := pins.Modules[0].MarshalText(); !strings.HasPrefix(string(line), "example.test/api v0.0.0 => example.test/api v0.5.1 h1:") {
 		t.Errorf("the staging module is pinned as %s", line)
 	}
@@ -106,15 +100,15 @@ func TestTheEnvironmentDoesNotReachTheProgram(t *testing.T) {
 	}
 
 	settings := filepath.Join(t.TempDir(), "env")
-	must(t, os.WriteFile(settings, []byte("GOAMD64=v4\nGOARM64=v9.0\nGOEXPERIMENT=nogreenteagc\n"), 0o644))
+	must.Do(os.WriteFile(settings, []byte("GOAMD64=v4\nGOARM64=v9.0\nGOEXPERIMENT=nogreenteagc\n"), 0o644))
 	odd := tool(t, served, "GOENV="+settings, "GOFLAGS=-race -tags=odd -gcflags=-N", "CGO_ENABLED=1", "GOOS=plan9", "GOARCH=386",
 		"GOWORK=/no/such/go.work", "GOFIPS140=latest", "GO111MODULE=off", "GOTOOLCHAIN=go1.21.0", "TZ=Asia/Tokyo", "GO_EXTLINK_ENABLED=1")
 	var programs [][]byte
 	for _, each := range []*Tool{plain, odd} {
 		paths, err := each.Compile(t.Context(), job(t), project, pins, runtime.GOARCH)
-		must(t, err)
+		must.Do(err)
 		program, err := os.ReadFile(paths["tool"])
-		must(t, err)
+		must.Do(err)
 		programs = append(programs, program)
 		if runtime.GOOS != "linux" {
 			continue
@@ -131,7 +125,7 @@ func TestTheEnvironmentDoesNotReachTheProgram(t *testing.T) {
 func TestCompileHoldsToItsPins(t *testing.T) {
 	g := tool(t, proxy(t))
 	pins, err := g.Resolve(t.Context(), job(t), project, g.Version())
-	must(t, err)
+	must.Do(err)
 
 	altered := pins
 	altered.Modules = slices.Clone(pins.Modules)
@@ -167,10 +161,10 @@ func TestAnOldGoGivesWayToKilnsOwnAndNotToAnUnpatchedOne(t *testing.T) {
 func TestResolveIgnoresAModuleAroundTheCache(t *testing.T) {
 	g, checkout := tool(t, proxy(t)), t.TempDir()
 	inside := Job{Dir: filepath.Join(checkout, "cache"), Note: func(string) {}}
-	must(t, os.Mkdir(inside.Dir, 0o755))
-	must(t, os.WriteFile(filepath.Join(checkout, "go.mod"), []byte("module theirs\ngo 1.999.0\n"), 0o644))
+	must.Do(os.Mkdir(inside.Dir, 0o755))
+	must.Do(os.WriteFile(filepath.Join(checkout, "go.mod"), []byte("module theirs\ngo 1.999.0\n"), 0o644))
 	_, err := g.Resolve(t.Context(), inside, project, g.Version())
-	must(t, err)
+	must.Do(err)
 }
 
 func TestAVersionThatDoesNotExistIsWrongInput(t *testing.T) {
@@ -187,10 +181,10 @@ func TestFindWithoutPathOrHome(t *testing.T) {
 		t.Errorf("with no go: %v", err)
 	}
 	root, err := exec.Command(need.Tool(t, "go"), "env", "GOROOT").Output()
-	must(t, err)
+	must.Do(err)
 	spare := t.TempDir()
 	found, err := Find(t.Context(), Host{Environ: []string{"PATH="}, Roots: []string{strings.TrimSpace(string(root))}, Spare: spare})
-	must(t, err)
+	must.Do(err)
 	if !slices.Contains(found.env, "GOCACHE="+filepath.Join(spare, "gocache")) {
 		t.Errorf("Go has no cache: %q", found.env)
 	}
@@ -215,9 +209,9 @@ func TestModuleLines(t *testing.T) {
 func TestLicencesAreThoseOfWhatIsImported(t *testing.T) {
 	found := tool(t, proxy(t))
 	pins, err := found.Resolve(t.Context(), job(t), project, found.Version())
-	must(t, err)
+	must.Do(err)
 	text, err := found.Licences(t.Context(), job(t), project, pins, "arm64")
-	must(t, err)
+	must.Do(err)
 	const want = "\n==> example.test/api:/LICENSE\n==> example.test/project:/LICENSE\n\nthe same terms\n" +
 		"\n==> example.test/project:/cmd/NOTICE.txt\n\na notice\n"
 	if _, got, _ := strings.Cut(string(text), "\n"); got != want {
@@ -229,13 +223,13 @@ func TestAReleaseCompilesAsItsCheckoutDoes(t *testing.T) {
 	g := tool(t, proxy(t))
 	release, program := module.Version{Path: "example.test/own", Version: "v1.0.0"}, Program{"own", ".", ""}
 	fetched, err := g.CompileRelease(t.Context(), job(t), release, "", program, "amd64")
-	must(t, err)
+	must.Do(err)
 	checkout := t.TempDir()
 	for name, text := range own {
-		must(t, os.WriteFile(filepath.Join(checkout, name), []byte(text), 0o644))
+		must.Do(os.WriteFile(filepath.Join(checkout, name), []byte(text), 0o644))
 	}
 	local, err := g.CompileIn(t.Context(), job(t), checkout, program, "amd64")
-	must(t, err)
+	must.Do(err)
 	if out, err := exec.Command("cmp", fetched, local).CombinedOutput(); err != nil {
 		t.Errorf("%v: %s", err, out)
 	}

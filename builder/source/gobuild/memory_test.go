@@ -8,6 +8,7 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"github.com/kiln/kiln/test/must"
 	"github.com/kiln/kiln/test/need"
 )
 
@@ -55,7 +56,7 @@ func TestCompilersHaveOneThreadOnlyWhereTwoBuildsFillTheProcessors(t *testing.T)
 			Environ: append(os.Environ(), "GOGC=", "GOMEMLIMIT=", "GOMAXPROCS="+c.setting),
 			Files:   fstest.MapFS{"proc/meminfo": {Data: fmt.Appendf(nil, "MemAvailable: %d kB", c.freeGiB<<20)}},
 		})
-		must(t, err)
+		must.Do(err)
 		if got := strings.Join(found.threads, " "); got != c.want {
 			t.Errorf("%+v: got %q", c, got)
 		}
