@@ -74,7 +74,7 @@ export RUN
 test: certificates
 	.ci/setup test
 	$(if $(RUN),,go test ./...)
-	.ci/tier e2e -timeout 60m $(if $(RUN),./...,./test/e2e ./test/page ./test/lifecycle)
+	.ci/tier e2e -timeout 60m $(if $(RUN),./...,./builder/internal/rootfs ./test/e2e ./test/page ./test/lifecycle)
 
 test-cluster: certificates
 	.ci/setup test cluster

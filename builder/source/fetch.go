@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/kiln/kiln/builder/internal/rootfs"
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/osimage"
-	"github.com/kiln/kiln/builder/rootfs"
 	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/builder/source/registry"
 	"github.com/kiln/kiln/layers/tree"

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kiln/kiln/builder/internal/rootfs"
 	"github.com/kiln/kiln/builder/lock"
-	"github.com/kiln/kiln/builder/rootfs"
 	"github.com/kiln/kiln/builder/source/component"
 	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/builder/source/gobuild"

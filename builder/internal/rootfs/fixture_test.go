@@ -43,7 +43,7 @@ func layer(name string, files strs, l layers.Layer) layers.Layer {
 	return l
 }
 
-// build adds to in the least that makes a root. The real packages are tested in test/e2e.
+// build adds to in the least that makes a root. The real packages are tested under the tag e2e.
 func build(t *testing.T, in Input) (Root, error) {
 	t.Helper()
 	c, err := cache.Open(t.TempDir())

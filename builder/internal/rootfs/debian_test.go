@@ -1,65 +1,62 @@
 //go:build e2e
 
-package e2e
+package rootfs
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/kiln/kiln/builder/rootfs"
+	"github.com/kiln/kiln/builder/internal/fixture"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/builder/source/download"
 	"github.com/kiln/kiln/layers"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
-	"github.com/kiln/kiln/test/harness"
+	"github.com/kiln/kiln/test/must"
 )
 
-func machinesMirror(t *testing.T) debian.Mirror {
-	t.Helper()
-	mirror, err := debian.ChooseMirror(debian.MirrorChoice{Getenv: os.Getenv, Host: os.DirFS("/")})
-	harness.Must(t, err)
-	return mirror
-}
-
+// machinesArchive is Debian as this machine's mirror and cache have it.
 func machinesArchive(t *testing.T, arch string) *debian.Archive {
 	t.Helper()
-	c, err := cache.Open(machinesCache(t))
-	harness.Must(t, err)
-	return &debian.Archive{Download: &download.Client{Cache: c}, Mirror: machinesMirror(t), Arch: arch, Now: time.Now()}
+	mirror, err := debian.ChooseMirror(debian.MirrorChoice{Getenv: os.Getenv, Host: os.DirFS("/")})
+	fixture.Must(t, err)
+	c, err := cache.Open(cmp.Or(os.Getenv("KILN_CACHE"), filepath.Join(must.Get(os.UserCacheDir()), "kiln")))
+	fixture.Must(t, err)
+	return &debian.Archive{Download: &download.Client{Cache: c}, Mirror: mirror, Arch: arch, Now: time.Now()}
 }
 
 // TestLayersFitTodaysDebian shows when an update of Debian needs one of the
 // layers. It leaves out the components, so nothing is compiled.
 func TestLayersFitTodaysDebian(t *testing.T) {
-	builds.Enter(t)
 	for arch, flavor := range map[string]manifests.KernelFlavor{"amd64": manifests.KernelCloud, "arm64": manifests.KernelMetal} {
 		t.Run(arch+" "+string(flavor), func(t *testing.T) {
 			image := manifests.Image{Layers: manifests.OptionalLayers(), Kernel: manifests.Kernel{Flavor: flavor}}
 			set, err := layers.Load(image, layers.Options{})
-			harness.Must(t, err)
+			fixture.Must(t, err)
 			// The build checks the manifest's modules against the kernel; have it check the layers' too.
 			for _, l := range set {
 				for _, e := range l.Files {
 					if path.Base(path.Dir(e.Path)) == "modules-load.d" {
-						image.Modules = append(image.Modules, strings.Fields(string(bytesOf(t, e)))...)
+						image.Modules = append(image.Modules, strings.Fields(string(must.Get(e.Content.ReadAll())))...)
 					}
 				}
 			}
 			archive := machinesArchive(t, arch)
-			pins, err := archive.Resolve(t.Context(), nil, rootfs.Request(set, image, arch))
-			harness.Must(t, err)
+			pins, err := archive.Resolve(t.Context(), nil, Request(set, image, arch))
+			fixture.Must(t, err)
 			packages, err := archive.Unpack(t.Context(), pins)
-			harness.Must(t, err)
-			root, err := rootfs.Build(t.Context(), rootfs.Input{Cache: archive.Download.Cache, Image: image, Arch: arch, Layers: set, Packages: packages})
-			harness.Must(t, err)
+			fixture.Must(t, err)
+			root, err := Build(t.Context(), Input{Cache: archive.Download.Cache, Image: image, Arch: arch, Layers: set, Packages: packages})
+			fixture.Must(t, err)
 			for _, warning := range root.Warnings {
 				t.Error(warning)
 			}
@@ -76,14 +73,13 @@ func TestLayersFitTodaysDebian(t *testing.T) {
 }
 
 func TestContainerRootsAreWhole(t *testing.T) {
-	builds.Enter(t)
 	archive, names := machinesArchive(t, "amd64"), []string{"nftables", "iptables", "busybox", "catatonit"}
 	pins, err := archive.Resolve(t.Context(), nil, debian.Request{Packages: names})
-	harness.Must(t, err)
+	fixture.Must(t, err)
 	packages, err := archive.Unpack(t.Context(), pins)
-	harness.Must(t, err)
-	root, err := rootfs.Container(packages, names...)
-	harness.Must(t, err)
+	fixture.Must(t, err)
+	root, err := Container(packages, names...)
+	fixture.Must(t, err)
 	librariesAreFound(t, root)
 	for name, want := range map[string]bool{
 		"/sbin/iptables-save": true, "/lib64/ld-linux-x86-64.so.2": true, "/usr/share/doc/libc6/copyright": true, "/usr/lib/x86_64-linux-gnu/gconv": false,
@@ -103,7 +99,7 @@ func librariesAreFound(t *testing.T, root *tree.Tree) {
 		if e.Kind != tree.File || e.Mode&0o111 == 0 && !strings.Contains(e.Path, ".so") {
 			continue
 		}
-		program, err := elf.NewFile(bytes.NewReader(bytesOf(t, e)))
+		program, err := elf.NewFile(bytes.NewReader(must.Get(e.Content.ReadAll())))
 		if err != nil {
 			continue
 		}
