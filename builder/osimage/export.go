@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // NameAnnotation holds an image's Ref in the index of ImagesDir.
@@ -203,4 +204,37 @@ func BlobName(digest string) (string, error) {
 		return "", fmt.Errorf("%q is not a SHA-256 digest", digest)
 	}
 	return "blobs/sha256/" + match[1], nil
+}
+
+const plainLayer = "application/vnd.oci.image.layer.v1.tar"
+
+// OwnLayers returns, from the bottom up, the layers of an image in dir that Kiln made. They
+// are plain tar archives that only add files. For any other image it returns none.
+func OwnLayers(dir string, image Container) ([]Layer, error) {
+	if image.Name == "" || !strings.HasPrefix(image.Ref, Repository+"/") {
+		return nil, nil
+	}
+	name, err := BlobName(image.Digest)
+	if err != nil {
+		return nil, err
+	}
+	manifest, err := readDocument(os.DirFS(dir), name)
+	if err != nil {
+		return nil, err
+	}
+	var layers []Layer
+	for _, d := range manifest.Layers {
+		if d.MediaType != plainLayer {
+			return nil, nil
+		}
+		if name, err = BlobName(d.Digest); err != nil {
+			return nil, err
+		}
+		parts, err := partsOf(filepath.Join(dir, name))
+		if err != nil {
+			return nil, err
+		}
+		layers = append(layers, Layer{d.Digest, d.Size, parts})
+	}
+	return layers, nil
 }

@@ -108,3 +108,13 @@ func (s *Signer) Sign(program []byte) ([]byte, error) {
 func digestAttribute(sum [sha256.Size]byte) []byte {
 	return der(tagSequence, oidMessageDigest, der(tagSet, der(tagOctets, sum[:])))
 }
+
+// SignedBy returns the certificate whose key signed a program, or nil if it has no
+// signature. Whether to trust that certificate is the caller's matter.
+func SignedBy(program []byte) (*x509.Certificate, error) {
+	file, err := pe.Parse(program)
+	if err != nil {
+		return nil, err
+	}
+	return file.Signer()
+}

@@ -2,6 +2,7 @@ package cache
 
 import (
 	"bufio"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -10,8 +11,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"syscall"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/layers/tree"
@@ -200,4 +204,31 @@ func Consume(content tree.Content, parse func(io.Reader) error) error {
 		return err
 	}
 	return parseErr
+}
+
+// Scrub reads every blob, and so drops all that are damaged.
+func (c *Cache) Scrub(ctx context.Context) error {
+	blobs, err := os.ReadDir(filepath.Join(c.dir, "blobs"))
+	if err != nil {
+		return err
+	}
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for _, blob := range blobs {
+		digest, err := lock.ParseDigest(blob.Name())
+		content, info := c.peek(digest)
+		if err != nil || info == nil {
+			continue
+		}
+		group.Go(func() error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			if err := Consume(content, func(io.Reader) error { return nil }); !errors.Is(err, ErrDamaged) {
+				return err
+			}
+			return nil
+		})
+	}
+	return group.Wait()
 }

@@ -16,6 +16,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -200,4 +201,11 @@ func sift(r io.Reader, note func(string)) (complaints []string) {
 	}
 	_, _ = io.Copy(io.Discard, r)
 	return complaints
+}
+
+// stopWithChildren ends the compilers too when the context does, since the go
+// command leaves them running, and writing into a folder about to be removed.
+func stopWithChildren(cmd *exec.Cmd) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 }

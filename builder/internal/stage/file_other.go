@@ -10,3 +10,5 @@ import (
 func createUnnamed(string, string) (*os.File, bool) { return nil, false }
 
 func link(*os.File, string) error { return errors.ErrUnsupported }
+
+func evict(string) {}
