@@ -1,13 +1,14 @@
 package disk
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/kiln/kiln/builder/internal/uki"
 	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/builder/osimage/pe"
+	"github.com/kiln/kiln/manifests"
 )
 
 // removablePath is what firmware runs when it has no boot entry of its own.
@@ -36,7 +37,7 @@ func (d Disk) InstallerFiles(more []byte, args ...string) (map[string][]byte, er
 // further arguments.
 func (d Disk) BootFiles(args ...string) (map[string][]byte, error) {
 	p := d.Parts
-	kernel, err := uki.Build(uki.Parts{Stub: p.Stub, Kernel: p.Kernel, Initrd: p.Initrd, Cmdline: d.Cmdline(args...), OSRelease: osRelease})
+	kernel, err := p.kernelImage(d.Cmdline(args...))
 	if err != nil {
 		return nil, err
 	}
@@ -56,4 +57,37 @@ func (d Disk) BootFiles(args ...string) (map[string][]byte, error) {
 	}
 	files["/loader/loader.conf"] = []byte(loaderConf)
 	return files, nil
+}
+
+// maxCmdline is what amd64 and arm64 kernels keep; they drop the rest silently.
+const maxCmdline = 2047
+
+// kernelImage makes a unified kernel image: systemd's stub, the kernel, its initrd
+// and its command line in one UEFI program, so that one signature covers them all.
+func (p Parts) kernelImage(cmdline string) ([]byte, error) {
+	stub, err := pe.Parse(p.Stub)
+	if err != nil {
+		return nil, fmt.Errorf("the kernel image's stub: %w", err)
+	}
+	kernel, err := pe.Parse(p.Kernel)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("the kernel: %w", err)
+	case kernel.Arch() != stub.Arch():
+		return nil, fmt.Errorf("the kernel is for %s and the stub for %s", kernel.Arch(), stub.Arch())
+	case len(p.Initrd) == 0:
+		return nil, errors.New("a kernel image needs an initrd, a command line and a name")
+	case len(cmdline) > maxCmdline:
+		return nil, manifests.Inputf("the kernel command line has %d bytes and the kernel reads %d; use fewer kernel arguments", len(cmdline), maxCmdline)
+	}
+	image, err := stub.Append([]pe.Section{
+		{Name: ".osrel", Data: []byte(osRelease)},
+		{Name: ".cmdline", Data: []byte(cmdline)},
+		{Name: ".initrd", Data: p.Initrd},
+		{Name: ".linux", Data: p.Kernel},
+	}, kernel.NX())
+	if err != nil {
+		return nil, fmt.Errorf("extending the kernel image's stub: %w", err)
+	}
+	return image, nil
 }

@@ -13,7 +13,6 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/kiln/kiln/builder/internal/cpio"
 	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/layers/tree"
@@ -47,7 +46,7 @@ func Write(w io.Writer, entries []tree.Entry) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(cpio.Write(z, entries), z.Close())
+	return errors.Join(writeCpio(z, entries), z.Close())
 }
 
 func contents(root *tree.Tree) ([]tree.Entry, error) {

@@ -1,4 +1,4 @@
-package uki_test
+package disk_test
 
 import (
 	"bytes"
@@ -7,23 +7,20 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kiln/kiln/builder/format/disk"
 	"github.com/kiln/kiln/builder/internal/fixture"
-	"github.com/kiln/kiln/builder/internal/uki"
+	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/manifests"
 )
 
-func parts(t *testing.T) uki.Parts {
-	p := fixture.Parts(t)
-	return uki.Parts{Stub: p.Stub, Kernel: p.Kernel, Initrd: p.Initrd, Cmdline: "quiet", OSRelease: "ID=test\n"}
-}
-
 func TestSectionsAreWholeAndApart(t *testing.T) {
-	p := parts(t)
-	image, err := uki.Build(p)
+	p := fixture.Parts(t)
+	d := disk.Disk{Parts: p}
+	files, err := d.BootFiles()
 	fixture.Must(t, err)
-	f, err := pe.NewFile(bytes.NewReader(image))
+	f, err := pe.NewFile(bytes.NewReader(files[osimage.UKIPath(1, d.Boot.RootHash)]))
 	fixture.Must(t, err)
-	for name, want := range map[string][]byte{".linux": p.Kernel, ".initrd": p.Initrd, ".cmdline": []byte(p.Cmdline), ".osrel": []byte(p.OSRelease)} {
+	for name, want := range map[string][]byte{".linux": p.Kernel, ".initrd": p.Initrd, ".cmdline": []byte(d.Cmdline()), ".osrel": []byte("ID=kiln\nPRETTY_NAME=Kiln\n")} {
 		s := f.Section(name)
 		if data, err := s.Data(); err != nil || !bytes.Equal(data[:s.VirtualSize], want) {
 			t.Errorf("%s differs (%v)", name, err)
@@ -41,19 +38,21 @@ func TestSectionsAreWholeAndApart(t *testing.T) {
 	}
 }
 
-func TestRefusals(t *testing.T) {
-	for want, spoil := range map[string]func(*uki.Parts){
-		"stub: not a 64-bit":   func(p *uki.Parts) { p.Stub = p.Stub[:len(p.Stub)/2] },
-		"kernel: not a 64-bit": func(p *uki.Parts) { p.Kernel = []byte("\x1f\x8b") },
-		"the kernel is for arm64": func(p *uki.Parts) {
+func TestKernelImageRefusals(t *testing.T) {
+	for want, spoil := range map[string]func(*disk.Parts){
+		"stub: not a 64-bit":   func(p *disk.Parts) { p.Stub = p.Stub[:len(p.Stub)/2] },
+		"kernel: not a 64-bit": func(p *disk.Parts) { p.Kernel = []byte("\x1f\x8b") },
+		"the kernel is for arm64": func(p *disk.Parts) {
 			p.Kernel = bytes.Replace(p.Kernel, []byte("PE\x00\x00\x64\x86"), []byte("PE\x00\x00\x64\xaa"), 1)
 		},
-		"needs an initrd":        func(p *uki.Parts) { p.Initrd = nil },
-		"fewer kernel arguments": func(p *uki.Parts) { p.Cmdline = strings.Repeat("a", 2048) },
+		"needs an initrd": func(p *disk.Parts) { p.Initrd = nil },
+		"fewer kernel arguments": func(p *disk.Parts) {
+			p.KernelArgs = []string{strings.Repeat("a", 2047-len(disk.Disk{Parts: *p}.Cmdline()))}
+		},
 	} {
-		p := parts(t)
+		p := fixture.Parts(t)
 		spoil(&p)
-		_, err := uki.Build(p)
+		_, err := disk.Disk{Parts: p}.BootFiles()
 		if err == nil || !strings.Contains(err.Error(), want) || errors.Is(err, manifests.ErrInput) != strings.Contains(want, "arguments") {
 			t.Errorf("want %q, got %v", want, err)
 		}
