@@ -182,3 +182,14 @@ func TestBadDeclarations(t *testing.T) {
 		expectInputError(t, err, want)
 	}
 }
+
+// optional lists the folders of the built-in layers that an image may add.
+func optional() (names []string) {
+	all, _ := builtin.ReadDir("builtin")
+	for _, e := range all {
+		if !slices.Contains(standard, e.Name()) && !strings.HasPrefix(e.Name(), "kernel-") {
+			names = append(names, e.Name())
+		}
+	}
+	return names
+}

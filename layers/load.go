@@ -72,23 +72,13 @@ func (o Options) load(source string) (Layer, error) {
 	dir := path.Join("builtin", source)
 	if _, err := fs.Stat(builtin, dir+"/"+declarationFile); err != nil {
 		return Layer{}, manifests.Inputf("image.layers: no built-in layer is called %q; there are %s, and a folder is written ./%[1]s",
-			source, strings.Join(optional(), ", "))
+			source, strings.Join(manifests.OptionalLayers(), ", "))
 	}
 	folder, err := fs.Sub(builtin, dir)
 	if err != nil {
 		return Layer{}, err
 	}
 	return fromFS(folder, source, source)
-}
-
-func optional() (names []string) {
-	all, _ := builtin.ReadDir("builtin")
-	for _, e := range all {
-		if !slices.Contains(standard, e.Name()) && !strings.HasPrefix(e.Name(), "kernel-") {
-			names = append(names, e.Name())
-		}
-	}
-	return names
 }
 
 func loadFolder(dir string) (Layer, error) {

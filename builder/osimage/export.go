@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -34,13 +33,6 @@ type document struct {
 	Layers        []descriptor `json:"layers,omitempty"`
 }
 
-// ExportImages writes the given images of the layout in dir as the archive
-// that `ctr images import` reads. A blob that several share is written once.
-func ExportImages(w io.Writer, dir string, images []Container) error {
-	_, err := ExportUpTo(w, dir, images, math.MaxInt64)
-	return err
-}
-
 // Layer is a blob of a container image that holds files.
 type Layer struct {
 	Digest string
@@ -49,7 +41,8 @@ type Layer struct {
 	Parts []string
 }
 
-// ExportUpTo is ExportImages without the layers of more than limit bytes, which it returns.
+// ExportUpTo writes the given images of the layout in dir as the archive that `ctr images import` reads,
+// without the layers of more than limit bytes, which it returns. A blob that several share is written once.
 func ExportUpTo(w io.Writer, dir string, images []Container, limit int64) ([]Layer, error) {
 	e := &exporter{dir: dir, fsys: os.DirFS(dir), tar: tar.NewWriter(w), limit: limit, seen: map[string]bool{}}
 	if err := e.export(images); err != nil {

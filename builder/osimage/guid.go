@@ -3,17 +3,15 @@ package osimage
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"fmt"
 	"slices"
-	"strings"
+
+	"github.com/google/uuid"
 )
 
 // GUID holds its bytes in the order of its text form.
 type GUID [16]byte
 
-func (g GUID) String() string {
-	return fmt.Sprintf("%x-%x-%x-%x-%x", g[:4], g[4:6], g[6:8], g[8:10], g[10:])
-}
+func (g GUID) String() string { return uuid.UUID(g).String() }
 
 // EFI converts between that order and the one in UEFI's structures.
 func (g GUID) EFI() GUID {
@@ -24,13 +22,7 @@ func (g GUID) EFI() GUID {
 }
 
 // MustGUID parses a constant, and panics if it is no GUID.
-func MustGUID(s string) GUID {
-	b, err := hex.DecodeString(strings.ReplaceAll(s, "-", ""))
-	if err != nil || len(b) != len(GUID{}) {
-		panic("not a GUID: " + s)
-	}
-	return GUID(b)
-}
+func MustGUID(s string) GUID { return GUID(uuid.MustParse(s)) }
 
 // Partition types, from the Discoverable Partitions Specification.
 var (

@@ -2,6 +2,7 @@
 package secureboot
 
 import (
+	"cmp"
 	"crypto/rsa"
 	"crypto/sha256"
 	"crypto/tls"
@@ -28,10 +29,8 @@ type Signer struct {
 func Load(folder fs.FS) (*Signer, error) {
 	key, keyErr := fs.ReadFile(folder, "db.key")
 	cert, certErr := fs.ReadFile(folder, "db.crt")
-	for _, err := range []error{keyErr, certErr} {
-		if err != nil {
-			return nil, manifests.Inputf("%w; kiln secureboot keys makes a folder of keys", err)
-		}
+	if err := cmp.Or(keyErr, certErr); err != nil {
+		return nil, manifests.Inputf("%w; kiln secureboot keys makes a folder of keys", err)
 	}
 	loaded, err := tls.X509KeyPair(cert, key)
 	if err != nil {

@@ -20,12 +20,6 @@ const (
 // Store keeps the bytes of one file somewhere.
 type Store func(io.Reader) (Content, error)
 
-// InMemory is the Store for a few small files.
-func InMemory(r io.Reader) (Content, error) {
-	b, err := io.ReadAll(r)
-	return Bytes(b), err
-}
-
 // ReadTar returns the entries of a tar stream, in its order. It refuses names
 // that are absolute or hold "..", links that climb out of the tree, and more
 // than 200,000 entries or 8 GiB.

@@ -33,7 +33,7 @@ func TestReadTarKeepsWhatARootNeeds(t *testing.T) {
 		tar.Header{Name: "./usr/again", Typeflag: tar.TypeLink, Linkname: "./usr/su"},
 		tar.Header{Name: "./usr/link", Typeflag: tar.TypeSymlink, Linkname: "../etc/x"},
 		tar.Header{Name: "null", Typeflag: tar.TypeChar, Devmajor: 1, Devminor: 3},
-	), "pkg", InMemory)
+	), "pkg", inMemory)
 	if err != nil || paths(entries) != "/usr/su /usr/again /usr/link /null" {
 		t.Fatal(paths(entries), err)
 	}
@@ -60,7 +60,7 @@ func TestReadTarRefuses(t *testing.T) {
 		"out of range":        {{Name: "f", Uid: 1 << 33}},
 	} {
 		for _, h := range headers {
-			if _, err := ReadTar(archive(t, h), "pkg", InMemory); err == nil || !strings.Contains(err.Error(), want) || !strings.HasPrefix(err.Error(), "pkg: ") {
+			if _, err := ReadTar(archive(t, h), "pkg", inMemory); err == nil || !strings.Contains(err.Error(), want) || !strings.HasPrefix(err.Error(), "pkg: ") {
 				t.Errorf("%.20s -> %s: got %v, want %q", h.Name, h.Linkname, err, want)
 			}
 		}
@@ -80,7 +80,13 @@ func (e *endless) Read(p []byte) (int, error) {
 
 func TestReadTarEndsAnEndlessArchive(t *testing.T) {
 	var r io.Reader = &endless{block: archive(t, tar.Header{Name: "./", Typeflag: tar.TypeDir}).Bytes()[:512]}
-	if _, err := ReadTar(r, "pkg", InMemory); err == nil || !strings.Contains(err.Error(), "at most 200000 entries") {
+	if _, err := ReadTar(r, "pkg", inMemory); err == nil || !strings.Contains(err.Error(), "at most 200000 entries") {
 		t.Error(err)
 	}
+}
+
+// inMemory is the Store for a few small files.
+func inMemory(r io.Reader) (Content, error) {
+	b, err := io.ReadAll(r)
+	return Bytes(b), err
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -62,7 +63,8 @@ func newPlain(t *testing.T, p *harness.Project) plain {
 	for _, machine := range m.Machines() {
 		f, err := os.Create(filepath.Join(s.archives, machine.Role))
 		harness.Must(t, err)
-		harness.Must(t, errors.Join(osimage.ExportImages(f, root+osimage.ImagesDir, containerd.Needed(s.image, machine).Images), f.Close()))
+		_, err = osimage.ExportUpTo(f, root+osimage.ImagesDir, containerd.Needed(s.image, machine).Images, math.MaxInt64)
+		harness.Must(t, errors.Join(err, f.Close()))
 	}
 	harness.Must(t, os.RemoveAll(root))
 	return s

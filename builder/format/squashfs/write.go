@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/kiln/kiln/builder/osimage"
@@ -101,9 +102,9 @@ func (o *output) write(b []byte) uint64 {
 // writeTable writes metadata blocks and then their offsets, and returns where those start.
 func (o *output) writeTable(z compressor, table []byte) uint64 {
 	var starts []uint64
-	for ; len(table) > 0; table = table[min(len(table), metadataSize):] {
+	for part := range slices.Chunk(table, metadataSize) {
 		block := metadata{z: z}
-		block.write(table[:min(len(table), metadataSize)])
+		block.write(part)
 		starts = append(starts, o.write(block.finish()))
 	}
 	return o.write(encode(starts))

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"path"
 	"strconv"
 
@@ -50,9 +51,7 @@ func Lay(contents osimage.Contents, images []Image) ([]tree.Entry, error) {
 		root.Annotations = map[string]string{osimage.NameAnnotation: image.Ref}
 		index.Manifests = append(index.Manifests, root)
 		contents.Images = append(contents.Images, osimage.Container{Name: image.Name, Ref: image.Ref, Digest: root.Digest.String(), Role: role(image.Name)})
-		for digest, parts := range image.Blobs {
-			blobs[digest] = parts
-		}
+		maps.Copy(blobs, image.Blobs)
 	}
 	for digest, parts := range blobs {
 		name := path.Join(osimage.ImagesDir, "blobs/sha256", digest.Hex())

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -69,8 +70,8 @@ func laid(t *testing.T) (string, osimage.Contents) {
 func exported(t *testing.T, dir string, images ...osimage.Container) v1.ImageIndex {
 	t.Helper()
 	var archive bytes.Buffer
-	must.Do(osimage.ExportImages(&archive, dir, images))
-	entries, err := tree.ReadTar(&archive, "export", tree.InMemory)
+	must.Get(osimage.ExportUpTo(&archive, dir, images, math.MaxInt64))
+	entries, err := tree.ReadTar(&archive, "export", must.Get(cache.Open(t.TempDir())).Put)
 	must.Do(err)
 	out := t.TempDir()
 	for _, e := range entries {
@@ -152,7 +153,7 @@ func TestLargeLayersAreLeftOutAsTheirParts(t *testing.T) {
 	if len(left) == 0 {
 		t.Fatal("no layer was left out")
 	}
-	entries, err := tree.ReadTar(&archive, "export", tree.InMemory)
+	entries, err := tree.ReadTar(&archive, "export", must.Get(cache.Open(t.TempDir())).Put)
 	must.Do(err)
 	seen := map[string]bool{}
 	for _, e := range entries {
@@ -176,12 +177,12 @@ func TestLargeLayersAreLeftOutAsTheirParts(t *testing.T) {
 
 func TestExportRefusesWhatIsMissing(t *testing.T) {
 	dir, contents := laid(t)
-	if err := osimage.ExportImages(io.Discard, dir, []osimage.Container{{Ref: "absent:1"}}); err == nil {
+	if _, err := osimage.ExportUpTo(io.Discard, dir, []osimage.Container{{Ref: "absent:1"}}, math.MaxInt64); err == nil {
 		t.Error("an unknown image was exported")
 	}
 	lastParts, _ := filepath.Glob(dir + "/blobs/sha256/*/2")
 	must.Do(os.Remove(lastParts[0]))
-	if err := osimage.ExportImages(io.Discard, dir, contents.Images); err == nil {
+	if _, err := osimage.ExportUpTo(io.Discard, dir, contents.Images, math.MaxInt64); err == nil {
 		t.Error("a layer was exported without its last part")
 	}
 }

@@ -88,8 +88,8 @@ func Mend(build func() error) error {
 	seen := map[string]bool{}
 	for {
 		err := build()
-		var damage *damageError
-		if !errors.As(err, &damage) {
+		damage, ok := errors.AsType[*damageError](err)
+		if !ok {
 			return err
 		}
 		if seen[damage.file] {

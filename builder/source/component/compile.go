@@ -86,14 +86,12 @@ func (s Resolver) compile(ctx context.Context, w Want, pins lock.GoPins, arch st
 			return nil, err
 		}
 		// Kubernetes is half the work. The others go one by one, since they have packages in common.
-		if w.Name == Kubernetes && t.HasRoomForTwo() {
-			s.compiling = nil
+		if beside := w.Name == Kubernetes && t.HasRoomForTwo(); s.compiling != nil && !beside {
+			if err := s.compiling.Acquire(ctx, 1); err != nil {
+				return nil, err
+			}
+			defer s.compiling.Release(1)
 		}
-		leave, err := s.compiling.enter(ctx)
-		if err != nil {
-			return nil, err
-		}
-		defer leave()
 		phase := fmt.Sprintf("Compiling %s %s for %s", w.Name, w.Version, arch)
 		if w.Name == Kubernetes {
 			phase += " (once; about ten minutes on two cores)"

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/download"
@@ -30,7 +32,8 @@ type Resolver struct {
 	// Phase announces slow work, and Note says how far it has come.
 	Phase, Note func(string)
 
-	compiling semaphore
+	// compiling, if not nil, lets one component compile at a time.
+	compiling *semaphore.Weighted
 }
 
 // Obtain returns the component and its pin. What the given pin covers is

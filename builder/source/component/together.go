@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/gobuild"
 )
@@ -31,7 +33,7 @@ func (s Resolver) ObtainAll(ctx context.Context, wants []Want, was map[string]lo
 		}
 	}
 
-	s.compiling = make(semaphore, 1)
+	s.compiling = semaphore.NewWeighted(1)
 	progress := &sharedProgress{phase: s.Phase, note: s.Note, notes: map[string]string{}}
 	var running sync.WaitGroup
 	for _, i := range together {
@@ -66,21 +68,6 @@ func firstFailure(errs []error) error {
 		}
 	}
 	return cmp.Or(errs...)
-}
-
-// A semaphore lets one component compile at a time. A nil one holds nothing up.
-type semaphore chan struct{}
-
-func (l semaphore) enter(ctx context.Context) (leave func(), err error) {
-	if l == nil {
-		return func() {}, nil
-	}
-	select {
-	case l <- struct{}{}:
-		return func() { <-l }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
 }
 
 // A sharedProgress reports several components' progress as one, a call at a time.

@@ -14,8 +14,8 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/builder/lock"
+	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/download"
-	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/test/must"
 	"github.com/kiln/kiln/test/need"
@@ -197,7 +197,7 @@ func TestReadsWhatDpkgWrites(t *testing.T) {
 		if out, err := exec.CommandContext(t.Context(), dpkg, "--root-owner-group", "-Z"+compression, "-b", dir+"/p", dir+"/p.deb").CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s", err, out)
 		}
-		entries := must.Get(readDeb(bytes.NewReader(must.Get(os.ReadFile(dir+"/p.deb"))), tree.InMemory))
+		entries := must.Get(readDeb(bytes.NewReader(must.Get(os.ReadFile(dir+"/p.deb"))), must.Get(cache.Open(t.TempDir())).Put))
 		u := must.Get(newUnpacked(lock.Package{Name: "tool", Version: "1:2"}, entries))
 		if got := must.Get(u.Entries[0].Content.ReadAll()); string(got) != "content" || u.Control != text || !u.Scripted {
 			t.Errorf("%s: %+v", compression, u)

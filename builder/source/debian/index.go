@@ -1,6 +1,7 @@
 package debian
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,8 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"golang.org/x/sync/errgroup"
+	"sync"
 
 	"github.com/kiln/kiln/builder/internal/unpack"
 	"github.com/kiln/kiln/builder/lock"
@@ -35,18 +35,13 @@ func (a *Archive) index(ctx context.Context) ([]lock.Package, error) {
 	}
 	a.say("reading Debian's indexes for %s from %s (%s)", a.Arch, download.Redact(a.Mirror.Main), a.Mirror.From)
 	lists, errs := make([][]lock.Package, len(suites)), make([]error, len(suites))
-	var group errgroup.Group
+	var reading sync.WaitGroup
 	for i, s := range suites {
-		group.Go(func() error {
-			lists[i], errs[i] = a.readSuite(ctx, s)
-			return errs[i]
-		})
+		reading.Go(func() { lists[i], errs[i] = a.readSuite(ctx, s) })
 	}
-	if group.Wait() != nil {
-		// One broken mirror fails every suite; the first says it best.
-		return nil, errs[slices.IndexFunc(errs, func(err error) bool { return err != nil })]
-	}
-	return slices.Concat(lists...), nil
+	reading.Wait()
+	// One broken mirror fails every suite; the first says it best.
+	return slices.Concat(lists...), cmp.Or(errs...)
 }
 
 func (a *Archive) readSuite(ctx context.Context, s suite) (packages []lock.Package, err error) {
