@@ -5,8 +5,10 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"go/types"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -63,43 +65,60 @@ func folderOf(path string) (folder string) {
 	return folder
 }
 
-func TestImportsFollowTheDesign(t *testing.T) {
-	root := os.DirFS("..")
-	checked := 0
-	err := fs.WalkDir(root, ".", func(path string, d fs.DirEntry, err error) error {
+// sources parses every Go file that is no test. Unlike go list, that also sees the files of other systems and build tags.
+func sources(t *testing.T) map[string]*ast.File {
+	files := map[string]*ast.File{}
+	err := fs.WalkDir(os.DirFS(".."), ".", func(path string, d fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
 			return err
 		case d.IsDir() && path != "." && (d.Name() == "testdata" || path == "out" || strings.ContainsAny(d.Name()[:1], "._")):
 			return fs.SkipDir
-		case !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go"):
-			return nil
+		case strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, "_test.go"):
+			files[path], err = parser.ParseFile(token.NewFileSet(), "../"+path, nil, parser.SkipObjectResolution)
 		}
+		return err
+	})
+	if err != nil || len(files) == 0 {
+		t.Fatalf("read %d files: %v", len(files), err)
+	}
+	return files
+}
+
+func TestImportsFollowTheDesign(t *testing.T) {
+	for path, file := range sources(t) {
 		top := folderOf(path)
 		allowed, known := mayImport[top]
 		if !known {
 			t.Errorf("%s is in a folder that the design does not have", path)
 		}
-		// Parsing, unlike go list, also sees the files of other systems and build tags.
-		file, err := parser.ParseFile(token.NewFileSet(), "../"+path, nil, parser.ImportsOnly)
-		if err != nil {
-			return err
-		}
 		// What imports testing serves tests, which may import anything.
 		if slices.ContainsFunc(file.Imports, func(s *ast.ImportSpec) bool { return s.Path.Value == `"testing"` }) {
-			return nil
+			continue
 		}
 		for _, spec := range file.Imports {
-			if imported, ours := strings.CutPrefix(strings.Trim(spec.Path.Value, `"`), module); ours {
-				checked++
-				if !within(imported, top) && !slices.ContainsFunc(allowed, func(dir string) bool { return within(imported, dir) }) {
-					t.Errorf("%s imports %s, and may import only %s and %v", path, imported, top, allowed)
-				}
+			imported, ours := strings.CutPrefix(strings.Trim(spec.Path.Value, `"`), module)
+			if ours && !within(imported, top) && !slices.ContainsFunc(allowed, func(dir string) bool { return within(imported, dir) }) {
+				t.Errorf("%s imports %s, and may import only %s and %v", path, imported, top, allowed)
 			}
 		}
-		return nil
-	})
-	if err != nil || checked == 0 {
-		t.Fatalf("checked %d imports: %v", checked, err)
+	}
+}
+
+func TestNoTypeIsTooLarge(t *testing.T) {
+	const most = 40
+	methods := map[string]int{}
+	for path, file := range sources(t) {
+		for _, decl := range file.Decls {
+			if f, ok := decl.(*ast.FuncDecl); ok && f.Recv != nil {
+				receiver, _, _ := strings.Cut(strings.TrimPrefix(types.ExprString(f.Recv.List[0].Type), "*"), "[")
+				methods[filepath.Dir(path)+"."+receiver]++
+			}
+		}
+	}
+	for name, count := range methods {
+		if count > most {
+			t.Errorf("%s has %d methods; split it, so that none has more than %d", name, count, most)
+		}
 	}
 }
