@@ -57,7 +57,7 @@ func TestSeparateEtcd(t *testing.T) {
 		for _, name := range members {
 			c.awaitNode(name, "has only certificates that last minutes", short)
 		}
-		// A member's first certificate lasts as long as its CA, so only the one that it serves proves a renewal.
+		// Only the certificate that it serves proves that etcd has taken up a renewal.
 		node, _ := c.Lab().Node("etcd-1")
 		served, err := pki.ParseCertificate(c.Exec(plane, "sh", "-c", "openssl s_client -connect "+node.Address.String()+":2379 </dev/null | openssl x509"))
 		harness.Must(c.t, err)
