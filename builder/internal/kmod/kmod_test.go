@@ -64,7 +64,7 @@ func indexed(t *testing.T, files map[string][]byte) (*tree.Tree, error) {
 	return root, Index(t.Context(), root, c)
 }
 
-func writeFile(t *testing.T, root, name string, data []byte) {
+func writeFile(root, name string, data []byte) {
 	path := filepath.Join(root, dir, name)
 	must.Do(os.MkdirAll(filepath.Dir(path), 0o755))
 	must.Do(os.WriteFile(path, data, 0o644))
@@ -120,7 +120,7 @@ func TestAgreesWithDepmodAndModprobe(t *testing.T) {
 	}
 	theirs, ours := t.TempDir(), t.TempDir()
 	for name, data := range files {
-		writeFile(t, theirs, name, data)
+		writeFile(theirs, name, data)
 	}
 	run(t, "", "depmod", "-C", "/dev/null", "-b", theirs, "6.12.0")
 
@@ -135,7 +135,7 @@ func TestAgreesWithDepmodAndModprobe(t *testing.T) {
 		must.Do(err)
 		want, err := os.ReadFile(theirs + e.Path)
 		must.Do(err)
-		writeFile(t, ours, strings.TrimPrefix(e.Path, dir), got)
+		writeFile(ours, strings.TrimPrefix(e.Path, dir), got)
 		if strings.HasSuffix(e.Path, ".symbols") { // depmod lists them in the order of a hash table.
 			got = bytes.Join(slices.SortedFunc(bytes.Lines(got), bytes.Compare), nil)
 			want = bytes.Join(slices.SortedFunc(bytes.Lines(want), bytes.Compare), nil)
