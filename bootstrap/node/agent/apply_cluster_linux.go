@@ -23,7 +23,8 @@ import (
 type clusterApplier struct {
 	status *control.Status
 
-	changePart func(context.Context, protocol.DesiredState, protocol.Part) (undo func(context.Context) error, err error)
+	connect    func() (*kube.Client, error)
+	changePart func(context.Context, *kube.Client, protocol.DesiredState, protocol.Part) (undo func(context.Context) error, err error)
 }
 
 func (c clusterApplier) jobs(o protocol.DesiredState) []control.Job {
@@ -42,11 +43,23 @@ func (c clusterApplier) jobs(o protocol.DesiredState) []control.Job {
 // apply returns the parts that it has touched. One that has failed is vouched
 // for no longer, so that even the old manifest brings it back in line.
 func (c clusterApplier) apply(ctx context.Context, o protocol.DesiredState, say func(string)) (protocol.Parts, error) {
+	// The rendezvous moves a step that has not begun. One that it cannot move must not wait for ever.
+	waiting, stop := context.WithTimeout(ctx, 2*control.Resync)
+	defer stop()
+	var admin *kube.Client
+	var err error
+	if c.status.Until(waiting, "changing the cluster", func(context.Context) error {
+		admin, err = c.connect()
+		return err
+	}) != nil {
+		return nil, fmt.Errorf("%s: %w", kubeadm.AdminConf, err)
+	}
+	defer admin.Close()
 	touched := protocol.Parts{}
 	for _, group := range together(change.Behind(nil, o.ApplyStep.Shared)) {
 		part := group[len(group)-1]
 		say(change.Describe([]protocol.Part{part}))
-		undo, err := c.changePart(ctx, o, part)
+		undo, err := c.changePart(ctx, admin, o, part)
 		for _, p := range group {
 			if touched[p] = ""; err == nil {
 				touched[p] = o.ApplyStep.Shared[p]

@@ -11,9 +11,11 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/internal/change"
+	"github.com/kiln/kiln/bootstrap/kube"
 	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/node/kubeadm"
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/test/fakekube"
 )
 
 func TestAPartThatCannotBeUndoneIsVouchedForNoLonger(t *testing.T) {
@@ -120,9 +122,28 @@ func TestAChangeThatLostPowerIsUndoneAtTheNextBoot(t *testing.T) {
 	})
 }
 
+func (f *fixture) connect() (*kube.Client, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	_, admin := fakekube.New(f.t)
+	return admin, f.errs["connect"]
+}
+
+func TestWithABadAdminConfAClusterChangeIsNotBegunAndThenFails(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		f.fail("connect", errBroken)
+		f.startExecutor(clusterApplier{status: f.status, connect: f.connect})
+		f.change(func(o *protocol.DesiredState) { o.ApplyStep = &protocol.ApplyStep{Number: 1, Shared: protocol.Parts{}} })
+		f.after(time.Minute)
+		equal(f, "the reported step", f.report().ApplyStep.Number, 0)
+		f.after(time.Hour)
+		equal(f, "the failure", f.report().ApplyStep.Failure, "/etc/kubernetes/admin.conf: broken")
+	})
+}
+
 func TestAClusterChangeIsUndoneIfItFailsAndDroppedIfItIsWithdrawn(t *testing.T) {
 	scenario(t, func(f *fixture) {
-		f.startExecutor(clusterApplier{status: f.status, changePart: func(ctx context.Context, _ protocol.DesiredState, part protocol.Part) (func(context.Context) error, error) {
+		f.startExecutor(clusterApplier{status: f.status, connect: f.connect, changePart: func(ctx context.Context, _ *kube.Client, _ protocol.DesiredState, part protocol.Part) (func(context.Context) error, error) {
 			control.Sleep(ctx, time.Minute)
 			return f.does("undo"), errors.Join(f.call(part), ctx.Err())
 		}})

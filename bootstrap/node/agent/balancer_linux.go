@@ -88,3 +88,5 @@ func connect(kubeconfig string) (*kube.Client, error) {
 		return config, err
 	})
 }
+
+func connectAdmin() (*kube.Client, error) { return connect(kubeadm.AdminConf) }

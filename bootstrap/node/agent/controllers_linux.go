@@ -122,6 +122,13 @@ func (s *shared) member(o protocol.DesiredState) control.List {
 
 func (s *shared) controlPlane(o protocol.DesiredState) control.List {
 	return control.List{
+		// Apart from clusterWork, since a change that a reboot has cut short stays with this machine, even without its API server.
+		executor{received: &s.store.received, workers: []worker{clusterApplier{
+			status: s.status, connect: connectAdmin,
+			changePart: func(ctx context.Context, admin *kube.Client, o protocol.DesiredState, part protocol.Part) (func(context.Context) error, error) {
+				return changeShared(ctx, admin, s.image, o, part)
+			},
+		}}},
 		s.status.Step("opening the API port", func(ctx context.Context) error { return host.Nft(ctx, openAPI+endDetour) }),
 		apiProber{status: s.status, desired: s.desired, serving: &s.serving, probe: s.gate.probe},
 		syncer{status: s.status, task: "renewing the API server's secrets", triggers: []control.Trigger{s.desired}, ensure: s.settings.writeSecrets},
@@ -130,7 +137,7 @@ func (s *shared) controlPlane(o protocol.DesiredState) control.List {
 			ensure: func(ctx context.Context) error { return ensureKeepalived(ctx, s.desired.Get(), s.serving.Get()) },
 		}),
 		control.When(&s.serving),
-		administrator{status: s.status, controllers: s.clusterWork, install: installRights, connect: func() (*kube.Client, error) { return connect(kubeadm.AdminConf) }},
+		administrator{status: s.status, controllers: s.clusterWork, install: installRights, connect: connectAdmin},
 	}
 }
 
@@ -148,9 +155,6 @@ func (s *shared) clusterWork(admin *kube.Client) control.List {
 			removals{steps: steps, gate: s.gate, admin: admin, removeMember: removeMember},
 			upgradeJobs{steps: steps, admin: admin, addons: func(ctx context.Context, say func(string)) error {
 				return upgradeAddons(ctx, admin, kubeadm.Upgrade{Image: s.image, DesiredState: s.desired.Get()}, say)
-			}},
-			clusterApplier{status: s.status, changePart: func(ctx context.Context, o protocol.DesiredState, part protocol.Part) (func(context.Context) error, error) {
-				return changeShared(ctx, admin, s.image, o, part)
 			}},
 			addonKeeper{status: s.status, link: s.link, newApplier: func() addonApplier {
 				o := s.desired.Get()

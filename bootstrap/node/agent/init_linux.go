@@ -56,7 +56,7 @@ func (k kubeadmInstaller) init(ctx context.Context, o protocol.DesiredState) err
 		return err
 	}
 
-	admin, err := connect(kubeadm.AdminConf)
+	admin, err := connectAdmin()
 	if err != nil {
 		return err
 	}

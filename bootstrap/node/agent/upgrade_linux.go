@@ -38,12 +38,12 @@ type upgradeProgress struct {
 func startReporting(ctx context.Context, l *link, id uint64, name string) *upgradeProgress {
 	p := &upgradeProgress{}
 	p.report.Set(protocol.UpgradeReport{ID: id, Name: name, Waiting: "starting"})
-	go control.Repeat(ctx, func() (time.Duration, error) {
+	go l.status.Keep(ctx, "reporting the upgrade", probeInterval, func(ctx context.Context) error {
 		// The poller shows a rendezvous that is away.
 		if c, err := l.client(); err == nil {
 			_ = c.Upgraded(ctx, p.report.Get())
 		}
-		return probeInterval, nil
+		return nil
 	}, &p.report)
 	return p
 }
@@ -257,7 +257,7 @@ func runKubeadmUpgrade(ctx context.Context, job kubeadm.Upgrade, running osimage
 	if !job.DesiredState.Machine.Plays(manifests.ControlPlane) {
 		return job.Node(ctx, false, func(string) {})
 	}
-	admin, err := connect(kubeadm.AdminConf)
+	admin, err := connectAdmin()
 	if err != nil {
 		return err
 	}

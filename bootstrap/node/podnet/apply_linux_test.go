@@ -20,6 +20,19 @@ func member(address, subnet string) Member {
 	return Member{Address: netip.MustParseAddr(address), Subnet: netip.MustParsePrefix(subnet)}
 }
 
+// ownNetwork leaves the thread locked, so that it ends with the test and takes the namespace along.
+func ownNetwork(t *testing.T) {
+	need.Root(t)
+	runtime.LockOSThread()
+	underlay := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "eth0", MTU: 1500}}
+	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+		t.Fatal(err)
+	}
+	if err := errors.Join(netlink.LinkAdd(underlay), netlink.AddrAdd(underlay, &netlink.Addr{IPNet: ipNet(netip.MustParsePrefix("192.0.2.1/24"))})); err != nil {
+		t.Fatal(err)
+	}
+}
+
 func withPeers(peers ...Member) *Network {
 	named := map[string]Member{}
 	for i, p := range peers {
@@ -31,15 +44,7 @@ func withPeers(peers ...Member) *Network {
 }
 
 func TestSingleChangesLeaveNothingToRepair(t *testing.T) {
-	need.Root(t)
-	runtime.LockOSThread()
-	underlay := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "eth0", MTU: 1500}}
-	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
-		t.Fatal(err)
-	}
-	if err := errors.Join(netlink.LinkAdd(underlay), netlink.AddrAdd(underlay, &netlink.Addr{IPNet: ipNet(netip.MustParsePrefix("192.0.2.1/24"))})); err != nil {
-		t.Fatal(err)
-	}
+	ownNetwork(t)
 	at := func(address, share int) Member {
 		m := member(fmt.Sprint("192.0.2.", address), fmt.Sprintf("10.9.%d.0/24", share))
 		m.Subnet6 = netip.MustParsePrefix(fmt.Sprintf("fd00:0:0:%d::/64", share))
@@ -138,15 +143,7 @@ func TestKernelFollowsThePeers(t *testing.T) {
 }
 
 func TestDualStackRoutesBothFamilies(t *testing.T) {
-	need.Root(t)
-	runtime.LockOSThread()
-	underlay := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "eth0", MTU: 1500}}
-	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
-		t.Fatal(err)
-	}
-	if err := errors.Join(netlink.LinkAdd(underlay), netlink.AddrAdd(underlay, &netlink.Addr{IPNet: ipNet(netip.MustParsePrefix("192.0.2.1/24"))})); err != nil {
-		t.Fatal(err)
-	}
+	ownNetwork(t)
 	self, peer := member("192.0.2.1", "10.9.0.0/24"), member("192.0.2.2", "10.9.1.0/24")
 	self.Subnet6, peer.Subnet6 = netip.MustParsePrefix("fd00::/64"), netip.MustParsePrefix("fd00:0:0:1::/64")
 	// The second pass must find nothing in its way.
