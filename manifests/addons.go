@@ -65,12 +65,12 @@ var addonName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,51}[a-z0-9])?$`)
 
 const maxAddons = 100
 
-func (r *report) checkBakedAddons(addons []string, p keyPath) {
-	if len(addons) > maxAddons {
+func (img Image) checkAddons(r *report, p keyPath) {
+	if len(img.Addons) > maxAddons {
 		r.fail(p, "has more than %d add-ons; put several into one folder", maxAddons)
 	}
 	named := map[string]string{}
-	checkList(r, p, addons, func(p keyPath, item string) {
+	checkList(r, p, img.Addons, func(p keyPath, item string) {
 		name := path.Base(item)
 		switch folder := KindOfLayer(item) == LayerFolder; {
 		case item == NFSVolumes:
@@ -88,13 +88,13 @@ func (r *report) checkBakedAddons(addons []string, p keyPath) {
 	})
 }
 
-func (r *report) checkAddons(m Manifest) {
+func (c Cluster) checkAddons(r *report, img Image) {
 	var baked []string
-	for _, item := range m.Image.Addons {
+	for _, item := range img.Addons {
 		baked = append(baked, path.Base(item))
 	}
-	for _, name := range sortedKeys(m.Cluster.Addons) {
-		p, addon := pathOf("cluster", "addons", name), m.Cluster.Addons[name]
+	for _, name := range sortedKeys(c.Addons) {
+		p, addon := pathOf("cluster", "addons", name), c.Addons[name]
 		switch {
 		case !r.sound(pathOf("image", "addons")):
 		case name == NFSVolumes:

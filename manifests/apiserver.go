@@ -59,8 +59,8 @@ type PodSecurity struct {
 }
 
 // IsZero reports whether nothing is set.
-func (p PodSecurity) IsZero() bool {
-	return p.Enforce+p.Audit+p.Warn == "" && len(p.ExemptNamespaces) == 0
+func (s PodSecurity) IsZero() bool {
+	return s.Enforce+s.Audit+s.Warn == "" && len(s.ExemptNamespaces) == 0
 }
 
 // OIDC is one OpenID Connect provider.

@@ -42,12 +42,12 @@ func (m Manifest) ServesOwnCertificate(host string) bool {
 	})
 }
 
-func (r *report) checkNamedCertificates(all []NamedCertificate) {
+func (a APIServer) checkCertificates(r *report) {
 	taken := map[string]bool{}
-	for i, c := range all {
+	for i, c := range a.Certificates {
 		p := certificatesPath.index(i)
-		r.needSecret(c.Certificate, p.key("certificate"))
-		r.needSecret(c.Key, p.key("key"))
+		c.Certificate.require(r, p.key("certificate"))
+		c.Key.require(r, p.key("key"))
 		for j, name := range c.Names {
 			if !isServerName(name) {
 				r.fail(p.key("names").index(j), "%s is not a DNS name, the only thing that a client can ask for; write it in lower case, or put an address in certSANs", quote(name))
@@ -60,7 +60,7 @@ func (r *report) checkNamedCertificates(all []NamedCertificate) {
 }
 
 // checkCertificateValues checks the named certificates as far as their secrets have been read.
-func (r *report) checkCertificateValues(m Manifest) {
+func (m Manifest) checkCertificateValues(r *report) {
 	internal := []string{"localhost", "kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + m.Cluster.Network.DNSDomain}
 	for i, c := range m.Cluster.APIServer.Certificates {
 		p := certificatesPath.index(i)

@@ -8,7 +8,7 @@ import (
 )
 
 // check reports all that is wrong with a completed manifest.
-func (r *report) check(m *Manifest) {
+func (m *Manifest) check(r *report) {
 	if m.APIVersion == "" && r.sound(pathOf("apiVersion")) {
 		r.fail(pathOf("apiVersion"), "is required; begin the file with apiVersion: %s", APIVersion)
 	}
@@ -18,23 +18,23 @@ func (r *report) check(m *Manifest) {
 	case r.given(name) && !isHostname(m.Name):
 		r.fail(name, "%s cannot name a cluster; %s", quote(m.Name), hostnameRule)
 	}
-	r.checkImage(&m.Image, pathOf("image"))
-	r.checkCluster(m.Cluster, pathOf("cluster"))
-	r.checkRendezvous(m.Rendezvous, pathOf("rendezvous"))
-	r.checkRoles(*m)
-	r.checkNodes(*m)
-	r.checkNodeSettings(*m)
-	r.checkAccess(*m)
-	r.checkIPv6(*m)
-	r.checkTopology(*m)
-	r.checkFirstBoot(*m)
-	r.checkAddons(*m)
-	r.checkNFS(*m)
+	m.Image.check(r, pathOf("image"))
+	m.Cluster.check(r, pathOf("cluster"))
+	m.Rendezvous.check(r, pathOf("rendezvous"))
+	m.checkRoles(r)
+	m.checkNodes(r)
+	m.checkNodeSettings(r)
+	m.checkAccess(r)
+	m.Cluster.Network.IPv6.check(r, m.count(group.inKubernetes), ipv6Path)
+	m.checkTopology(r)
+	m.checkFirstBoot(r)
+	m.Cluster.checkAddons(r, m.Image)
+	m.Cluster.NFS.check(r, *m, pathOf("cluster", "nfs"))
 }
 
 var pinSyntax = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 
-func (r *report) checkRendezvous(rv Rendezvous, p keyPath) {
+func (rv Rendezvous) check(r *report, p keyPath) {
 	checkList(r, p.key("urls"), rv.URLs, func(p keyPath, text string) {
 		u, err := url.Parse(text)
 		switch {

@@ -19,33 +19,33 @@ var (
 
 const maxIssuers = 64
 
-func (r *report) checkAPIServer(a APIServer, p keyPath) {
+func (a APIServer) check(r *report, p keyPath) {
 	for _, name := range sortedKeys(a.Files) {
 		if !fileName.MatchString(name) {
 			r.failKey(p.key("files", name), "%s cannot name a file; use letters, digits, dashes and dots", quote(name))
 		}
-		r.needSecret(a.Files[name], p.key("files", name))
+		a.Files[name].require(r, p.key("files", name))
 	}
-	r.checkAuthorization(a, p.key("authorizationModes"))
+	a.checkAuthorization(r, p.key("authorizationModes"))
 	checkList(r, p.key("certSANs"), a.CertSANs, func(p keyPath, name string) {
 		if ip, err := netip.ParseAddr(name); ip.Zone() != "" || err != nil && !isServerName(name) {
 			r.fail(p, "%s is neither a DNS name nor an IP address; write it in lower case, without a port", quote(name))
 		}
 	})
-	r.checkNamedCertificates(a.Certificates)
-	r.checkAudit(a.Audit)
-	r.checkPodSecurity(a.PodSecurity, p.key("podSecurity"))
-	r.checkOIDC(a.OIDC, p.key("oidc"))
-	r.checkEncryption(a.Encryption, p.key("encryption"))
+	a.checkCertificates(r)
+	a.Audit.check(r)
+	a.PodSecurity.check(r, p.key("podSecurity"))
+	a.checkOIDC(r, p.key("oidc"))
+	a.Encryption.check(r, p.key("encryption"))
 }
 
-func (r *report) needSecret(s Secret, p keyPath) {
+func (s Secret) require(r *report, p keyPath) {
 	if s == (Secret{}) && r.sound(p) {
 		r.fail(p, "is required; write {file: PATH} or {env: NAME}")
 	}
 }
 
-func (r *report) checkAuthorization(a APIServer, p keyPath) {
+func (a APIServer) checkAuthorization(r *report, p keyPath) {
 	checkList(r, p, a.AuthorizationModes, func(p keyPath, mode string) {
 		if mode == "AlwaysAllow" {
 			r.fail(p, "AlwaysAllow makes the API server refuse the anonymous probes of kubeadm and the balancers; grant rights with RBAC")
@@ -61,7 +61,7 @@ func (r *report) checkAuthorization(a APIServer, p keyPath) {
 	}
 }
 
-func (r *report) checkAudit(a Audit) {
+func (a Audit) check(r *report) {
 	p := auditPath
 	if !a.Enabled {
 		if len(a.Rules)+len(a.Policy) > 0 || a.Path != "" || a.MaxAge|a.MaxBackups|a.MaxSize != 0 {
@@ -93,7 +93,7 @@ func (r *report) checkAudit(a Audit) {
 	}
 }
 
-func (r *report) checkPodSecurity(s PodSecurity, p keyPath) {
+func (s PodSecurity) check(r *report, p keyPath) {
 	for key, level := range map[string]string{"enforce": s.Enforce, "audit": s.Audit, "warn": s.Warn} {
 		if level != "" {
 			checkChoice(r, p.key(key), level, "a level of pod security", "privileged", "baseline", "restricted")
@@ -106,17 +106,17 @@ func (r *report) checkPodSecurity(s PodSecurity, p keyPath) {
 	})
 }
 
-func (r *report) checkOIDC(providers []OIDC, p keyPath) {
-	if len(providers) > maxIssuers {
-		r.fail(p, "lists %d providers, and the API server takes %d; remove some", len(providers), maxIssuers)
+func (a APIServer) checkOIDC(r *report, p keyPath) {
+	if len(a.OIDC) > maxIssuers {
+		r.fail(p, "lists %d providers, and the API server takes %d; remove some", len(a.OIDC), maxIssuers)
 		return
 	}
-	for i, o := range providers {
+	for i, o := range a.OIDC {
 		p := p.index(i)
 		switch u, err := url.Parse(o.IssuerURL); {
 		case err != nil || u.Scheme != "https" || !isHostPort(u.Host) || strings.ContainsAny(o.IssuerURL, "@?#"):
 			r.fail(p.key("issuerURL"), "is not an issuer's URL; write https://HOST or https://HOST/PATH, as in the iss claim of its tokens")
-		case slices.ContainsFunc(providers[:i], func(other OIDC) bool { return other.IssuerURL == o.IssuerURL }):
+		case slices.ContainsFunc(a.OIDC[:i], func(other OIDC) bool { return other.IssuerURL == o.IssuerURL }):
 			r.fail(p.key("issuerURL"), "%s is listed twice; keep one", quote(o.IssuerURL))
 		}
 		if o.ClientID == "" {
@@ -134,7 +134,7 @@ func (r *report) checkOIDC(providers []OIDC, p keyPath) {
 	}
 }
 
-func (r *report) checkEncryption(e Encryption, p keyPath) {
+func (e Encryption) check(r *report, p keyPath) {
 	checkChoice(r, p.key("provider"), e.Provider, "a provider of encryption", "secretbox", "none")
 	if e.Provider == "none" && len(e.Resources) > 0 {
 		r.fail(p.key("resources"), "has no effect, since the provider none encrypts nothing; remove one of the two")

@@ -35,21 +35,21 @@ func (m Manifest) cloudAccounts() (names []string) {
 var octalMode = regexp.MustCompile(`^(0o)?[0-7]+$`)
 
 // checkCloudFile matters because cloud-init stops at the first file that it cannot write, and the ticket is the last.
-func (r *report) checkCloudFile(file Object, accounts []string, p keyPath) {
-	switch mode := file["permissions"]; {
+func (o Object) checkCloudFile(r *report, accounts []string, p keyPath) {
+	switch mode := o["permissions"]; {
 	case mode == nil:
 	case mode[0] != '"':
 		r.fail(p.key("permissions"), `cloud-init would read %s as a decimal number; write octal in quotes, like "0644"`, mode)
 	case !octalMode.MatchString(asText(mode)):
 		r.fail(p.key("permissions"), `cloud-init would ignore %s and make the file readable by all; write octal, like "0600"`, mode)
 	}
-	for name := range strings.SplitSeq(asText(file["owner"]), ":") {
-		if deferred := string(file["defer"]); slices.Contains(accounts, name) && (deferred == "" || deferred == "false") {
+	for name := range strings.SplitSeq(asText(o["owner"]), ":") {
+		if deferred := string(o["defer"]); slices.Contains(accounts, name) && (deferred == "" || deferred == "false") {
 			r.fail(p.key("owner"), "cloud-init makes %s only after it has written files, so this one would fail and the machine never join; add defer: true", quote(name))
 			break
 		}
 	}
-	switch content, encoding := file["content"], strings.ToLower(asText(file["encoding"])); {
+	switch content, encoding := o["content"], strings.ToLower(asText(o["encoding"])); {
 	case content == nil || string(content) == "null":
 	case content[0] != '"':
 		r.fail(p.key("content"), "takes text; put it in quotes, or in a block after |")
@@ -73,9 +73,9 @@ func decodes(text, encoding string) bool {
 	return err == nil
 }
 
-func (r *report) checkCloudCommands(c Object, p keyPath) {
+func (o Object) checkCloudCommands(r *report, p keyPath) {
 	for _, key := range []string{"bootcmd", "runcmd"} {
-		for i, command := range asList(c[key]) {
+		for i, command := range asList(o[key]) {
 			if command[0] != '"' && command[0] != '[' && string(command) != "null" {
 				r.fail(p.key(key).index(i), `is neither text nor a list, so cloud-init would run none of these; quote the command, as one with ": " in it must be`)
 			}

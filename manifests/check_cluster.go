@@ -5,9 +5,9 @@ import (
 	"strings"
 )
 
-func (r *report) checkCluster(c Cluster, p keyPath) {
-	r.checkNetwork(c.Network, p.key("network"))
-	r.checkEndpoint(c.Endpoint, p.key("endpoint"))
+func (c Cluster) check(r *report, p keyPath) {
+	c.Network.check(r, p.key("network"))
+	c.Endpoint.check(r, p.key("endpoint"))
 	r.checkArgs(c.APIServer.Args, p.key("apiServer", "args"))
 	r.checkArgs(c.ControllerManager.Args, p.key("controllerManager", "args"))
 	r.checkArgs(c.Scheduler.Args, p.key("scheduler", "args"))
@@ -16,18 +16,18 @@ func (r *report) checkCluster(c Cluster, p keyPath) {
 	if c.KubeProxy.Mode == "none" && len(c.KubeProxy.Config) > 0 {
 		r.fail(p.key("kubeProxy", "config"), "has no effect, since mode none runs no kube-proxy; remove one of the two")
 	}
-	r.checkDNS(c.DNS, c.Network, p.key("dns"))
-	r.checkAPIServer(c.APIServer, p.key("apiServer"))
-	r.checkPrograms(c, p)
+	c.DNS.check(r, c.Network, p.key("dns"))
+	c.APIServer.check(r, p.key("apiServer"))
+	c.checkPrograms(r, p)
 	r.checkSpan(p.key("certificateLife"), c.CertificateLife, leastCertificateLife, usualCertificateLife, "720h")
-	r.checkSecrets(c)
-	r.checkRegistries(c.Registries, p.key("registries"))
-	r.checkImageRepository(c.ImageRepository, p.key("imageRepository"))
-	r.checkProxy(c.Proxy, p.key("proxy"))
-	r.checkSettings(c.Node, p.key("node"))
+	c.checkSecrets(r)
+	c.checkRegistries(r, p.key("registries"))
+	c.checkImageRepository(r, p.key("imageRepository"))
+	c.Proxy.check(r, p.key("proxy"))
+	c.Node.check(r, p.key("node"))
 }
 
-func (r *report) checkEndpoint(e Endpoint, p keyPath) {
+func (e Endpoint) check(r *report, p keyPath) {
 	if e.PublicName != "" {
 		r.checkHostPort(p.key("publicName"), e.PublicName)
 	}

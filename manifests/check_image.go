@@ -19,10 +19,10 @@ var (
 	sysctlName        = regexp.MustCompile(`^[a-z]\w*([./][\w*@+-]+)+$`)
 )
 
-func (r *report) checkImage(img *Image, p keyPath) {
-	r.checkKubernetes(img.Kubernetes, p.key("kubernetes"))
-	r.checkSources(img, p)
-	r.checkKernel(img.Kernel, p.key("kernel"))
+func (img *Image) check(r *report, p keyPath) {
+	img.checkKubernetes(r, p.key("kubernetes"))
+	img.checkSources(r, p)
+	img.Kernel.check(r, p.key("kernel"))
 	checkList(r, p.key("packages"), img.Packages, func(p keyPath, pkg string) {
 		if !packageName.MatchString(pkg) {
 			r.fail(p, "%s is not a Debian package's name; give one name an item, in lower case and with no version, which the lock pins", quote(pkg))
@@ -33,31 +33,31 @@ func (r *report) checkImage(img *Image, p keyPath) {
 			r.fail(p, "%s is not a kernel module's name; write it like ip_vs, and put options in a file under /etc/modprobe.d", quote(module))
 		}
 	})
-	r.checkSysctl(img.Sysctl, p.key("sysctl"))
-	r.checkFiles(img.Files, p.key("files"))
-	r.checkBakedAddons(img.Addons, p.key("addons"))
-	r.checkDisk(img.Disk, p.key("disk"))
+	img.checkSysctl(r, p.key("sysctl"))
+	img.checkFiles(r, p.key("files"))
+	img.checkAddons(r, p.key("addons"))
+	img.Disk.check(r, p.key("disk"))
 }
 
-func (r *report) checkKubernetes(version string, p keyPath) {
-	parts := kubernetesVersion.FindStringSubmatch(version)
+func (img Image) checkKubernetes(r *report, p keyPath) {
+	parts := kubernetesVersion.FindStringSubmatch(img.Kubernetes)
 	if parts == nil {
-		r.fail(p, "%s is not a Kubernetes release; write a full version, such as %s", quote(version), defaultKubernetes)
+		r.fail(p, "%s is not a Kubernetes release; write a full version, such as %s", quote(img.Kubernetes), defaultKubernetes)
 		return
 	}
 	if minor, _ := strconv.Atoi(parts[1]); minor < oldestMinor || minor > newestMinor {
-		r.fail(p, "Kubernetes %s is not supported; use a full version from 1.%d to 1.%d, such as %s", version, oldestMinor, newestMinor, defaultKubernetes)
+		r.fail(p, "Kubernetes %s is not supported; use a full version from 1.%d to 1.%d, such as %s", img.Kubernetes, oldestMinor, newestMinor, defaultKubernetes)
 	} else if parts[2] == "" {
-		r.fail(p, "%s has no patch number; write a full version, such as %s", version, defaultKubernetes)
+		r.fail(p, "%s has no patch number; write a full version, such as %s", img.Kubernetes, defaultKubernetes)
 	}
 }
 
-func (r *report) checkSysctl(sysctl map[string]string, p keyPath) {
-	for _, key := range sortedKeys(sysctl) {
+func (img Image) checkSysctl(r *report, p keyPath) {
+	for _, key := range sortedKeys(img.Sysctl) {
 		if !sysctlName.MatchString(key) && r.sound(p.key(key)) {
 			r.failKey(p.key(key), "%s is not a sysctl's name; write it like vm.max_map_count", quote(key))
 		}
-		switch text := sysctl[key]; {
+		switch text := img.Sysctl[key]; {
 		case text == "":
 			r.fail(p.key(key), "has no value; give one, or remove the key")
 		case text != strings.TrimSpace(text), strings.ContainsFunc(strings.ReplaceAll(text, "\t", " "), unprintable):
@@ -70,9 +70,9 @@ func (r *report) checkSysctl(sysctl map[string]string, p keyPath) {
 var mounted = []string{"/dev", "/proc", "/run", "/sys", "/tmp", "/var/run", "/var/lock"}
 
 // checkFiles also gives each mode its four digits.
-func (r *report) checkFiles(files []File, list keyPath) {
+func (img Image) checkFiles(r *report, list keyPath) {
 	first := map[string]int{}
-	for i, f := range files {
+	for i, f := range img.Files {
 		p := list.index(i).key("path")
 		hidden := slices.IndexFunc(mounted, func(dir string) bool { return strings.HasPrefix(f.Path+"/", dir+"/") })
 		_, twice := first[f.Path]
@@ -100,7 +100,7 @@ func (r *report) checkFiles(files []File, list keyPath) {
 		if err != nil {
 			r.fail(list.index(i).key("mode"), "%v", err)
 		}
-		files[i].Mode = fmt.Sprintf("%04o", mode)
+		img.Files[i].Mode = fmt.Sprintf("%04o", mode)
 	}
 	for _, file := range sortedKeys(first) {
 		for dir := path.Dir(file); dir != "/"; dir = path.Dir(dir) {
@@ -126,7 +126,7 @@ func parseMode(text string) (uint64, error) {
 	return mode, nil
 }
 
-func (r *report) checkKernel(k Kernel, p keyPath) {
+func (k Kernel) check(r *report, p keyPath) {
 	checkChoice(r, p.key("flavor"), k.Flavor, "a flavor of kernel", KernelCloud, KernelMetal)
 	for i, arg := range k.Args {
 		switch p := p.key("args").index(i); {
@@ -143,7 +143,7 @@ func (r *report) checkKernel(k Kernel, p keyPath) {
 	}
 }
 
-func (r *report) checkDisk(d Disk, p keyPath) {
+func (d Disk) check(r *report, p keyPath) {
 	slot, size := p.key("slot"), p.key("size")
 	if d.Slot%mib != 0 || d.Slot < 512*mib || d.Slot > 64*gib {
 		r.fail(slot, "%s cannot be a slot; use a whole number of MiB from 512MiB to 64GiB", d.Slot)

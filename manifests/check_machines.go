@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-func (r *report) checkRoles(m Manifest) {
+func (m Manifest) checkRoles(r *report) {
 	named := map[string]int{}
 	for _, node := range m.Nodes {
 		named[node.Role]++
@@ -32,8 +32,8 @@ func (r *report) checkRoles(m Manifest) {
 		case role.Count < named[name]:
 			r.fail(p.key("count"), "is %d, but it includes the named nodes, and this role has %d; raise it or leave it out", role.Count, named[name])
 		}
-		r.checkForgetAfter(role, p.key("forgetAfter"))
-		r.checkSettings(role.Settings, p)
+		role.checkForgetAfter(r, p.key("forgetAfter"))
+		role.Settings.check(r, p)
 	}
 }
 
@@ -49,7 +49,7 @@ func (r *report) checkRuns(runs []Duty, role string, p keyPath) {
 	}
 }
 
-func (r *report) checkNodes(m Manifest) {
+func (m Manifest) checkNodes(r *report) {
 	var addresses []address
 	owners := map[netip.Addr]keyPath{}
 	endpoint := pathOf("cluster", "endpoint", "address")
@@ -83,18 +83,18 @@ func (r *report) checkNodes(m Manifest) {
 			owners[node.IP] = p.key("ip")
 			addresses = append(addresses, address{p.key("ip"), node.IP})
 		}
-		r.checkSettings(node.Settings, p)
+		node.Settings.check(r, p)
 	}
 	for i, u := range m.Rendezvous.URLs {
 		if ip, err := netip.ParseAddr(HostOf(strings.TrimPrefix(u, "https://"))); err == nil {
 			addresses = append(addresses, address{pathOf("rendezvous", "urls").index(i), ip})
 		}
 	}
-	r.checkOutside(m.Cluster.Network, addresses)
+	m.Cluster.Network.checkOutside(r, addresses)
 }
 
 // census reports whether it is certain how many machines run what.
-func (r *report) census(m Manifest) bool {
+func (m Manifest) census(r *report) bool {
 	for name := range m.Roles {
 		if !r.sound(pathOf("roles", name, "count"), pathOf("roles", name, "runs")) {
 			return false
@@ -109,7 +109,7 @@ func (r *report) census(m Manifest) bool {
 }
 
 // whoRuns is the setting to point at in a message about a duty's machines.
-func (r *report) whoRuns(m Manifest, d Duty) keyPath {
+func (m Manifest) whoRuns(r *report, d Duty) keyPath {
 	for _, g := range slices.Backward(m.groups()) {
 		if !g.plays(d) {
 			continue
@@ -122,9 +122,9 @@ func (r *report) whoRuns(m Manifest, d Duty) keyPath {
 	return pathOf("roles", string(d), "count")
 }
 
-func (r *report) checkTopology(m Manifest) {
-	r.checkLayersFor(m)
-	if !r.census(m) {
+func (m Manifest) checkTopology(r *report) {
+	m.checkLayers(r)
+	if !m.census(r) {
 		return
 	}
 	say := func(p keyPath, format string, args ...any) { r.failAt(r.nearest(p).value, p, format, args...) }
@@ -134,27 +134,27 @@ func (r *report) checkTopology(m Manifest) {
 	}
 	switch planes, members := m.Count(ControlPlane), m.Count(Etcd); {
 	case planes == 0:
-		say(r.whoRuns(m, ControlPlane), "a cluster needs a control plane; make the count 1, 3 or 5")
+		say(m.whoRuns(r, ControlPlane), "a cluster needs a control plane; make the count 1, 3 or 5")
 	case m.StackedEtcd() && planes%2 == 0:
-		say(r.whoRuns(m, ControlPlane), "%d control planes make an even number of etcd members, which survives no more failures than %d; use %[2]d or %d, or give etcd machines of its own", planes, planes-1, planes+1)
+		say(m.whoRuns(r, ControlPlane), "%d control planes make an even number of etcd members, which survives no more failures than %d; use %[2]d or %d, or give etcd machines of its own", planes, planes-1, planes+1)
 	case !m.StackedEtcd() && members%2 == 0:
-		say(r.whoRuns(m, Etcd), "%d is an even number of etcd members, which survives no more failures than %d; use %[2]d or %d", members, members-1, members+1)
+		say(m.whoRuns(r, Etcd), "%d is an even number of etcd members, which survives no more failures than %d; use %[2]d or %d", members, members-1, members+1)
 	}
 	if m.Cluster.Endpoint.Mode == EndpointLB && m.Count(LB) == 0 {
 		r.fail(pathOf("cluster", "endpoint", "mode"), "lb needs a machine that runs lb; add lb: {count: 1} under roles")
 	}
 	if n := m.Cluster.Network; r.sound(podsPath, prefixPath) {
-		nodes := m.count(func(g group) bool { return g.plays(ControlPlane) || g.plays(Worker) })
+		nodes := m.count(group.inKubernetes)
 		if room := 1 << (n.NodePrefix - n.Pods.Bits()); nodes > room {
-			say(r.blame(podsPath, prefixPath, r.whoRuns(m, Worker)),
+			say(r.blame(podsPath, prefixPath, m.whoRuns(r, Worker)),
 				"the pod range %s is too small for %d nodes: it has room for %d with a /%d each; make cluster.network.pods a /%d, or raise nodePrefix",
 				n.Pods, nodes, room, n.NodePrefix, max(n.NodePrefix-bits.Len(uint(nodes-1)), 0))
 		}
 	}
 }
 
-// checkLayersFor refuses a role or an endpoint whose program is not in the image.
-func (r *report) checkLayersFor(m Manifest) {
+// checkLayers refuses a role or an endpoint whose program is not in the image.
+func (m Manifest) checkLayers(r *report) {
 	if !r.sound(pathOf("image", "layers")) {
 		return
 	}

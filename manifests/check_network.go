@@ -55,8 +55,8 @@ var (
 	prefixPath   = pathOf("cluster", "network", "nodePrefix")
 )
 
-// checkNetwork holds the ranges to kubeadm's limits, and to what kubeadm leaves unchecked.
-func (r *report) checkNetwork(n Network, p keyPath) {
+// check holds the ranges to kubeadm's limits, and to what kubeadm leaves unchecked.
+func (n Network) check(r *report, p keyPath) {
 	switch bits := n.Services.Bits(); {
 	case bits < 12:
 		r.fail(servicesPath, "%s is larger than kubeadm allows; use a /12 or a longer prefix", n.Services)
@@ -90,7 +90,7 @@ func (r *report) checkNetwork(n Network, p keyPath) {
 
 // checkOutside refuses a machine's address that the cluster would route to a
 // pod or a Service. A range that swallows many addresses is one mistake.
-func (r *report) checkOutside(n Network, addresses []address) {
+func (n Network) checkOutside(r *report, addresses []address) {
 	for _, within := range []struct {
 		path   keyPath
 		name   string

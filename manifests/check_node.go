@@ -20,22 +20,22 @@ func (m Manifest) eachPlace(visit func(Settings, keyPath)) {
 }
 
 // checkNodeSettings holds the per-node settings against the image and the cluster.
-func (r *report) checkNodeSettings(m Manifest) {
+func (m Manifest) checkNodeSettings(r *report) {
 	checkList(r, pathOf("image", "withoutDefaults"), m.Image.WithoutDefaults, func(p keyPath, name string) {
 		checkChoice(r, p, name, "a set of defaults", "modules", "sysctl")
 	})
 	m.eachPlace(func(s Settings, p keyPath) {
-		r.checkContainerd(m, s.Containerd, p.key("containerd"))
-		r.checkIPFrom(s.IPFrom, m.Cluster.Network, p.key("ipFrom"))
-		r.checkHostNetwork(s.Network, m.Cluster.Network, p.key("network"))
-		r.checkKubelet(s.Kubelet, m.Cluster.Network, p.key("kubelet"))
-		r.checkPatches(s.Kubeadm.Patches, p.key("kubeadm", "patches"))
+		s.Containerd.check(r, m, p.key("containerd"))
+		s.IPFrom.check(r, m.Cluster.Network, p.key("ipFrom"))
+		s.Network.check(r, m.Cluster.Network, p.key("network"))
+		s.Kubelet.check(r, m.Cluster.Network, p.key("kubelet"))
+		s.Kubeadm.checkPatches(r, p.key("kubeadm", "patches"))
 	})
 }
 
 var socketPath = regexp.MustCompile(`^(/var)?/run(/\w[\w.-]*)+$`)
 
-func (r *report) checkContainerd(m Manifest, c Containerd, p keyPath) {
+func (c Containerd) check(r *report, m Manifest, p keyPath) {
 	if c.SandboxImage != "" {
 		r.checkReference(p.key("sandboxImage"), c.SandboxImage)
 	}
@@ -43,7 +43,7 @@ func (r *report) checkContainerd(m Manifest, c Containerd, p keyPath) {
 	if c.Socket != "" && (!socketPath.MatchString(c.Socket) || len(c.Socket) > 100) {
 		r.fail(p.key("socket"), "%s cannot be containerd's socket; write a path of at most 100 characters below /run, without unix://", quote(c.Socket))
 	}
-	r.checkContainerdClashes(m, c.Config, p.key("config"))
+	c.checkClashes(r, m, p.key("config"))
 	if c.CgroupDriver != "" {
 		checkChoice(r, p.key("cgroupDriver"), c.CgroupDriver, "a cgroup driver", "systemd", "cgroupfs")
 	}
@@ -52,14 +52,14 @@ func (r *report) checkContainerd(m Manifest, c Containerd, p keyPath) {
 	}
 }
 
-// checkContainerdClashes refuses the older keys with which containerd will not start beside the newer ones that Kiln sets.
-func (r *report) checkContainerdClashes(m Manifest, config Object, p keyPath) {
+// checkClashes refuses the older keys with which containerd will not start beside the newer ones that Kiln sets.
+func (c Containerd) checkClashes(r *report, m Manifest, p keyPath) {
 	for _, clash := range []struct{ plugin, table, older, newer, remedy string }{
 		{"io.containerd.cri.v1.images", "registry", "mirrors", "config_path", "use cluster.registries"},
 		{"io.containerd.cri.v1.runtime", "cni", "bin_dir", "bin_dirs", "give a list as bin_dirs"},
 	} {
 		tableOf := func(c Object) Object { return asObject(asObject(asObject(c["plugins"])[clash.plugin])[clash.table]) }
-		if slices.Contains([]string{"", "null", "{}", `""`}, string(tableOf(config)[clash.older])) {
+		if slices.Contains([]string{"", "null", "{}", `""`}, string(tableOf(c.Config)[clash.older])) {
 			continue
 		}
 		var replaced bool
@@ -86,8 +86,8 @@ var (
 		`beta\.kubernetes\.io/(os|arch|instance-type)|(topology|failure-domain\.beta)\.kubernetes\.io/(zone|region))$`)
 )
 
-// checkKubelet looks only at the settings that people most often get wrong.
-func (r *report) checkKubelet(k Kubelet, n Network, p keyPath) {
+// check looks only at the settings that people most often get wrong.
+func (k Kubelet) check(r *report, n Network, p keyPath) {
 	for p, text := range map[keyPath]string{p.key("config", "maxPods"): string(k.Config["maxPods"]), p.key("args", "max-pods"): k.Args["max-pods"]} {
 		switch pods, err := strconv.Atoi(text); {
 		case text == "" || text == "null":
@@ -113,9 +113,9 @@ func (r *report) checkKubelet(k Kubelet, n Network, p keyPath) {
 	}
 }
 
-func (r *report) checkPatches(patches map[string]Patch, p keyPath) {
-	for _, name := range sortedKeys(patches) {
-		patch, p := patches[name], p.key(name)
+func (k Kubeadm) checkPatches(r *report, p keyPath) {
+	for _, name := range sortedKeys(k.Patches) {
+		patch, p := k.Patches[name], p.key(name)
 		if !dnsLabel.MatchString(name) {
 			r.failKey(p, "%s cannot name a patch; use lower-case letters, digits and dashes", quote(name))
 		}

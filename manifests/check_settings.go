@@ -9,7 +9,7 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-func (r *report) checkSettings(s Settings, p keyPath) {
+func (s Settings) check(r *report, p keyPath) {
 	checkList(r, p.key("sshKeys"), s.SSHKeys, r.checkSSHKey)
 	for _, key := range sortedKeys(s.Labels) {
 		if !isLabelKey(key) {

@@ -19,7 +19,7 @@ var (
 	aptWord          = regexp.MustCompile(`^\w[\w.+~-]*(/\w[\w.+~-]*)*$`)
 )
 
-func (r *report) checkSources(img *Image, p keyPath) {
+func (img *Image) checkSources(r *report, p keyPath) {
 	checkChoice(r, p.key("source"), img.Source, "a source", SourceGo, SourceUpstream)
 	r.checkURL(p.key("upstream", "files"), img.Upstream.Files)
 	if registry := img.Upstream.Registry; registry != "" {
@@ -31,7 +31,7 @@ func (r *report) checkSources(img *Image, p keyPath) {
 		r.fail(p.key("upstream"), "has no effect with source go; set source to upstream, or remove it")
 	}
 	for _, component := range sortedKeys(img.Components) {
-		r.checkReplacement(component, img.Components[component], p.key("components", component))
+		img.Components[component].check(r, component, p.key("components", component))
 	}
 	checkList(r, p.key("layers"), img.Layers, r.checkLayer)
 	checkList(r, p.key("preload"), img.Preload, r.checkReference)
@@ -40,23 +40,23 @@ func (r *report) checkSources(img *Image, p keyPath) {
 		r.checkURL(p.key("debian", "mirror"), img.Debian.Mirror)
 	}
 	r.checkURL(p.key("debian", "securityMirror"), img.Debian.SecurityMirror)
-	r.checkAptSources(img.Debian.Sources, p.key("debian", "sources"))
+	img.Debian.checkSources(r, p.key("debian", "sources"))
 }
 
-func (r *report) checkReplacement(component string, c Replacement, p keyPath) {
+func (c Replacement) check(r *report, component string, p keyPath) {
 	if !slices.Contains(componentNames, component) {
 		r.failKey(p, "is not a component; %s", suggest(component, componentNames))
 		return
 	}
 	if c.Artifact != (Artifact{}) {
-		r.checkArtifact(c.Artifact, p)
+		c.Artifact.check(r, p)
 	}
 	arches := []string{"amd64", "arm64"}
 	for _, arch := range sortedKeys(c.Arch) {
 		if !slices.Contains(arches, arch) {
 			r.failKey(p.key("arch", arch), "is not an architecture; use %s", either(arches))
 		}
-		r.checkArtifact(c.Arch[arch], p.key("arch", arch))
+		c.Arch[arch].check(r, p.key("arch", arch))
 	}
 	version, replaced := p.key("version"), c.Artifact != (Artifact{}) || len(c.Arch) > 0
 	switch {
@@ -74,7 +74,7 @@ func (r *report) checkReplacement(component string, c Replacement, p keyPath) {
 	}
 }
 
-func (r *report) checkArtifact(a Artifact, p keyPath) {
+func (a Artifact) check(r *report, p keyPath) {
 	r.checkURL(p.key("url"), a.URL)
 	if a.OCI != "" {
 		r.checkReference(p.key("oci"), a.OCI)
@@ -153,9 +153,9 @@ func (r *report) checkCertificates(p keyPath, text string) {
 	}
 }
 
-func (r *report) checkAptSources(sources []AptSource, list keyPath) {
+func (d Debian) checkSources(r *report, list keyPath) {
 	seen := map[string]bool{}
-	for i, s := range sources {
+	for i, s := range d.Sources {
 		p := list.index(i)
 		for _, key := range []string{"name", "url", "suite", "key"} {
 			if !r.given(p.key(key)) || key == "url" && s.URL == "" {

@@ -47,24 +47,27 @@ func shapeOf(t reflect.Type) kind {
 	return kindScalar
 }
 
+// decoder stores values in a manifest's settings.
+type decoder struct{ *report }
+
 // decode stores v over the defaults in dst, and records where it was written.
-func (r *report) decode(dst reflect.Value, v *value, p keyPath, key Position) {
+func (d decoder) decode(dst reflect.Value, v *value, p keyPath, key Position) {
 	from := origin{key, key}
 	if v.kind == kindScalar && !v.isNull() {
 		from.value = v.at
 	}
-	r.origins[p] = from
+	d.origins[p] = from
 
 	switch want := shapeOf(dst.Type()); {
 	case v.kind == kindBroken:
-		r.refuse(p)
+		d.refuse(p)
 	case v.isNull() && want != kindScalar:
 	case v.kind != want && dst.Type() == reflect.TypeFor[Secret]():
-		r.fail(p, inlineSecret)
+		d.fail(p, inlineSecret)
 	case v.kind != want:
-		r.fail(p, "%s", mismatch(want, v))
+		d.fail(p, "%s", mismatch(want, v))
 	case want == kindScalar:
-		r.decodeScalar(dst, v.text, p)
+		d.decodeScalar(dst, v.text, p)
 	case want == kindList:
 		dst.Set(reflect.MakeSlice(dst.Type(), len(v.items), len(v.items)))
 		for i, item := range v.items {
@@ -72,18 +75,18 @@ func (r *report) decode(dst reflect.Value, v *value, p keyPath, key Position) {
 			if len(item.entries) > 0 {
 				at = item.entries[0].at
 			}
-			r.decode(dst.Index(i), item, p.index(i), at)
+			d.decode(dst.Index(i), item, p.index(i), at)
 		}
 	case dst.Type() == reflect.TypeFor[Object]():
-		dst.Set(reflect.ValueOf(r.decodeObject(v, p)))
+		dst.Set(reflect.ValueOf(d.decodeObject(v, p)))
 	case dst.Kind() == reflect.Struct:
-		r.decodeStruct(dst, v, p)
+		d.decodeStruct(dst, v, p)
 	default:
-		r.decodeMap(dst, v, p)
+		d.decodeMap(dst, v, p)
 	}
 }
 
-func (r *report) decodeMap(dst reflect.Value, v *value, p keyPath) {
+func (d decoder) decodeMap(dst reflect.Value, v *value, p keyPath) {
 	dst.Set(reflect.MakeMap(dst.Type()))
 	var inner []field
 	if elem := dst.Type().Elem(); elem.Kind() == reflect.Struct {
@@ -91,11 +94,11 @@ func (r *report) decodeMap(dst reflect.Value, v *value, p keyPath) {
 	}
 	for _, e := range v.entries {
 		if _, slipped := findField(inner, e.key); slipped && e.value.kind != kindMap && !e.value.isNull() {
-			r.failAt(e.at, p.key(e.key), "a name belongs here, with %s inside it; indent it further", e.key)
-			r.refuse(p.key(e.key))
+			d.failAt(e.at, p.key(e.key), "a name belongs here, with %s inside it; indent it further", e.key)
+			d.refuse(p.key(e.key))
 		}
 		item := reflect.New(dst.Type().Elem()).Elem()
-		r.decode(item, e.value, p.key(e.key), e.at)
+		d.decode(item, e.value, p.key(e.key), e.at)
 		dst.SetMapIndex(reflect.ValueOf(e.key).Convert(dst.Type().Key()), item)
 	}
 }
@@ -111,24 +114,24 @@ func mismatch(want kind, got *value) string {
 	}
 }
 
-func (r *report) decodeStruct(dst reflect.Value, v *value, p keyPath) {
+func (d decoder) decodeStruct(dst reflect.Value, v *value, p keyPath) {
 	all := fields(dst.Type())
 	for _, e := range v.entries {
 		f, known := findField(all, e.key)
 		switch {
 		case p == "" && strings.HasPrefix(e.key, "x-"): // a place for anchors
 		case !known:
-			r.unknownKey(all, v, e, p)
+			d.unknownKey(all, v, e, p)
 		case e.value.isNull():
-			r.blanks[p.key(e.key)] = e.at
+			d.blanks[p.key(e.key)] = e.at
 		default:
-			r.decode(dst.FieldByIndex(f.Index), e.value, p.key(e.key), e.at)
+			d.decode(dst.FieldByIndex(f.Index), e.value, p.key(e.key), e.at)
 		}
 	}
 }
 
-func (r *report) unknownKey(all []field, in *value, e entry, p keyPath) {
-	if r.full() {
+func (d decoder) unknownKey(all []field, in *value, e entry, p keyPath) {
+	if d.full() {
 		return
 	}
 	keys := make([]string, len(all))
@@ -143,17 +146,17 @@ func (r *report) unknownKey(all []field, in *value, e entry, p keyPath) {
 		remedy += " As it is spelt, it belongs under " + either(homes)
 	case homes[0] == topLevel:
 		remedy = "it belongs at " + topLevel + ", so check its indentation"
-		r.flaw(pathOf(e.key))
+		d.flaw(pathOf(e.key))
 	default:
 		remedy = "it belongs under " + either(homes)
 	}
 	if key, _, cramped := strings.Cut(e.key, ":"); cramped && slices.Contains(keys, key) {
 		meant, remedy = key, "put a space after the colon"
 	}
-	r.failAt(e.at, p.key(e.key), "unknown key; %s", remedy)
+	d.failAt(e.at, p.key(e.key), "unknown key; %s", remedy)
 	// That the right key is missing is the same mistake.
 	if meant != "" && in.find(meant) < 0 {
-		r.refuse(p.key(meant))
+		d.refuse(p.key(meant))
 	}
 }
 
@@ -182,7 +185,7 @@ func homesOf(key string, t reflect.Type, p keyPath) []string {
 	return homes
 }
 
-func (r *report) decodeScalar(dst reflect.Value, text string, p keyPath) {
+func (d decoder) decodeScalar(dst reflect.Value, text string, p keyPath) {
 	var err error
 	switch ptr := dst.Addr().Interface().(type) {
 	case *netip.Prefix:
@@ -204,6 +207,6 @@ func (r *report) decodeScalar(dst reflect.Value, text string, p keyPath) {
 		dst.SetString(text)
 	}
 	if err != nil {
-		r.fail(p, "%v", err)
+		d.fail(p, "%v", err)
 	}
 }

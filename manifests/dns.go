@@ -22,7 +22,7 @@ type DNS struct {
 // maxUpstreams is CoreDNS' own limit.
 const maxUpstreams = 15
 
-func (r *report) checkDNS(d DNS, n Network, p keyPath) {
+func (d DNS) check(r *report, n Network, p keyPath) {
 	if a := d.Address; a.IsValid() && r.sound(servicesPath) && (!n.Services.Contains(a.Prev().Prev()) || !n.Services.Contains(a.Next())) {
 		r.fail(p.key("address"), "%s is not free in the service range %s; choose an address in it other than the first two and the last", a, n.Services)
 	}
@@ -30,7 +30,7 @@ func (r *report) checkDNS(d DNS, n Network, p keyPath) {
 		if server, err := netip.ParseAddrPort(text); err == nil && server.Port() != 0 {
 			text = server.Addr().String()
 		}
-		r.checkNameserver(p, text, n)
+		n.checkNameserver(r, p, text)
 	})
 	if len(d.Upstreams) > maxUpstreams {
 		r.fail(p.key("upstreams"), "CoreDNS takes %d servers at most; drop some", maxUpstreams)
@@ -60,7 +60,7 @@ func (r *report) checkIP(p keyPath, text string) netip.Addr {
 }
 
 // checkNameserver refuses one by which CoreDNS would ask itself.
-func (r *report) checkNameserver(p keyPath, text string, n Network) {
+func (n Network) checkNameserver(r *report, p keyPath, text string) {
 	if ip := r.checkIP(p, text); ip.IsLoopback() || ip.IsUnspecified() || n.Services.Contains(ip) {
 		r.fail(p, "%s is a loopback or service address, so CoreDNS could end up asking itself; name a server outside the cluster", ip)
 	}

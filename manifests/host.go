@@ -41,7 +41,7 @@ func (h HostNetwork) merge(over HostNetwork) HostNetwork {
 
 var interfaceName = regexp.MustCompile(`^\w[\w.-]{0,14}$`)
 
-func (r *report) checkIPFrom(from IPFrom, n Network, p keyPath) {
+func (from IPFrom) check(r *report, n Network, p keyPath) {
 	switch {
 	case from.Interface != "" && from.Subnet.IsValid():
 		r.fail(p, "takes an interface or a subnet, not both; keep one")
@@ -52,8 +52,8 @@ func (r *report) checkIPFrom(from IPFrom, n Network, p keyPath) {
 	}
 }
 
-func (r *report) checkHostNetwork(h HostNetwork, n Network, p keyPath) {
-	checkList(r, p.key("nameservers"), h.Nameservers, func(p keyPath, text string) { r.checkNameserver(p, text, n) })
+func (h HostNetwork) check(r *report, n Network, p keyPath) {
+	checkList(r, p.key("nameservers"), h.Nameservers, func(p keyPath, text string) { n.checkNameserver(r, p, text) })
 	if len(h.Nameservers) > 3 {
 		r.fail(p.key("nameservers"), "a resolv.conf holds three servers at most; drop some")
 	}
@@ -68,7 +68,7 @@ func (r *report) checkHostNetwork(h HostNetwork, n Network, p keyPath) {
 }
 
 // checkAccess checks the other ways in which a node is reached.
-func (r *report) checkAccess(m Manifest) {
+func (m Manifest) checkAccess(r *report) {
 	owners := map[netip.Addr]string{}
 	for name, node := range m.Nodes {
 		owners[node.IP] = name
@@ -90,5 +90,5 @@ func (r *report) checkAccess(m Manifest) {
 			addresses = append(addresses, address{p.key("accessIP"), node.AccessIP})
 		}
 	}
-	r.checkOutside(m.Cluster.Network, addresses)
+	m.Cluster.Network.checkOutside(r, addresses)
 }

@@ -68,11 +68,11 @@ type Replacement struct {
 }
 
 // For returns what replaces the component on an architecture, or the zero Artifact.
-func (r Replacement) For(arch string) Artifact {
-	if a, ok := r.Arch[arch]; ok {
+func (c Replacement) For(arch string) Artifact {
+	if a, ok := c.Arch[arch]; ok {
 		return a
 	}
-	return r.Artifact
+	return c.Artifact
 }
 
 // Artifact is a component's files, in one of three places.

@@ -55,11 +55,11 @@ func (i Interface) IsBond() bool { return len(i.Bond.Members) > 0 }
 func (i Interface) IsVLAN() bool { return i.VLAN != VLAN{} }
 
 // checkFirstBoot checks what a machine takes from its user-data.
-func (r *report) checkFirstBoot(m Manifest) {
+func (m Manifest) checkFirstBoot(r *report) {
 	accounts := m.cloudAccounts()
 	m.eachPlace(func(s Settings, p keyPath) {
-		r.checkCloudConfig(s.UserData.CloudInit, accounts, p.key("userData", "cloudInit"))
-		r.checkIgnition(s.UserData.Ignition, p.key("userData", "ignition"))
+		s.UserData.CloudInit.checkCloudConfig(r, accounts, p.key("userData", "cloudInit"))
+		s.UserData.Ignition.checkIgnition(r, p.key("userData", "ignition"))
 		checkList(r, p.key("network", "timeServers"), s.Network.TimeServers, func(p keyPath, name string) {
 			if _, ok := plainAddress(name); !ok && !isDomain(name) {
 				r.fail(p, "%s is not a time server; write an address or a DNS name in lower case, with no port", quote(name))
@@ -70,14 +70,14 @@ func (r *report) checkFirstBoot(m Manifest) {
 			if !interfaceName.MatchString(name) {
 				r.failKey(p, "%s cannot name an interface; use at most 15 letters, digits, dashes, dots and underscores", quote(name))
 			}
-			r.checkInterface(s.Network.Interfaces[name], m.Cluster.Network, p)
+			s.Network.Interfaces[name].check(r, m.Cluster.Network, p)
 		}
 	})
 	if m.Rendezvous.ThroughProxy && m.Cluster.Proxy.HTTPS == "" && r.sound(pathOf("cluster", "proxy")) {
 		r.fail(pathOf("rendezvous", "throughProxy"), "needs a proxy; set cluster.proxy.https")
 	}
 	if len(r.problems) == 0 {
-		r.checkWiring(m)
+		m.checkWiring(r)
 	}
 }
 
@@ -86,7 +86,7 @@ func plainAddress(text string) (netip.Addr, bool) {
 	return a, err == nil && a.Zone() == "" && !a.Is4In6() && !a.IsUnspecified() && !a.IsMulticast()
 }
 
-func (r *report) checkInterface(i Interface, n Network, p keyPath) {
+func (i Interface) check(r *report, n Network, p keyPath) {
 	if mac, err := net.ParseMAC(i.MAC); i.MAC != "" && (err != nil || len(mac) != 6 || !strings.EqualFold(mac.String(), i.MAC)) {
 		r.fail(p.key("mac"), "%s is not a MAC address; write it like 52:54:00:12:34:56", quote(i.MAC))
 	}
@@ -95,14 +95,14 @@ func (r *report) checkInterface(i Interface, n Network, p keyPath) {
 		if _, ok := plainAddress(prefix.Addr().String()); err != nil || !ok {
 			r.fail(p, "%s is not an address with a prefix length; write it like 192.0.2.11/24", quote(text))
 		} else {
-			r.checkOutside(n, []address{{p, prefix.Addr()}})
+			n.checkOutside(r, []address{{p, prefix.Addr()}})
 		}
 	})
 	if r.given(p.key("mtu")) && r.sound(p.key("mtu")) && (i.MTU < 576 || i.MTU > 65535) {
 		r.fail(p.key("mtu"), "%d is not an MTU; write a number from 576 to 65535", i.MTU)
 	}
 	for at, route := range i.Routes {
-		r.checkRoute(route, p.key("routes").index(at))
+		route.check(r, p.key("routes").index(at))
 	}
 	switch bond, vlan := p.key("bond"), p.key("vlan"); {
 	case !r.sound(bond, vlan):
@@ -123,7 +123,7 @@ func (r *report) checkInterface(i Interface, n Network, p keyPath) {
 	}
 }
 
-func (r *report) checkRoute(route Route, p keyPath) {
+func (route Route) check(r *report, p keyPath) {
 	to, err := netip.ParsePrefix(route.To)
 	via, viaOK := plainAddress(route.Via)
 	switch {
@@ -143,7 +143,7 @@ func (r *report) checkRoute(route Route, p keyPath) {
 
 // checkWiring checks each machine's interfaces together, as they take effect.
 // It stops at one problem, since many machines may share its cause.
-func (r *report) checkWiring(m Manifest) {
+func (m Manifest) checkWiring(r *report) {
 	taken := map[netip.Addr]bool{}
 	for _, g := range m.groups() {
 		machine, who := m.roleMachine(g.role), "the role "+g.role

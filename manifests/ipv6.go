@@ -41,10 +41,9 @@ func (v *IPv6) complete(r *report) {
 	}
 }
 
-func (r *report) checkIPv6(m Manifest) {
-	v, p := m.Cluster.Network.IPv6, ipv6Path
+func (v IPv6) check(r *report, nodes int, p keyPath) {
 	spare := v.NodePrefix - v.Pods.Bits()
-	switch nodes := m.count(func(g group) bool { return g.plays(ControlPlane) || g.plays(Worker) }); {
+	switch {
 	case v == IPv6{} || !r.sound(p):
 	case !v.Pods.IsValid() || !v.Services.IsValid():
 		r.fail(p, "dual stack needs both ranges; give pods and services")

@@ -22,8 +22,8 @@ func (c Cluster) Life() time.Duration {
 }
 
 // Patience is ForgetAfter, or zero for a role whose machines are never forgotten.
-func (r Role) Patience() time.Duration {
-	d, _ := time.ParseDuration(r.ForgetAfter) // The check reports it.
+func (role Role) Patience() time.Duration {
+	d, _ := time.ParseDuration(role.ForgetAfter) // The check reports it.
 	return d
 }
 
@@ -33,7 +33,7 @@ func (r *report) checkSpan(p keyPath, text string, least, most time.Duration, ex
 	}
 }
 
-func (r *report) checkForgetAfter(role Role, p keyPath) {
+func (role Role) checkForgetAfter(r *report, p keyPath) {
 	r.checkSpan(p, role.ForgetAfter, leastSilence, usualCertificateLife, "30m")
 	if role.ForgetAfter != "" && slices.ContainsFunc(role.Runs, func(d Duty) bool { return d != Worker }) {
 		r.fail(p, "is only for a role that runs worker and nothing else; remove other machines with kiln node remove")

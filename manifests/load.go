@@ -67,7 +67,7 @@ func parse(name string, data []byte, sets []string, getenv func(string) string) 
 		return Document{}, r.err()
 	}
 	root := source{report: r, file: name}.read(text)
-	if root == nil || !r.isManifest(root) {
+	if root == nil || !root.isManifest(r) {
 		return Document{}, r.err()
 	}
 	root = r.override(root, sets)
@@ -76,29 +76,29 @@ func parse(name string, data []byte, sets []string, getenv func(string) string) 
 	}
 
 	m := defaults()
-	r.decode(reflect.ValueOf(&m).Elem(), root, "", r.origins[""].key)
+	decoder{r}.decode(reflect.ValueOf(&m).Elem(), root, "", r.origins[""].key)
 	m.complete(r)
-	r.check(&m)
+	m.check(r)
 	var unread Problems
 	if getenv != nil {
-		unread = r.readSecrets(&m, filepath.Dir(name), getenv)
+		unread = m.readSecrets(r, filepath.Dir(name), getenv)
 	}
-	r.checkCertificateValues(m)
+	m.checkCertificateValues(r)
 	if err := r.err(); err != nil {
 		return Document{}, err
 	}
 	return Document{m, unread, r.origins}, nil
 }
 
-func (r *report) isManifest(root *value) bool {
+func (v *value) isManifest(r *report) bool {
 	const remedy = "a manifest begins with apiVersion: " + APIVersion + " and a name, and kiln init writes one"
 	switch {
-	case root.isNull():
+	case v.isNull():
 		r.fail("", "is empty; "+remedy)
-	case root.kind == kindScalar, root.kind == kindList:
-		r.fail("", "holds %s, not settings; "+remedy, root.describe())
+	case v.kind == kindScalar, v.kind == kindList:
+		r.fail("", "holds %s, not settings; "+remedy, v.describe())
 	}
-	return root.kind == kindMap
+	return v.kind == kindMap
 }
 
 // knownVersion stops at another format, whose keys would each draw a message.

@@ -76,6 +76,8 @@ type group struct {
 
 func (g group) plays(d Duty) bool { return slices.Contains(g.runs, d) }
 
+func (g group) inKubernetes() bool { return g.plays(ControlPlane) || g.plays(Worker) }
+
 func (m Manifest) groups() []group {
 	var nodes, roles []group
 	named := map[string]int{}

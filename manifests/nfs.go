@@ -58,10 +58,9 @@ var exportOptions = [][2]string{
 
 var anonymousID = regexp.MustCompile(`^anon[ug]id=(0|[1-9]\d{0,8})$`)
 
-func (r *report) checkNFS(m Manifest) {
-	n, p := m.Cluster.NFS, pathOf("cluster", "nfs")
+func (n NFSStorage) check(r *report, m Manifest, p keyPath) {
 	for _, name := range sortedKeys(n.Volumes) {
-		r.checkNFSVolume(name, n.Volumes[name], p.key("volumes", name))
+		n.Volumes[name].check(r, name, p.key("volumes", name))
 	}
 	exports := len(n.Exported()) > 0
 	if exports {
@@ -78,7 +77,7 @@ func (r *report) checkNFS(m Manifest) {
 	}
 }
 
-func (r *report) checkNFSVolume(name string, v NFSVolume, p keyPath) {
+func (v NFSVolume) check(r *report, name string, p keyPath) {
 	if !r.sound(p) {
 		return
 	}

@@ -47,10 +47,10 @@ func mustJSON[T any](v T) json.RawMessage {
 	return raw
 }
 
-func (r *report) decodeObject(v *value, p keyPath) Object {
+func (d decoder) decodeObject(v *value, p keyPath) Object {
 	o := Object{}
 	for _, e := range v.entries {
-		o[e.key] = r.decodeJSON(e.value, p.key(e.key), e.at)
+		o[e.key] = d.decodeJSON(e.value, p.key(e.key), e.at)
 	}
 	return o
 }
@@ -62,19 +62,19 @@ var (
 )
 
 // decodeJSON has no type to go by, so it refuses a scalar that YAML's versions read differently.
-func (r *report) decodeJSON(v *value, p keyPath, key Position) json.RawMessage {
-	r.origins[p] = origin{key, v.at}
+func (d decoder) decodeJSON(v *value, p keyPath, key Position) json.RawMessage {
+	d.origins[p] = origin{key, v.at}
 	switch lower := strings.ToLower(v.text); {
 	case v.kind == kindMap:
-		return mustJSON(r.decodeObject(v, p))
+		return mustJSON(d.decodeObject(v, p))
 	case v.kind == kindList:
 		items := make([]json.RawMessage, len(v.items))
 		for i, item := range v.items {
-			items[i] = r.decodeJSON(item, p.index(i), item.at)
+			items[i] = d.decodeJSON(item, p.index(i), item.at)
 		}
 		return mustJSON(items)
 	case v.kind == kindBroken:
-		r.refuse(p)
+		d.refuse(p)
 	case v.isNull():
 		return json.RawMessage("null")
 	case !v.plain:
@@ -83,9 +83,9 @@ func (r *report) decodeJSON(v *value, p keyPath, key Position) json.RawMessage {
 	case jsonNumber.MatchString(v.text):
 		return json.RawMessage(v.text)
 	case slices.Contains([]string{"yes", "no", "on", "off"}, lower):
-		r.fail(p, "%s may be a boolean or text; write true or false, or put it in quotes", v.text)
+		d.fail(p, "%s may be a boolean or text; write true or false, or put it in quotes", v.text)
 	case yamlNumber.MatchString(v.text):
-		r.fail(p, "%s may be a number or text; write a plain decimal number, or put it in quotes", quote(v.text))
+		d.fail(p, "%s may be a number or text; write a plain decimal number, or put it in quotes", quote(v.text))
 	}
 	return mustJSON(v.text)
 }

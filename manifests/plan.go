@@ -52,7 +52,7 @@ func (m Manifest) Plan() Plan {
 		Machines: []PlanRow{},
 		Etcd:     PlanEtcd{Stacked: m.StackedEtcd(), Members: cmp.Or(m.Count(Etcd), m.Count(ControlPlane))},
 		Capacity: PlanLimits{
-			Nodes:    m.count(func(g group) bool { return g.plays(ControlPlane) || g.plays(Worker) }),
+			Nodes:    m.count(group.inKubernetes),
 			MaxNodes: 1 << (n.NodePrefix - n.Pods.Bits()), PodAddresses: n.PodsPerNode(), Services: 1<<(32-n.Services.Bits()) - 2,
 		},
 	}

@@ -34,7 +34,7 @@ func (l *LeaderElection) complete() {
 var gateName = regexp.MustCompile(`^[A-Z][A-Za-z0-9]*$`)
 
 // checkPrograms checks what is set on several of Kubernetes' programs at once.
-func (r *report) checkPrograms(c Cluster, p keyPath) {
+func (c Cluster) checkPrograms(r *report, p keyPath) {
 	for _, name := range sortedKeys(c.FeatureGates) {
 		if !gateName.MatchString(name) {
 			r.failKey(p.key("featureGates", name), "%s is not a feature gate's name; write Name: true or Name: false", quote(name))
@@ -47,12 +47,12 @@ func (r *report) checkPrograms(c Cluster, p keyPath) {
 		r.fail(p.key("cloudProvider"), "Kubernetes has no built-in cloud providers any more; write external, and install the cloud's controller manager")
 	}
 	if c.LeaderElection != (LeaderElection{}) {
-		r.checkLeaderElection(c.LeaderElection, p.key("leaderElection"))
+		c.LeaderElection.check(r, p.key("leaderElection"))
 	}
-	r.checkFlagsAgainstKeys(c, p)
+	c.checkFlagsAgainstKeys(r, p)
 }
 
-func (r *report) checkLeaderElection(l LeaderElection, p keyPath) {
+func (l LeaderElection) check(r *report, p keyPath) {
 	parse := func(key, text string) time.Duration {
 		d, err := time.ParseDuration(text)
 		if (err != nil || d <= 0) && r.given(p.key(key)) {
@@ -73,7 +73,7 @@ func (r *report) checkLeaderElection(l LeaderElection, p keyPath) {
 }
 
 // checkFlagsAgainstKeys refuses a flag that would undo what a key sets.
-func (r *report) checkFlagsAgainstKeys(c Cluster, p keyPath) {
+func (c Cluster) checkFlagsAgainstKeys(r *report, p keyPath) {
 	a, timed := c.APIServer, c.LeaderElection != LeaderElection{}
 	const leaseFlags = "leader-elect-lease-duration leader-elect-renew-deadline leader-elect-retry-period"
 	args := map[string]map[string]string{"apiServer": a.Args, "controllerManager": c.ControllerManager.Args, "scheduler": c.Scheduler.Args}

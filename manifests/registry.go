@@ -42,9 +42,9 @@ type Proxy struct {
 
 var repositoryPath = regexp.MustCompile(`^(/[a-z0-9]+((\.|_|__|-+)[a-z0-9]+)*)*$`)
 
-func (r *report) checkRegistries(all map[string]Registry, p keyPath) {
-	for _, host := range sortedKeys(all) {
-		reg, p := all[host], p.key(host)
+func (c Cluster) checkRegistries(r *report, p keyPath) {
+	for _, host := range sortedKeys(c.Registries) {
+		reg, p := c.Registries[host], p.key(host)
 		hasAccess := reg.CA != "" || reg.Insecure || reg.Username != "" || reg.Password != Secret{}
 		switch {
 		case host != AnyRegistry && !isRegistryHost(host):
@@ -72,7 +72,7 @@ func (r *report) checkRegistries(all map[string]Registry, p keyPath) {
 				r.fail(p, "Kiln adds /v2 itself; write %s://%s%s", u.Scheme, u.Host, u.Path[3:])
 			case !repositoryPath.MatchString(u.Path):
 				r.fail(p, "%s cannot begin a repository's name; use lower-case letters, digits, dashes and slashes", quote(u.Path))
-			case all[u.Host].Blocked:
+			case c.Registries[u.Host].Blocked:
 				r.fail(p, "%s is blocked; remove the mirror or the block", u.Host)
 			}
 		})
@@ -118,7 +118,7 @@ func (r *report) checkLogin(username string, password Secret, p keyPath) {
 	}
 }
 
-func (r *report) checkProxy(proxy Proxy, p keyPath) {
+func (proxy Proxy) check(r *report, p keyPath) {
 	for key, text := range map[string]string{"http": proxy.HTTP, "https": proxy.HTTPS} {
 		if text == "" {
 			continue
@@ -138,10 +138,10 @@ func (r *report) checkProxy(proxy Proxy, p keyPath) {
 	}
 }
 
-func (r *report) checkImageRepository(text string, p keyPath) {
-	host, _, _ := strings.Cut(text, "/")
-	if text != "" && (!isRegistryHost(host) || !repositoryPath.MatchString(text[len(host):]) || text == "docker.io") {
-		r.fail(p, "%s is not a repository's prefix; write HOST or HOST/PATH, such as registry.example.com/k8s", quote(text))
+func (c Cluster) checkImageRepository(r *report, p keyPath) {
+	host, _, _ := strings.Cut(c.ImageRepository, "/")
+	if c.ImageRepository != "" && (!isRegistryHost(host) || !repositoryPath.MatchString(c.ImageRepository[len(host):]) || c.ImageRepository == "docker.io") {
+		r.fail(p, "%s is not a repository's prefix; write HOST or HOST/PATH, such as registry.example.com/k8s", quote(c.ImageRepository))
 	}
 }
 

@@ -104,7 +104,7 @@ func (m Manifest) RequireSecrets() error {
 	}
 	// A certificate and its key may have come at different times.
 	r := newReport("the manifest")
-	r.checkCertificateValues(m)
+	m.checkCertificateValues(r)
 	return r.err()
 }
 
@@ -137,7 +137,7 @@ var variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 // inlineSecret stands in for the usual message, which would repeat the value.
 const inlineSecret = "must stay out of the manifest; write {file: PATH} or {env: NAME}"
 
-func (r *report) checkSecrets(c Cluster) {
+func (c Cluster) checkSecrets(r *report) {
 	for _, use := range c.secretUses() {
 		switch {
 		case use.File != "" && use.Env != "":
@@ -151,7 +151,7 @@ func (r *report) checkSecrets(c Cluster) {
 }
 
 // readSecrets fills in the values that can be had, and lists the others.
-func (r *report) readSecrets(m *Manifest, dir string, getenv func(string) string) (unread Problems) {
+func (m *Manifest) readSecrets(r *report, dir string, getenv func(string) string) (unread Problems) {
 	var total int
 	for _, use := range m.Cluster.secretUses() {
 		if !r.sound(use.path) {

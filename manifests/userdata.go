@@ -74,34 +74,34 @@ var (
 
 const imagesOwn = "disks and file systems are laid out by the image; remove this, and mount a data disk with a unit in a layer"
 
-func (r *report) checkCloudConfig(c Object, accounts []string, p keyPath) {
-	ownModules := slices.ContainsFunc(cloudModuleKeys, func(key string) bool { return c[key] != nil })
-	for _, key := range sortedKeys(c) {
+func (o Object) checkCloudConfig(r *report, accounts []string, p keyPath) {
+	ownModules := slices.ContainsFunc(cloudModuleKeys, func(key string) bool { return o[key] != nil })
+	for _, key := range sortedKeys(o) {
 		switch {
 		case slices.Contains(cloudDiskKeys, key):
 			r.failKey(p.key(key), imagesOwn)
 		case !ownModules && !slices.Contains(cloudKeys, key):
 			r.failKey(p.key(key), "the image's cloud-init would ignore this; %s", suggest(key, cloudKeys))
-		case slices.Contains([]string{"bootcmd", "runcmd", "ssh_authorized_keys", "users", "write_files"}, key) && asList(c[key]) == nil:
+		case slices.Contains([]string{"bootcmd", "runcmd", "ssh_authorized_keys", "users", "write_files"}, key) && asList(o[key]) == nil:
 			r.fail(p.key(key), `takes a list; write each item on a line that begins with "- "`)
 		}
 	}
-	r.checkFragmentFiles(c["write_files"], p.key("write_files"))
-	for i, item := range asList(c["write_files"]) {
-		r.checkCloudFile(asObject(item), accounts, p.key("write_files").index(i))
+	r.checkFragmentFiles(o["write_files"], p.key("write_files"))
+	for i, item := range asList(o["write_files"]) {
+		asObject(item).checkCloudFile(r, accounts, p.key("write_files").index(i))
 	}
-	r.checkCloudCommands(c, p)
+	o.checkCloudCommands(r, p)
 }
 
 // checkIgnition leaves the rest to Ignition's own validator, in package payload.
-func (r *report) checkIgnition(c Object, p keyPath) {
-	storage, own := asObject(c["storage"]), asObject(c["ignition"])
+func (o Object) checkIgnition(r *report, p keyPath) {
+	storage, own := asObject(o["storage"]), asObject(o["ignition"])
 	for _, key := range []string{"disks", "filesystems", "luks", "raid"} {
 		if len(asList(storage[key])) > 0 {
 			r.failKey(p.key("storage", key), imagesOwn)
 		}
 	}
-	if len(asObject(c["kernelArguments"])) > 0 {
+	if len(asObject(o["kernelArguments"])) > 0 {
 		r.failKey(p.key("kernelArguments"), "the kernel's command line is part of the image; use image.kernel.args")
 	}
 	if len(asObject(asObject(own["config"])["replace"])) > 0 {

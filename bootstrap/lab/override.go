@@ -43,7 +43,7 @@ const (
 // Adapt returns the manifest as this lab runs it, and what it changed. The
 // image section stays as it is, and so does m.
 func (l *Lab) Adapt(m manifests.Manifest) (manifests.Manifest, []Override) {
-	a := adapter{Manifest: m}
+	a := adapter{m: m}
 	a.addresses(l)
 	a.dropInterfaces()
 	if l.Platform.Driver == Container {
@@ -52,11 +52,11 @@ func (l *Lab) Adapt(m manifests.Manifest) (manifests.Manifest, []Override) {
 	if l.Platform.Emulated() {
 		a.forEmulation()
 	}
-	return a.Manifest, a.overrides
+	return a.m, a.overrides
 }
 
 type adapter struct {
-	manifests.Manifest
+	m         manifests.Manifest
 	overrides []Override
 }
 
@@ -70,10 +70,10 @@ func (a *adapter) addresses(l *Lab) {
 	for _, member := range l.Rendezvous {
 		urls = append(urls, "https://"+netip.AddrPortFrom(gateway, member.Port).String())
 	}
-	a.Rendezvous = manifests.Rendezvous{URLs: urls, Admission: manifests.Admission{Approval: manifests.ApprovalAutomatic}}
+	a.m.Rendezvous = manifests.Rendezvous{URLs: urls, Admission: manifests.Admission{Approval: manifests.ApprovalAutomatic}}
 	a.note("rendezvous", "the lab's own, at %s", list(urls))
 
-	endpoint := &a.Cluster.Endpoint
+	endpoint := &a.m.Cluster.Endpoint
 	endpoint.PublicName = l.API.String()
 	a.note("cluster.endpoint.publicName", "%s, which leads to a healthy API server", l.API)
 	switch endpoint.Mode {
@@ -85,25 +85,25 @@ func (a *adapter) addresses(l *Lab) {
 		a.note("cluster.endpoint.address", "%s", endpoint.Address)
 	}
 
-	a.Nodes = maps.Clone(a.Nodes)
-	for _, name := range slices.Sorted(maps.Keys(a.Nodes)) {
-		if node := a.Nodes[name]; node.AccessIP.IsValid() {
+	a.m.Nodes = maps.Clone(a.m.Nodes)
+	for _, name := range slices.Sorted(maps.Keys(a.m.Nodes)) {
+		if node := a.m.Nodes[name]; node.AccessIP.IsValid() {
 			placed, _ := l.Node(name)
 			node.AccessIP = placed.Address
-			a.Nodes[name] = node
+			a.m.Nodes[name] = node
 			a.note("nodes."+name+".accessIP", "%s", node.AccessIP)
 		}
-		if node := a.Nodes[name]; node.IP.IsValid() {
+		if node := a.m.Nodes[name]; node.IP.IsValid() {
 			placed, _ := l.Node(name)
 			node.IP = placed.Address
-			a.Nodes[name] = node
+			a.m.Nodes[name] = node
 			a.note("nodes."+name+".ip", "%s", node.IP)
 		}
 	}
 }
 
 func (a *adapter) forContainers(p Platform) {
-	node := &a.Cluster.Node
+	node := &a.m.Cluster.Node
 	merge(&node.Kubelet.Config, sharedKubelet)
 	a.note("cluster.node.kubelet.config", "no eviction or image collection for want of disk, which is the host's")
 	merge(&node.Containerd.Config, sharedRuntime)
@@ -111,14 +111,14 @@ func (a *adapter) forContainers(p Platform) {
 	if p.CgroupV1 {
 		merge(&node.Kubelet.Config, v1Kubelet)
 		merge(&node.Containerd.Config, v1Runtime)
-		if slices.Contains(a.Image.Layers, "crun") {
+		if slices.Contains(a.m.Image.Layers, "crun") {
 			merge(&node.Containerd.Config, strings.Replace(v1Runtime, "runc", "crun", 1))
 		}
 		a.note("cluster.node.{kubelet,containerd}.config", "cgroupfs and failCgroupV1: false, since the host has cgroup v1")
 	}
 	a.ignorePreflight("SystemVerification", "NumCPU")
 
-	proxy := &a.Cluster.KubeProxy
+	proxy := &a.m.Cluster.KubeProxy
 	if proxy.Mode == "ipvs" && !p.IPVS {
 		proxy.Mode = "nftables"
 		a.note("cluster.kubeProxy.mode", "nftables, since the host's kernel has no IPVS loaded")
@@ -131,33 +131,33 @@ func (a *adapter) forContainers(p Platform) {
 
 func (a *adapter) ignorePreflight(checks ...string) {
 	// kubeadm refuses names beside all, which has the same effect.
-	for _, machine := range a.Machines() {
+	for _, machine := range a.m.Machines() {
 		if slices.Contains(machine.Kubeadm.IgnorePreflightErrors, "all") {
 			checks = []string{"all"}
 		}
 	}
-	ignored := &a.Cluster.Node.Kubeadm.IgnorePreflightErrors
+	ignored := &a.m.Cluster.Node.Kubeadm.IgnorePreflightErrors
 	*ignored = slices.Compact(slices.Sorted(slices.Values(slices.Concat(*ignored, checks))))
 	a.note("cluster.node.kubeadm.ignorePreflightErrors", "%s", list(checks))
 }
 
 func (a *adapter) forEmulation() {
 	leases := map[string]string{"leader-elect-lease-duration": "120s", "leader-elect-renew-deadline": "100s", "leader-elect-retry-period": "5s"}
-	a.Cluster.LeaderElection = manifests.LeaderElection{}
-	addArgs(&a.Cluster.ControllerManager, leases)
-	addArgs(&a.Cluster.Scheduler, leases)
-	addArgs(&a.Cluster.ControllerManager, map[string]string{"node-monitor-grace-period": "120s"})
-	addArgs(&a.Cluster.Etcd, map[string]string{"heartbeat-interval": "500", "election-timeout": "5000", "log-level": "error"})
-	addArgs(&a.Cluster.APIServer.Component, map[string]string{"etcd-healthcheck-timeout": "30s", "etcd-readycheck-timeout": "30s"})
+	a.m.Cluster.LeaderElection = manifests.LeaderElection{}
+	addArgs(&a.m.Cluster.ControllerManager, leases)
+	addArgs(&a.m.Cluster.Scheduler, leases)
+	addArgs(&a.m.Cluster.ControllerManager, map[string]string{"node-monitor-grace-period": "120s"})
+	addArgs(&a.m.Cluster.Etcd, map[string]string{"heartbeat-interval": "500", "election-timeout": "5000", "log-level": "error"})
+	addArgs(&a.m.Cluster.APIServer.Component, map[string]string{"etcd-healthcheck-timeout": "30s", "etcd-readycheck-timeout": "30s"})
 	a.note("cluster.{apiServer,controllerManager,scheduler,etcd}.args", "longer leases and time-outs, and no warnings of slow requests, since the VMs are emulated")
 
 	// Asking every shim once a second takes a quarter of an emulated machine.
-	merge(&a.Cluster.Node.Containerd.Config, `{"plugins": {"io.containerd.cri.v1.runtime": {"stats_collect_period": "60s"}}}`)
+	merge(&a.m.Cluster.Node.Containerd.Config, `{"plugins": {"io.containerd.cri.v1.runtime": {"stats_collect_period": "60s"}}}`)
 	a.note("cluster.node.containerd.config", "containers' statistics once a minute")
 
 	// A restart costs minutes of the processor whose lack made the probe fail.
 	patches := map[string]manifests.Patch{}
-	maps.Copy(patches, a.Cluster.Node.Kubeadm.Patches)
+	maps.Copy(patches, a.m.Cluster.Node.Kubeadm.Patches)
 	for target, besides := range map[string]string{
 		"etcd": rareProbe + largerShare, "kube-apiserver": rareProbe + largerShare, "kube-controller-manager": "", "kube-scheduler": rareProbe,
 	} {
@@ -165,7 +165,7 @@ func (a *adapter) forEmulation() {
 		merge(&patch.Strategic, fmt.Sprintf(emulatedPod, target, besides))
 		patches["lab-"+target] = patch
 	}
-	a.Cluster.Node.Kubeadm.Patches = patches
+	a.m.Cluster.Node.Kubeadm.Patches = patches
 	a.note("cluster.node.kubeadm.patches", "the control plane's probes are rarer and may fail for an hour or more; GOMAXPROCS=1, GOGC=200; 400m for etcd and the API server")
 }
 

@@ -117,7 +117,7 @@ func (c *conversion) applyTo(v *Variable, rules []*rule) {
 
 // use is one variable on one machine.
 type use struct {
-	*conversion
+	run      *conversion
 	host     *host
 	def      *vars.Var
 	variable *Variable
@@ -140,19 +140,19 @@ func (c *conversion) use(h *host, def *vars.Var, v *Variable, rules []*rule) {
 }
 
 func (u use) evaluate(expression string) any {
-	if u.expressions[expression] == nil {
-		u.expressions[expression] = jinja.Parse("{{ " + expression + " }}")
+	if u.run.expressions[expression] == nil {
+		u.run.expressions[expression] = jinja.Parse("{{ " + expression + " }}")
 	}
-	return u.expressions[expression](func(name string) any {
+	return u.run.expressions[expression](func(name string) any {
 		switch name {
 		case "value":
 			return u.value
 		case "control_planes":
-			return u.planes
+			return u.run.planes
 		case "has_lb":
-			return u.hasLB
+			return u.run.hasLB
 		}
-		return u.host.value(u.table.Prefix + name)
+		return u.host.value(u.run.table.Prefix + name)
 	})
 }
 
@@ -175,7 +175,7 @@ func (u use) apply(r *rule) {
 	case !needed:
 		u.variable.settle(NotNeeded, "has an effect only with "+r.Needs)
 	case r.Unneeded != "":
-		u.variable.settle(NotNeeded, u.table.advise(r.Unneeded))
+		u.variable.settle(NotNeeded, u.run.table.advise(r.Unneeded))
 	case r.Same != "":
 		u.variable.settle(Default, r.Same)
 	case r.Read != "" && u.variable.implicit:
@@ -197,10 +197,10 @@ func (u use) apply(r *rule) {
 	}
 	if needed, _ := u.holds(r.Needs); needed && r.Change != "" {
 		// After the version, nothing matters more than the pod network.
-		if text := u.table.advise(r.Change); r.Key == "cluster.network.plugin" && !slices.Contains(u.changes, text) {
-			u.changes = slices.Insert(u.changes, 1, text)
+		if text := u.run.table.advise(r.Change); r.Key == "cluster.network.plugin" && !slices.Contains(u.run.changes, text) {
+			u.run.changes = slices.Insert(u.run.changes, 1, text)
 		}
-		u.change(r.Change)
+		u.run.change(r.Change)
 		if r.Key != "" && !u.variable.implicit {
 			u.variable.settle(Mapped, "")
 			u.variable.addKey(r.Key)
@@ -210,7 +210,7 @@ func (u use) apply(r *rule) {
 
 // lose reports that the variable, or a part of it, is not in the manifest.
 func (u use) lose(format string, args ...any) {
-	u.variable.settle(Unsupported, u.table.advise(fmt.Sprintf(format, args...)))
+	u.variable.settle(Unsupported, u.run.table.advise(fmt.Sprintf(format, args...)))
 }
 
 func (u use) unresolved(v any, key string) bool {

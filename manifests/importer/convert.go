@@ -155,17 +155,17 @@ var versionSyntax = regexp.MustCompile(`^v?(\d+\.\d+)(\.\d+)?`)
 
 // version keeps a release of Kubernetes that Kiln builds.
 func (u use) version(v any) any {
-	m, stock := versionSyntax.FindStringSubmatch(word(v)), u.stock.Image.Kubernetes
+	m, stock := versionSyntax.FindStringSubmatch(word(v)), u.run.stock.Image.Kubernetes
 	if m == nil {
 		u.lose("is not a version; set image.kubernetes yourself")
 		return nil
 	}
 	had := m[1] + m[2]
 	if _, err := manifests.Parse("", []byte("{apiVersion: "+manifests.APIVersion+", name: a}"), []string{"image.kubernetes=" + had}); err == nil {
-		u.changes[0] = ""
+		u.run.changes[0] = ""
 		return had
 	}
-	u.changes[0] = fmt.Sprintf("Kubernetes is %s, not %s, which Kiln does not build. Check your workloads for APIs that were removed in between.", stock, had)
+	u.run.changes[0] = fmt.Sprintf("Kubernetes is %s, not %s, which Kiln does not build. Check your workloads for APIs that were removed in between.", stock, had)
 	u.variable.settle(Mapped, "")
 	u.variable.addKey("image.kubernetes")
 	return stock

@@ -36,19 +36,19 @@ func (u use) address(v any) any {
 
 // sshAddress takes the address that Ansible dials for the machine's own, unless it is plainly a forwarded port.
 func (u use) sshAddress(v any) any {
-	if u.sharing == nil {
-		u.sharing = map[string]int{}
-		for _, h := range u.hosts {
-			u.sharing[vars.Text(h.value(u.def.Name))]++
+	if u.run.sharing == nil {
+		u.run.sharing = map[string]int{}
+		for _, h := range u.run.hosts {
+			u.run.sharing[vars.Text(h.value(u.def.Name))]++
 		}
 	}
 	text := word(v)
-	forwarded := u.sharing[text] > 1 && (u.host.lookup("ansible_port") != nil || u.host.lookup("ansible_ssh_port") != nil)
+	forwarded := u.run.sharing[text] > 1 && (u.host.lookup("ansible_port") != nil || u.host.lookup("ansible_ssh_port") != nil)
 	if !dottedDigits.MatchString(text) || strings.HasPrefix(text, "127.") || forwarded {
-		u.variable.settle(NotNeeded, u.table.advise("<ssh>"))
+		u.variable.settle(NotNeeded, u.run.table.advise("<ssh>"))
 		return nil
 	}
-	u.change("<dialled>")
+	u.run.change("<dialled>")
 	return map[string]any{"ip": text}
 }
 
@@ -87,7 +87,7 @@ func (u use) timeServers(v any) any {
 
 // secretRef stands where a password would, and has the report say so.
 func (u use) secretRef(variable, what string) map[string]any {
-	u.change("The password for " + what + " is not copied. Put it in the environment variable " + variable + ".")
+	u.run.change("The password for " + what + " is not copied. Put it in the environment variable " + variable + ".")
 	return map[string]any{"env": variable}
 }
 

@@ -50,21 +50,21 @@ func (u use) volume(any) any {
 	nfs := map[string]any{"volumes": map[string]any{notInName.ReplaceAllString(strings.ToLower(name), "-"): volume}}
 
 	server, directory := strings.ToLower(word(given["host"])), path.Clean(cmp.Or(word(given["nfs_directory"]), "/exports"))
-	if server == "" || slices.ContainsFunc(u.playing(manifests.NFS), func(h *host) bool { return h.name == server || h.dialled == server }) {
+	if server == "" || slices.ContainsFunc(u.run.playing(manifests.NFS), func(h *host) bool { return h.name == server || h.dialled == server }) {
 		u.export(nfs, volume, directory, word(given["nfs_options"]))
 	} else {
 		volume["server"], volume["path"] = server, path.Join(directory, name)
-		u.fix("image.layers", []any{"nfs"})
+		u.run.fix("image.layers", []any{"nfs"})
 	}
-	u.change("Each NFS volume becomes a PersistentVolume of the class nfs. The OpenShift service that claimed it is not installed.")
+	u.run.change("Each NFS volume becomes a PersistentVolume of the class nfs. The OpenShift service that claimed it is not installed.")
 	return nfs
 }
 
 // export adds what only a volume of the cluster's own server has.
 func (u use) export(nfs, volume map[string]any, directory, options string) {
-	switch other := u.cluster["cluster\x00nfs\x00directory"]; {
+	switch other := u.run.cluster["cluster\x00nfs\x00directory"]; {
 	case !writable.MatchString(directory):
-		u.change("NFS exports cannot be in " + directory + ", since a node's root is read-only. See cluster.nfs.directory in kiln config for their place.")
+		u.run.change("NFS exports cannot be in " + directory + ", since a node's root is read-only. See cluster.nfs.directory in kiln config for their place.")
 	case other != nil && other.value != directory:
 		u.lose("all exports share one directory, and the one at %s is used; see cluster.nfs.directory", other.at)
 	default:

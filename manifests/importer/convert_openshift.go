@@ -90,7 +90,7 @@ func (u use) identities(v any) any {
 		if !vars.Empty(r["ca"]) {
 			u.lose("the CA of %s is a file; paste it into cluster.apiServer.oidc", word(r["name"]))
 		}
-		u.change("Each issuerURL in cluster.apiServer.oidc is cut from the provider's authorize URL. Check it against the iss claim of a token.")
+		u.run.change("Each issuerURL in cluster.apiServer.oidc is cut from the provider's authorize URL. Check it against the iss claim of a token.")
 		all = append(all, provider)
 	}
 	return u.orNil(all)

@@ -53,7 +53,7 @@ func (u use) gates(v any) any {
 			gates[name] = on
 		}
 	}
-	u.change("<flags>")
+	u.run.change("<flags>")
 	return u.orNil(gates)
 }
 
@@ -81,7 +81,7 @@ func (u use) flags(v any) any {
 		switch bare := strings.TrimLeft(name, "-"); {
 		case isUnknown(given[name]):
 			flags[bare] = given[name]
-		case slices.Contains(strings.Fields(u.table.RemovedFlags), bare):
+		case slices.Contains(strings.Fields(u.run.table.RemovedFlags), bare):
 			u.lose("the flag %s is left out, since Kubernetes no longer has it", bare)
 		case strings.HasPrefix(value, "/") && (strings.HasSuffix(bare, "file") || strings.HasSuffix(bare, "config")):
 			u.lose("the flag %s is left out, since the image lacks its file; add it to cluster.apiServer.files or image.files, and then the flag", bare)
@@ -89,7 +89,7 @@ func (u use) flags(v any) any {
 			flags[bare] = value
 		}
 	}
-	u.change("<flags>")
+	u.run.change("<flags>")
 	return u.orNil(flags)
 }
 

@@ -135,7 +135,7 @@ func (u use) dockerFlags(v any) any {
 			mirrors = append(mirrors, m[2])
 		case "--log-opt":
 		default:
-			u.variable.settle(NotNeeded, u.table.advise("<runtime>"))
+			u.variable.settle(NotNeeded, u.run.table.advise("<runtime>"))
 		}
 	}
 	all := registries(insecure, "insecure")
@@ -162,7 +162,7 @@ func (u use) dockerLogs(v any) any {
 		config["containerLogMaxFiles"] = u.number(m[1])
 	}
 	if len(config) == 0 {
-		u.variable.settle(NotNeeded, u.table.advise("<runtime>"))
+		u.variable.settle(NotNeeded, u.run.table.advise("<runtime>"))
 		return nil
 	}
 	return config

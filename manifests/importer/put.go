@@ -28,7 +28,7 @@ func (u use) put(t target, path []string, v any) {
 		return
 	}
 	s := &setting{path: path, value: v, at: u.def.At, from: u.variable, depth: max(strings.Count(t.Key, ".")+1, min(2, len(path)))}
-	into := u.cluster
+	into := u.run.cluster
 	if t.perNode() {
 		into, s.path, s.depth = u.host.settings, path[1:], s.depth-1
 	}
@@ -44,7 +44,7 @@ func (u use) put(t target, path []string, v any) {
 	case old != nil && old.from == u.variable && !list && !t.perNode() && !reflect.DeepEqual(old.value, v):
 		u.lose("differs between machines, and %s holds for all; the value at %s is used", t.Key, old.at)
 	default:
-		s.stock = u.isStock(t, path, v)
+		s.stock = u.run.isStock(t, path, v)
 		into.set(s)
 		u.variable.settle(Default, "")
 		if s.stock {
