@@ -1,6 +1,9 @@
 package manifests
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // APIServer adjusts kube-apiserver.
 type APIServer struct {
@@ -104,9 +107,7 @@ func (a *APIServer) complete(r *report) {
 		}
 		return
 	}
-	if a.Audit.Path == "" {
-		a.Audit.Path = "/var/log/kubernetes/audit/audit.log"
-	}
+	a.Audit.Path = cmp.Or(a.Audit.Path, "/var/log/kubernetes/audit/audit.log")
 	for _, n := range []struct {
 		key       string
 		value     *int

@@ -106,18 +106,14 @@ func sshdAccepts(key ssh.PublicKey) bool {
 // checkTOML refuses the one JSON value that TOML lacks. Outside a list, null
 // is never written: it deletes a key.
 func (r *report) checkTOML(raw json.RawMessage, p keyPath, inList bool) {
-	var items []json.RawMessage
-	switch {
-	case string(raw) == "null" && inList:
+	if string(raw) == "null" && inList {
 		r.fail(p, "containerd's TOML cannot hold null; give a value, or {} for an empty table")
-	case json.Unmarshal(raw, &items) == nil:
-		for i, item := range items {
-			r.checkTOML(item, p.index(i), true)
-		}
-	default:
-		table := asObject(raw)
-		for _, key := range sortedKeys(table) {
-			r.checkTOML(table[key], p.key(key), inList)
-		}
+	}
+	for i, item := range asList(raw) {
+		r.checkTOML(item, p.index(i), true)
+	}
+	table := asObject(raw)
+	for _, key := range sortedKeys(table) {
+		r.checkTOML(table[key], p.key(key), inList)
 	}
 }

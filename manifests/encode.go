@@ -32,9 +32,7 @@ func toYAML(raw json.RawMessage) *yaml.Node {
 			node.Content = append(node.Content, toYAML(m.value))
 		}
 	case '"':
-		var text string
-		_ = json.Unmarshal(raw, &text) // raw is mustJSON's
-		return textNode(text)
+		return textNode(asText(raw))
 	default:
 		node.Value = string(raw)
 	}

@@ -49,11 +49,10 @@ func flatten(raw json.RawMessage, p keyPath, from func(keyPath, json.RawMessage)
 }
 
 func unescapeHTML(raw json.RawMessage) json.RawMessage {
-	var text string
 	var out bytes.Buffer
 	enc := json.NewEncoder(&out)
 	enc.SetEscapeHTML(false)
-	if raw[0] != '"' || json.Unmarshal(raw, &text) != nil || enc.Encode(text) != nil {
+	if raw[0] != '"' || enc.Encode(asText(raw)) != nil {
 		return raw
 	}
 	return bytes.TrimSpace(out.Bytes())

@@ -30,11 +30,8 @@ func (o Object) Merge(over Object) Object {
 }
 
 // asObject returns nil for JSON that is not a mapping.
-func asObject(raw json.RawMessage) Object {
-	var o Object
-	if json.Unmarshal(raw, &o) != nil {
-		return nil
-	}
+func asObject(raw json.RawMessage) (o Object) {
+	_ = json.Unmarshal(raw, &o)
 	return o
 }
 

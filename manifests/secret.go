@@ -77,9 +77,6 @@ func (c Cluster) secretUses() (uses []secretUse) {
 
 // SecretsFor returns the values that a Node needs, with or without an API server's.
 func (m Manifest) SecretsFor(controlPlane bool) SecretValues {
-	if len(m.Secrets) == 0 {
-		return nil
-	}
 	var values SecretValues
 	for _, use := range m.Cluster.secretUses() {
 		if value := m.Secrets.Of(use.Secret); value != nil && (controlPlane || !use.controlPlane) {

@@ -55,8 +55,6 @@ func (r *report) readText(file string, data []byte) (string, bool) {
 var jsonOnly = regexp.MustCompile(`\\[\\/]|\\u(?i:d[89ab]..)\\u(?i:d[c-f]..)|[\x7f-\x9f\x{2028}\x{2029}\x{feff}\x{fffe}\x{ffff}]`)
 
 func respell(piece string) string {
-	var text string
-	_ = json.Unmarshal([]byte(`"`+piece+`"`), &text) // it is cut from valid JSON
-	quoted := strconv.QuoteToASCII(text)
+	quoted := strconv.QuoteToASCII(asText([]byte(`"` + piece + `"`)))
 	return quoted[1 : len(quoted)-1]
 }

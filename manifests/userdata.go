@@ -53,11 +53,8 @@ func addList(key string, first, more []json.RawMessage) []json.RawMessage {
 }
 
 // asList returns nil for JSON that is not a list.
-func asList(raw json.RawMessage) []json.RawMessage {
-	var items []json.RawMessage
-	if json.Unmarshal(raw, &items) != nil {
-		return nil
-	}
+func asList(raw json.RawMessage) (items []json.RawMessage) {
+	_ = json.Unmarshal(raw, &items)
 	return items
 }
 

@@ -14,9 +14,6 @@ func (r *Keyring) SetLocalURL(url string) error { return r.write(localFile, []by
 // LocalURL is where a rendezvous last listened on this machine, or "". Commands
 // try it first, since the manifest's URLs are the nodes' way there.
 func (r *Keyring) LocalURL() string {
-	data, err := os.ReadFile(filepath.Join(r.Dir, localFile))
-	if err != nil {
-		return ""
-	}
+	data, _ := os.ReadFile(filepath.Join(r.Dir, localFile))
 	return strings.TrimSpace(string(data))
 }

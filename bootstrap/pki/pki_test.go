@@ -5,21 +5,20 @@ import (
 	"errors"
 	"testing"
 	"time"
-)
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
+	"github.com/kiln/kiln/test/must"
+)
 
 func TestPinning(t *testing.T) {
 	// Nothing here is valid by this machine's clock.
 	future := time.Now().AddDate(20, 0, 0)
-	authority := func() *Authority { return must(ParseAuthority(must(NewAuthority("same name", future, time.Hour)))) }
+	authority := func() *Authority {
+		return must.Get(ParseAuthority(must.Get(NewAuthority("same name", future, time.Hour))))
+	}
 	ours, theirs := authority(), authority()
-	leaf := func(ca *Authority, l Leaf) *x509.Certificate { return must(must(ca.Issue(l, future)).TLS()).Leaf }
+	leaf := func(ca *Authority, l Leaf) *x509.Certificate {
+		return must.Get(must.Get(ca.Issue(l, future)).TLS()).Leaf
+	}
 	server, pin := leaf(ours, Leaf{Server: true}), Pin(ours.Certificate)
 	if err := verifyPinned(pin, []*x509.Certificate{server, ours.Certificate}); err != nil {
 		t.Fatal(err)
@@ -41,8 +40,8 @@ func TestPinning(t *testing.T) {
 
 func TestALeafEndsWithItsCA(t *testing.T) {
 	now := time.Now()
-	ca := must(ParseAuthority(must(NewAuthority("ca", now, time.Hour))))
-	if got := must(must(ca.Issue(Leaf{Client: true, Life: 2 * time.Hour}, now)).TLS()).Leaf.NotAfter; !got.Equal(ca.Certificate.NotAfter) {
+	ca := must.Get(ParseAuthority(must.Get(NewAuthority("ca", now, time.Hour))))
+	if got := must.Get(must.Get(ca.Issue(Leaf{Client: true, Life: 2 * time.Hour}, now)).TLS()).Leaf.NotAfter; !got.Equal(ca.Certificate.NotAfter) {
 		t.Errorf("it ends at %s", got)
 	}
 	if _, err := ca.Issue(Leaf{Client: true}, now.Add(2*time.Hour)); err == nil {
@@ -54,7 +53,7 @@ func TestALeafEndsWithItsCA(t *testing.T) {
 }
 
 func TestACSRMustProveItsKey(t *testing.T) {
-	der := must(decode("CERTIFICATE REQUEST", must(NewCSR(must(NewKey())))))
+	der := must.Get(decode("CERTIFICATE REQUEST", must.Get(NewCSR(must.Get(NewKey())))))
 	der[len(der)-1] ^= 1
 	if _, _, err := ParseCSR(encode("CERTIFICATE REQUEST", der)); err == nil {
 		t.Fatal("a wrong signature passed")
@@ -62,8 +61,8 @@ func TestACSRMustProveItsKey(t *testing.T) {
 }
 
 func FuzzParseCSR(f *testing.F) {
-	ca := must(ParseAuthority(must(NewAuthority("ca", time.Now(), time.Hour))))
-	f.Add(must(decode("CERTIFICATE REQUEST", must(NewCSR(must(NewKey()))))))
+	ca := must.Get(ParseAuthority(must.Get(NewAuthority("ca", time.Now(), time.Hour))))
+	f.Add(must.Get(decode("CERTIFICATE REQUEST", must.Get(NewCSR(must.Get(NewKey()))))))
 	f.Add(ca.Certificate.Raw)
 	f.Fuzz(func(t *testing.T, der []byte) {
 		key, fingerprint, err := ParseCSR(encode("CERTIFICATE REQUEST", der))
@@ -71,15 +70,15 @@ func FuzzParseCSR(f *testing.F) {
 			return
 		}
 		// The rendezvous finds a node by this.
-		if got := Fingerprint(must(ParseCertificate(must(ca.Sign(key, Leaf{Client: true}, time.Now()))))); got != fingerprint {
+		if got := Fingerprint(must.Get(ParseCertificate(must.Get(ca.Sign(key, Leaf{Client: true}, time.Now()))))); got != fingerprint {
 			t.Fatalf("the request is %s, and its certificate %s", fingerprint, got)
 		}
 	})
 }
 
 func FuzzServerCertificate(f *testing.F) {
-	ca := must(ParseAuthority(must(NewAuthority("ca", time.Now(), time.Hour))))
-	server := must(must(ca.Issue(Leaf{Server: true}, time.Now())).TLS()).Leaf
+	ca := must.Get(ParseAuthority(must.Get(NewAuthority("ca", time.Now(), time.Hour))))
+	server := must.Get(must.Get(ca.Issue(Leaf{Server: true}, time.Now())).TLS()).Leaf
 	f.Add(server.Raw)
 	f.Fuzz(func(t *testing.T, der []byte) {
 		leaf, err := x509.ParseCertificate(der)

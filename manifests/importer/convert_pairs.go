@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -117,10 +118,7 @@ func (u use) sysctls(v any) any {
 func (u use) patches(v any) any {
 	all := map[string]any{}
 	for i, r := range u.records(v) {
-		kind := word(r["type"])
-		if kind == "" {
-			kind = "strategic"
-		}
+		kind := cmp.Or(word(r["type"]), "strategic")
 		if holdsSecret(r["patch"]) || namesSecret.MatchString(vars.Text(r["patch"])) {
 			u.lose("patch %d may hold a secret, which is never copied; add it to kubeadm.patches yourself", i+1)
 			continue

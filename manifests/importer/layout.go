@@ -96,8 +96,8 @@ func (c *conversion) validManifest() (string, error) {
 			return "", err
 		}
 		_, err = manifests.Parse("the imported manifest", []byte(text), nil)
-		var problems manifests.Problems
-		if !errors.As(err, &problems) {
+		problems, invalid := errors.AsType[manifests.Problems](err)
+		if !invalid {
 			credit(all)
 			return text, err
 		}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"embed"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -100,9 +101,7 @@ func loadTable(name string) (*table, error) {
 			return nil, err
 		}
 		t.Rules, t.RemovedFlags = append(included.Rules, t.Rules...), t.RemovedFlags+" "+included.RemovedFlags
-		for key, text := range included.Advice {
-			t.Advice[key] = text
-		}
+		maps.Copy(t.Advice, included.Advice)
 	}
 	for name, v := range t.Defaults {
 		t.defaults[t.Prefix+name] = &vars.Var{Name: t.Prefix + name, Value: v}

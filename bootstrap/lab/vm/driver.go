@@ -4,7 +4,6 @@ package vm
 import (
 	"context"
 	"fmt"
-	"net"
 	"net/netip"
 	"path/filepath"
 
@@ -28,8 +27,8 @@ type Config struct {
 
 // Driver is a lab.Driver.
 type Driver struct {
+	*vswitch.Switch
 	config Config
-	net    *vswitch.Switch
 }
 
 var _ lab.Driver = (*Driver)(nil)
@@ -50,7 +49,7 @@ func New(c Config) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Driver{c, network}, nil
+	return &Driver{network, c}, nil
 }
 
 // Start powers a machine on.
@@ -70,7 +69,7 @@ func (d *Driver) Start(ctx context.Context, spec lab.Spec) (lab.Machine, error) 
 	if err != nil {
 		return nil, err
 	}
-	d.net.Attach(m.Cable, spec.Address)
+	d.Attach(m.Cable, spec.Address)
 	return m, nil
 }
 
@@ -86,22 +85,14 @@ func deliver(c *qemu.Config, spec lab.Spec) error {
 	return payload.WriteSeed(seed, spec.UserData, payload.Meta{InstanceID: spec.Name, Hostname: spec.Name})
 }
 
-// Listen accepts the machines' TCP connections to a port of the gateway.
-func (d *Driver) Listen(port uint16) (net.Listener, error) { return d.net.Listen(port) }
-
-// Dial connects from the gateway to a machine.
-func (d *Driver) Dial(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
-	return d.net.Dial(ctx, to)
-}
-
 // Partition cuts some machines off from the rest.
 func (d *Driver) Partition(island []netip.Addr) error {
-	d.net.Partition(island)
+	d.Switch.Partition(island)
 	return nil
 }
 
 // Close ends the network.
 func (d *Driver) Close() error {
-	d.net.Close()
+	d.Switch.Close()
 	return nil
 }

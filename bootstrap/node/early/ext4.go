@@ -38,7 +38,7 @@ func formatState(device string) error {
 func checkState(con console, device string) error {
 	out, err := inRoot("/usr/sbin/e2fsck", "-p", device)
 	// Statuses up to 3 say that errors were found and corrected.
-	if exit := (*exec.ExitError)(nil); errors.As(err, &exit) && exit.ExitCode() > 0 && exit.ExitCode() <= 3 {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() > 0 && exit.ExitCode() <= 3 {
 		con.say("repaired the state: %s", out)
 		return nil
 	}

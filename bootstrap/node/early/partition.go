@@ -7,6 +7,8 @@ import (
 	"io"
 	"slices"
 
+	"github.com/google/uuid"
+
 	"github.com/kiln/kiln/builder/osimage"
 )
 
@@ -55,10 +57,10 @@ func (d bootDisk) plan(slot int64) (osimage.Table, error) {
 		return t, err
 	}
 	parts[2].Span = at.RootA
-	return osimage.Table{Disk: randomUUID(), Partitions: append(parts,
-		osimage.Partition{Type: parts[1].Type, GUID: randomUUID(), Label: osimage.LabelVerityB, Span: at.VerityB},
-		osimage.Partition{Type: parts[2].Type, GUID: randomUUID(), Label: osimage.LabelRootB, Span: at.RootB},
-		osimage.Partition{Type: osimage.TypeState, GUID: randomUUID(), Label: osimage.LabelState, Span: osimage.Span{Start: at.StateStart, Size: end - at.StateStart}},
+	return osimage.Table{Disk: osimage.GUID(uuid.New()), Partitions: append(parts,
+		osimage.Partition{Type: parts[1].Type, GUID: osimage.GUID(uuid.New()), Label: osimage.LabelVerityB, Span: at.VerityB},
+		osimage.Partition{Type: parts[2].Type, GUID: osimage.GUID(uuid.New()), Label: osimage.LabelRootB, Span: at.RootB},
+		osimage.Partition{Type: osimage.TypeState, GUID: osimage.GUID(uuid.New()), Label: osimage.LabelState, Span: osimage.Span{Start: at.StateStart, Size: end - at.StateStart}},
 	)}, nil
 }
 

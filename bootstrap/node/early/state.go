@@ -1,7 +1,6 @@
 package early
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,6 +8,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"github.com/google/uuid"
 
 	"github.com/kiln/kiln/builder/osimage"
 )
@@ -86,13 +87,5 @@ func addMachineID(s seeder, path string) error {
 	if err := os.RemoveAll(path); err != nil {
 		return err
 	}
-	return s.addFile(path, fmt.Sprintf("%x\n", randomUUID()), 0o444)
-}
-
-func randomUUID() [16]byte {
-	var id [16]byte
-	rand.Read(id[:])
-	id[6] = id[6]&0x0f | 0x40
-	id[8] = id[8]&0x3f | 0x80
-	return id
+	return s.addFile(path, fmt.Sprintf("%x\n", [16]byte(uuid.New())), 0o444)
 }

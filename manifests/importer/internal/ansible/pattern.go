@@ -1,6 +1,7 @@
 package ansible
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -64,13 +65,8 @@ func expandRanges(pattern string) ([]string, error) {
 }
 
 func sequence(begin, end, stride string) (items []string, err error) {
-	step := 1
-	if stride != "" {
-		step, _ = strconv.Atoi(stride)
-	}
-	if begin == "" {
-		begin = "0"
-	}
+	step, _ := strconv.Atoi(cmp.Or(stride, "1"))
+	begin = cmp.Or(begin, "0")
 	first, last := strings.Index(letters, begin), strings.Index(letters, end)
 	alphabetic, width := first >= 0 && last >= 0, 0
 	if !alphabetic {

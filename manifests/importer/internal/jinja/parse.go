@@ -103,7 +103,7 @@ func (p *parser) binary(level int) expr {
 }
 
 func negated(e expr) expr {
-	return func(s Scope) any { return strictly(func(v []any) any { return !Truthy(v[0]) }, e(s)) }
+	return strict(func(v []any) any { return !Truthy(v[0]) }, e)
 }
 
 func operation(op string, left, right expr) expr {
@@ -120,9 +120,7 @@ func operation(op string, left, right expr) expr {
 			}, left(s))
 		}
 	}
-	return func(s Scope) any {
-		return strictly(func(v []any) any { return operate(op, v[0], v[1]) }, left(s), right(s))
-	}
+	return strict(func(v []any) any { return operate(op, v[0], v[1]) }, left, right)
 }
 
 func (p *parser) filtered() expr {
@@ -172,16 +170,21 @@ func (p *parser) call(f func(name string, args []any) any, name string, first ex
 	if refused != nil {
 		return refused
 	}
-	return call(f, name, args)
+	return call(func(values []any) any { return f(name, values) }, args)
 }
 
-func call(f func(name string, args []any) any, name string, args []expr) expr {
+// strict calls f with the values of operands, if they are all known.
+func strict(f func([]any) any, operands ...expr) expr {
+	return call(func(values []any) any { return strictly(f, values...) }, operands)
+}
+
+func call(f func([]any) any, args []expr) expr {
 	return func(s Scope) any {
 		values := make([]any, len(args))
 		for i, arg := range args {
 			values[i] = arg(s)
 		}
-		return f(name, values)
+		return f(values)
 	}
 }
 
@@ -209,7 +212,7 @@ func (p *parser) postfix() expr {
 					end = p.expression()
 				}
 				p.expect("]")
-				e = call(func(_ string, v []any) any { return strictly(slice, v...) }, "", []expr{e, key, end})
+				e = strict(slice, e, key, end)
 				continue
 			}
 			p.expect("]")
@@ -234,14 +237,14 @@ func (p *parser) primary() expr {
 		return p.expression()
 	case t.text == "[":
 		p.each("]", func() { items = append(items, p.expression()) })
-		return call(func(_ string, v []any) any { return strictly(func(v []any) any { return v }, v...) }, "", items)
+		return strict(func(v []any) any { return v }, items...)
 	case t.text == "{":
 		p.each("}", func() {
 			key := p.expression()
 			p.expect(":")
 			items = append(items, key, p.expression())
 		})
-		return call(func(_ string, v []any) any { return strictly(dictionary, v...) }, "", items)
+		return strict(dictionary, items...)
 	case slices.Contains([]string{"true", "True", "false", "False"}, t.text):
 		return constant(strings.EqualFold(t.text, "true"))
 	case t.text == "none", t.text == "None":

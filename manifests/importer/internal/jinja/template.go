@@ -170,15 +170,13 @@ func joined(parts []expr) expr {
 	if len(parts) == 1 {
 		return parts[0]
 	}
-	return call(func(_ string, values []any) any {
-		return strictly(func(values []any) any {
-			var out strings.Builder
-			for _, v := range values {
-				if v != nil {
-					out.WriteString(vars.Text(v))
-				}
+	return strict(func(values []any) any {
+		var out strings.Builder
+		for _, v := range values {
+			if v != nil {
+				out.WriteString(vars.Text(v))
 			}
-			return out.String()
-		}, values...)
-	}, "", parts)
+		}
+		return out.String()
+	}, parts...)
 }
