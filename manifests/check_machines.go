@@ -33,7 +33,7 @@ func (m Manifest) checkRoles(r *report) {
 			r.fail(p.key("count"), "is %d, but it includes the named nodes, and this role has %d; raise it or leave it out", role.Count, named[name])
 		}
 		role.checkForgetAfter(r, p.key("forgetAfter"))
-		role.Settings.check(r, p)
+		role.check(r, p)
 	}
 }
 
@@ -83,7 +83,7 @@ func (m Manifest) checkNodes(r *report) {
 			owners[node.IP] = p.key("ip")
 			addresses = append(addresses, address{p.key("ip"), node.IP})
 		}
-		node.Settings.check(r, p)
+		node.check(r, p)
 	}
 	for i, u := range m.Rendezvous.URLs {
 		if ip, err := netip.ParseAddr(HostOf(strings.TrimPrefix(u, "https://"))); err == nil {
@@ -109,7 +109,7 @@ func (m Manifest) census(r *report) bool {
 }
 
 // whoRuns is the setting to point at in a message about a duty's machines.
-func (m Manifest) whoRuns(r *report, d Duty) keyPath {
+func (m Manifest) whoRuns(d Duty) keyPath {
 	for _, g := range slices.Backward(m.groups()) {
 		if !g.plays(d) {
 			continue
@@ -134,11 +134,11 @@ func (m Manifest) checkTopology(r *report) {
 	}
 	switch planes, members := m.Count(ControlPlane), m.Count(Etcd); {
 	case planes == 0:
-		say(m.whoRuns(r, ControlPlane), "a cluster needs a control plane; make the count 1, 3 or 5")
+		say(m.whoRuns(ControlPlane), "a cluster needs a control plane; make the count 1, 3 or 5")
 	case m.StackedEtcd() && planes%2 == 0:
-		say(m.whoRuns(r, ControlPlane), "%d control planes make an even number of etcd members, which survives no more failures than %d; use %[2]d or %d, or give etcd machines of its own", planes, planes-1, planes+1)
+		say(m.whoRuns(ControlPlane), "%d control planes make an even number of etcd members, which survives no more failures than %d; use %[2]d or %d, or give etcd machines of its own", planes, planes-1, planes+1)
 	case !m.StackedEtcd() && members%2 == 0:
-		say(m.whoRuns(r, Etcd), "%d is an even number of etcd members, which survives no more failures than %d; use %[2]d or %d", members, members-1, members+1)
+		say(m.whoRuns(Etcd), "%d is an even number of etcd members, which survives no more failures than %d; use %[2]d or %d", members, members-1, members+1)
 	}
 	if m.Cluster.Endpoint.Mode == EndpointLB && m.Count(LB) == 0 {
 		r.fail(pathOf("cluster", "endpoint", "mode"), "lb needs a machine that runs lb; add lb: {count: 1} under roles")
@@ -146,7 +146,7 @@ func (m Manifest) checkTopology(r *report) {
 	if n := m.Cluster.Network; r.sound(podsPath, prefixPath) {
 		nodes := m.count(group.inKubernetes)
 		if room := 1 << (n.NodePrefix - n.Pods.Bits()); nodes > room {
-			say(r.blame(podsPath, prefixPath, m.whoRuns(r, Worker)),
+			say(r.blame(podsPath, prefixPath, m.whoRuns(Worker)),
 				"the pod range %s is too small for %d nodes: it has room for %d with a /%d each; make cluster.network.pods a /%d, or raise nodePrefix",
 				n.Pods, nodes, room, n.NodePrefix, max(n.NodePrefix-bits.Len(uint(nodes-1)), 0))
 		}
