@@ -78,7 +78,7 @@ test: certificates
 
 test-cluster: certificates
 	.ci/setup test cluster
-	.ci/tier cluster -timeout 3h -v $(addprefix ./test/,lifecycle settings manual airgap faults)
+	.ci/tier cluster -timeout 3h -v $(addprefix ./test/,lifecycle settings manual airgap scale faults)
 
 test-vm: certificates
 	.ci/setup test vm
