@@ -41,6 +41,7 @@ type nodeSteps struct {
 
 // nodeStep is a step of a removal or of an upgrade.
 type nodeStep struct {
+	// task names the node, since steps run side by side and each shows its own failure.
 	task     string
 	interval time.Duration
 	asked    func(protocol.DesiredState) bool

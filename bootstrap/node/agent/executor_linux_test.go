@@ -127,11 +127,28 @@ func TestAControlPlaneThatCannotReachTheClusterSaysSoWhileItHasTheWork(t *testin
 	scenario(t, func(f *fixture) {
 		f.startNodeSteps(nil).SetDown(true)
 		f.giveRemoval(1, protocol.RemovalDrain)
-		equal(f, "the error", f.report().Error, `removing nodes: Get "https://fake.invalid/api/v1/nodes/cp2": connection refused`)
+		equal(f, "the error", f.report().Error, `removing cp2: Get "https://fake.invalid/api/v1/nodes/cp2": connection refused`)
 		f.change(func(o *protocol.DesiredState) { o.Removals = nil })
 		f.after(0)
 		f.want(time.Hour)
 		equal(f, "the error", f.report().Error, "")
+	})
+}
+
+func TestOneNodesStepDoesNotClearTheErrorOfAnothers(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		f.startNodeSteps(nil)
+		f.change(func(o *protocol.DesiredState) {
+			o.Removals = []protocol.Removal{{ID: 1, Step: "new", Name: "cp2"}, {ID: 2, Step: protocol.RemovalUncordon, Name: "cp3"}}
+			o.UpgradeJobs = []protocol.UpgradeJob{{ID: 3, Step: "new", Name: "w1"}, {ID: 4, Step: protocol.UpgradeUncordon, Name: "w2"}}
+		})
+		f.after(time.Second)
+		minute, stop := context.WithTimeout(f.t.Context(), time.Minute)
+		defer stop()
+		r, err := f.status.Report.Await(minute, func(r protocol.Report) bool { return strings.Count(r.Error, "does not know the step") != 2 })
+		if err == nil {
+			f.t.Errorf("the error became %q", r.Error)
+		}
 	})
 }
 

@@ -25,7 +25,7 @@ func (w removals) jobs(o protocol.DesiredState) (all []control.Job) {
 	for _, r := range o.Removals {
 		all = append(all, control.Job{ID: fmt.Sprint("removal ", r), Run: func(ctx context.Context) {
 			w.steps.repeat(ctx, nodeStep{
-				task: "removing nodes", interval: probeInterval,
+				task: "removing " + r.Name, interval: probeInterval,
 				asked: func(o protocol.DesiredState) bool { return slices.Contains(o.Removals, r) },
 				pass:  func(ctx context.Context, o protocol.DesiredState) (string, error) { return w.pass(ctx, o, r) },
 				report: func(ctx context.Context, c rendezvous, waiting string) error {

@@ -38,7 +38,7 @@ func (w upgradeJobs) jobs(o protocol.DesiredState) (all []control.Job) {
 				return
 			}
 			w.steps.repeat(ctx, nodeStep{
-				task: "upgrading other nodes", interval: time.Second, asked: asked,
+				task: fmt.Sprintf("the %s of %s", job.Step, job.Name), interval: time.Second, asked: asked,
 				pass: func(ctx context.Context, _ protocol.DesiredState) (string, error) { return w.pass(ctx, job) },
 				report: func(ctx context.Context, c rendezvous, waiting string) error {
 					return c.Upgraded(ctx, protocol.UpgradeReport{ID: job.ID, Name: job.Name, Waiting: waiting})
