@@ -10,6 +10,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 )
 
 type set = map[string]manifests.AddonObjects
@@ -40,7 +41,7 @@ func TestAppliedInOrderOnceAndPrunedInReverse(t *testing.T) {
 	f.try(wanted, "", "")
 	f.try(wanting(set{"a": plain(thing("t"), core("ConfigMap", "d"))}), "+d +t -c", "")
 	f.try(protocol.Addons{}, "-t -d", "")
-	if records := must(readRecords(t.Context(), f.api)); len(records) > 0 {
+	if records := must.Get(readRecords(t.Context(), f.api)); len(records) > 0 {
 		t.Errorf("left %v", records)
 	}
 }
@@ -145,7 +146,7 @@ func TestANewerRecordIsRefused(t *testing.T) {
 func TestBuiltins(t *testing.T) {
 	image := osimage.Contents{Images: []osimage.Container{{Name: osimage.MetricsServer, Ref: "m:1"}, {Name: osimage.LocalPath, Ref: "l:1"}}}
 	for name, want := range map[string]string{manifests.MetricsServer: `"image":"m:1"`, manifests.LocalVolumes: `is-default-class":"true"`} {
-		text := string(must(json.Marshal(must(builtin(name, manifests.Addon{Path: "/var/a", Default: true}, image)))))
+		text := string(must.Get(json.Marshal(must.Get(builtin(name, manifests.Addon{Path: "/var/a", Default: true}, image)))))
 		if !strings.Contains(text, want) || strings.Contains(text, `:"$`) {
 			t.Errorf("%s is %s", name, text)
 		}

@@ -19,6 +19,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 )
 
 // fake is enough of an API server to see what is done in which order. test/settings has the real one.
@@ -44,15 +45,8 @@ func newFake(t *testing.T) *fake {
 	f := &fake{T: t, now: time.Unix(1e9, 0), objects: map[string]manifests.Object{}}
 	server := httptest.NewTLSServer(f)
 	t.Cleanup(server.Close)
-	f.api = must(kube.New(kube.Config{Server: server.URL, CA: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})}))
+	f.api = must.Get(kube.New(kube.Config{Server: server.URL, CA: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})}))
 	return f
-}
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
 }
 
 func body(format string, args ...any) (o manifests.Object) {
@@ -67,7 +61,7 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer f.mu.Unlock()
 	at, answer := r.URL.Path, json.NewEncoder(w)
 	var sent manifests.Object
-	_ = json.Unmarshal(must(io.ReadAll(r.Body)), &sent)
+	_ = json.Unmarshal(must.Get(io.ReadAll(r.Body)), &sent)
 	note := func(sign string) {
 		if !strings.Contains(at, recordPrefix) && r.Header.Get("Content-Type") != "application/merge-patch+json" {
 			f.log = append(f.log, sign+path.Base(at))
@@ -96,7 +90,7 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	default:
 		switch r.Method {
 		case http.MethodPost:
-			at += "/" + must(convert[header](sent)).Name
+			at += "/" + must.Get(convert[header](sent)).Name
 		case http.MethodPatch:
 			sent = f.objects[at].Merge(sent)
 			note("+")

@@ -6,6 +6,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 )
 
 // FuzzRecord removes an add-on whose record says anything. What is not the add-on's must stay.
@@ -20,7 +21,7 @@ func FuzzRecord(f *testing.F) {
 		cluster := newFake(t)
 		cluster.set(at+"c", core("ConfigMap", "c"))
 		cluster.set(at+"others", core("ConfigMap", "others").Merge(body("{'metadata': {'labels': {%q: 'b'}}}", ownerLabel)))
-		cluster.set(record{name: "a"}.path(), must(convert[manifests.Object](configMap{Data: map[string]string{"record": text}})).
+		cluster.set(record{name: "a"}.path(), must.Get(convert[manifests.Object](configMap{Data: map[string]string{"record": text}})).
 			Merge(body("{'metadata': {'labels': {%q: 'a'}}}", recordLabel)))
 		err := cluster.applier("cp").Apply(t.Context(), protocol.Addons{})
 

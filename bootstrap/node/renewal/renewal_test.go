@@ -11,14 +11,8 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/kube"
 	"github.com/kiln/kiln/bootstrap/pki"
+	"github.com/kiln/kiln/test/must"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 func TestRenewalChangesOnlyTheDates(t *testing.T) {
 	const life = 30 * time.Hour
@@ -28,19 +22,19 @@ func TestRenewalChangesOnlyTheDates(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	ca := must(pki.NewAuthority("ca", now, 1000*time.Hour))
-	leaf := must(must(pki.ParseAuthority(ca)).Issue(pki.Leaf{Name: "n", Group: "g", Hosts: []string{"a.example", "192.0.2.1"}, Server: true, Client: true, Life: life}, now))
+	ca := must.Get(pki.NewAuthority("ca", now, 1000*time.Hour))
+	leaf := must.Get(must.Get(pki.ParseAuthority(ca)).Issue(pki.Leaf{Name: "n", Group: "g", Hosts: []string{"a.example", "192.0.2.1"}, Server: true, Client: true, Life: life}, now))
 	write("ca.crt", ca.Certificate)
 	write("ca.key", ca.Key)
 	write("leaf.crt", leaf.Certificate)
-	write("leaf.conf", string(must(kube.Access{Cluster: "c", User: "u", Server: "https://s", CA: ca.Certificate, Certificate: leaf.Certificate, Key: leaf.Key}.Kubeconfig())))
+	write("leaf.conf", string(must.Get(kube.Access{Cluster: "c", User: "u", Server: "https://s", CA: ca.Certificate, Certificate: leaf.Certificate, Key: leaf.Key}.Kubeconfig())))
 	says := func(c *x509.Certificate) []any {
 		return []any{c.RawSubject, c.DNSNames, c.IPAddresses, c.KeyUsage, c.ExtKeyUsage, c.RawSubjectPublicKeyInfo}
 	}
 
 	for _, name := range []string{"leaf.crt", "leaf.conf"} {
 		f := File{Path: filepath.Join(dir, name), CA: filepath.Join(dir, "ca")}
-		old := must(f.Read())
+		old := must.Get(f.Read())
 		for after, want := range map[time.Duration]bool{0: false, 19 * time.Hour: false, 21 * time.Hour: true, 2 * life: true, -2 * time.Hour: true} {
 			if pki.Due(old, now.Add(after), life) != want {
 				t.Errorf("due after %s: %t", after, !want)
@@ -56,11 +50,11 @@ func TestRenewalChangesOnlyTheDates(t *testing.T) {
 		if err := f.Renew(old, later, life); err != nil {
 			t.Fatal(err)
 		}
-		if got := must(f.Read()); !reflect.DeepEqual(says(got), says(old)) || !got.NotAfter.Equal(later.Add(life)) || pki.Due(got, later, life) {
+		if got := must.Get(f.Read()); !reflect.DeepEqual(says(got), says(old)) || !got.NotAfter.Equal(later.Add(life)) || pki.Due(got, later, life) {
 			t.Errorf("%s became %v until %s", name, says(got), got.NotAfter)
 		}
 	}
-	if config := must(kube.ParseKubeconfig(must(os.ReadFile(filepath.Join(dir, "leaf.conf"))))); string(config.CA) != ca.Certificate {
+	if config := must.Get(kube.ParseKubeconfig(must.Get(os.ReadFile(filepath.Join(dir, "leaf.conf"))))); string(config.CA) != ca.Certificate {
 		t.Error("the kubeconfig's CA has changed")
 	}
 }
