@@ -24,7 +24,7 @@ func (k kubeadmInstaller) finalizeKubelet(o protocol.DesiredState) error {
 	}
 	text, err := kube.Access{
 		Cluster: o.ClusterName, User: pki.Kubelet(o.Machine.Name, 0).Name, CA: k.memory.Get().ClusterCA, PairFile: kubeletCertificate,
-		Server: "https://" + netip.AddrPortFrom(o.Machine.IP, protocol.APIPort).String(),
+		Server: "https://" + ownAPI(o),
 	}.Kubeconfig()
 	if err != nil {
 		return err

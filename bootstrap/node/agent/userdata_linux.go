@@ -58,7 +58,7 @@ func (u *userData) take(ctx context.Context) (protocol.Ticket, error) {
 		err = networkd.Apply(ctx, ticket.Network.Interfaces)
 	}
 	// Once a node has a desired state, that has the newer servers.
-	if err == nil && u.desired.Get().Machine.Name == "" {
+	if err == nil && !named(u.desired.Get()) {
 		err = setServers(ctx, ticket.Network)
 	}
 	if err != nil {

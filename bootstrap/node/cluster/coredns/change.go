@@ -39,7 +39,7 @@ type wholeDeployment struct {
 // Apply replaces the pods, each only once its successor is ready. What an operator
 // has added to the Corefile stays. After a failure, undo puts back what was there.
 func (ch Change) Apply(ctx context.Context, c *kube.Client) (undo func(context.Context) error, err error) {
-	config, errConfig := kube.Get[configMap](ctx, c, configPath)
+	config, errConfig := kube.Get[workload.ConfigMap](ctx, c, configPath)
 	old, errOld := kube.Get[wholeDeployment](ctx, c, deploymentPath)
 	if err := errors.Join(errConfig, errOld); err != nil {
 		return nil, err
@@ -53,7 +53,7 @@ func (ch Change) Apply(ctx context.Context, c *kube.Client) (undo func(context.C
 		return nil, err
 	}
 	set := func(ctx context.Context, corefile string, spec manifests.Object) error {
-		if err := kube.Patch(ctx, c, configPath, configMap{kube.ObjectMeta{Annotations: map[string]string{adjusted: "true"}}, map[string]string{"Corefile": corefile}}); err != nil {
+		if err := setCorefile(ctx, c, corefile); err != nil {
 			return err
 		}
 		return workload.SetSpec(ctx, c, deploymentPath, spec)

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/kiln/kiln/bootstrap/kube"
+	"github.com/kiln/kiln/bootstrap/node/cluster/workload"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -27,11 +28,6 @@ type deployment struct {
 	} `json:"spec"`
 }
 
-type configMap struct {
-	kube.ObjectMeta `json:"metadata"`
-	Data            map[string]string `json:"data"`
-}
-
 var nameserver = regexp.MustCompile(`(?m)^nameserver\s`)
 
 // Adjust is for a new cluster, before its first node is Ready. It applies the
@@ -46,19 +42,24 @@ func Adjust(ctx context.Context, c *kube.Client, d manifests.DNS, resolvConf []b
 			return fmt.Errorf("giving CoreDNS its address: %w", err)
 		}
 	}
-	config, err := kube.Get[configMap](ctx, c, configPath)
+	config, err := kube.Get[workload.ConfigMap](ctx, c, configPath)
 	// On an etcd that kubeadm does not run, an earlier candidate may have been here.
 	if err != nil || config.Annotations[adjusted] != "" {
 		return err
 	}
 	text, err := corefile(config.Data["Corefile"], d, nameserver.Match(resolvConf))
 	if err == nil && text != config.Data["Corefile"] {
-		err = kube.Patch(ctx, c, configPath, configMap{kube.ObjectMeta{Annotations: map[string]string{adjusted: "true"}}, map[string]string{"Corefile": text}})
+		err = setCorefile(ctx, c, text)
 	}
 	if err != nil {
 		return fmt.Errorf("configuring CoreDNS: %w", err)
 	}
 	return nil
+}
+
+func setCorefile(ctx context.Context, c *kube.Client, text string) error {
+	meta := kube.ObjectMeta{Annotations: map[string]string{adjusted: "true"}}
+	return kube.Patch(ctx, c, configPath, workload.ConfigMap{ObjectMeta: meta, Data: map[string]string{"Corefile": text}})
 }
 
 // RunsOn reports whether a Node would take a replica.

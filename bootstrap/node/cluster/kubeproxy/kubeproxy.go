@@ -24,24 +24,20 @@ const (
 	selector      = "k8s-app=kube-proxy"
 )
 
-type configMap struct {
-	Data map[string]string `json:"data"`
-}
-
 // Change takes the configuration out of kubeadm's objects, and restarts the pods.
 // After a failure, undo puts the old one back.
 func Change(ctx context.Context, c *kube.Client, objects []byte) (undo func(context.Context) error, err error) {
-	wanted, err := kube.FromYAML[configMap](objects, "ConfigMap")
+	wanted, err := kube.FromYAML[workload.ConfigMap](objects, "ConfigMap")
 	if err != nil {
 		return nil, err
 	}
-	old, err := kube.Get[configMap](ctx, c, configPath)
+	old, err := kube.Get[workload.ConfigMap](ctx, c, configPath)
 	if err != nil {
 		return nil, err
 	}
 	// configure returns the rollout of the pods that have started before it.
-	configure := func(ctx context.Context, from configMap) (r workload.Rollout, err error) {
-		if err := kube.Patch(ctx, c, configPath, configMap{map[string]string{configKey: from.Data[configKey]}}); err != nil {
+	configure := func(ctx context.Context, from workload.ConfigMap) (r workload.Rollout, err error) {
+		if err := kube.Patch(ctx, c, configPath, workload.ConfigMap{Data: map[string]string{configKey: from.Data[configKey]}}); err != nil {
 			return r, err
 		}
 		stale := map[string]bool{}

@@ -40,7 +40,8 @@ type images struct {
 	} `json:"spec"`
 }
 
-type configMap struct {
+// ConfigMap holds a workload's configuration.
+type ConfigMap struct {
 	kube.TypeMeta
 	kube.ObjectMeta `json:"metadata"`
 	Data            map[string]string `json:"data"`
@@ -109,7 +110,7 @@ func (u Upgrade) running(ctx context.Context, c *kube.Client) (string, error) {
 }
 
 func (u Upgrade) load(ctx context.Context, c *kube.Client) (old saved, err error) {
-	m, err := kube.Get[configMap](ctx, c, configMaps+u.savedName())
+	m, err := kube.Get[ConfigMap](ctx, c, configMaps+u.savedName())
 	if kube.IsNotFound(err) {
 		return old, nil
 	}
@@ -125,16 +126,16 @@ func (u Upgrade) load(ctx context.Context, c *kube.Client) (old saved, err error
 // write saves the workload, and then changes it.
 func (u Upgrade) write(ctx context.Context, c *kube.Client, from string) (saved, error) {
 	w, err := kube.Get[struct{ Spec manifests.Object }](ctx, c, u.Path)
-	var config configMap
+	var config ConfigMap
 	if err == nil && u.Config != "" {
-		config, err = kube.Get[configMap](ctx, c, configMaps+u.Config)
+		config, err = kube.Get[ConfigMap](ctx, c, configMaps+u.Config)
 	}
 	old := saved{From: from, To: u.Image.Ref, Spec: w.Spec, Config: config.Data}
 	text, errText := json.Marshal(old)
 	if err := errors.Join(err, errText); err != nil {
 		return old, err
 	}
-	m := configMap{kube.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}, kube.ObjectMeta{Name: u.savedName()}, map[string]string{savedKey: string(text)}}
+	m := ConfigMap{kube.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}, kube.ObjectMeta{Name: u.savedName()}, map[string]string{savedKey: string(text)}}
 	if err := kube.Apply(ctx, c, configMaps+m.Name, m); err != nil {
 		return old, err
 	}
@@ -157,7 +158,7 @@ func runs(image string) func(Pod) bool {
 
 func (u Upgrade) undo(ctx context.Context, r Rollout, old saved) error {
 	if u.Config != "" {
-		if err := kube.Patch(ctx, r.Client, configMaps+u.Config, configMap{Data: old.Config}); err != nil {
+		if err := kube.Patch(ctx, r.Client, configMaps+u.Config, ConfigMap{Data: old.Config}); err != nil {
 			return err
 		}
 	}
