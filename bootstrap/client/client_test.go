@@ -15,17 +15,11 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/test/must"
 )
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func newCA() *pki.Authority {
-	return must(pki.ParseAuthority(must(pki.NewAuthority("ca", time.Now(), time.Hour))))
+	return must.Get(pki.ParseAuthority(must.Get(pki.NewAuthority("ca", time.Now(), time.Hour))))
 }
 
 type server struct {
@@ -48,7 +42,7 @@ func serve(t *testing.T, ca *pki.Authority, status int, body string) *server {
 		w.WriteHeader(status)
 		_, _ = io.WriteString(w, body)
 	}))
-	cert := must(must(ca.Issue(pki.Leaf{Server: true}, time.Now())).TLS())
+	cert := must.Get(must.Get(ca.Issue(pki.Leaf{Server: true}, time.Now())).TLS())
 	cert.Certificate = append(cert.Certificate, ca.Certificate.Raw)
 	s.TLS = &tls.Config{Certificates: []tls.Certificate{*cert}, ClientAuth: tls.RequestClientCert, VerifyConnection: func(c tls.ConnectionState) error {
 		s.heard.Add(int32(len(c.PeerCertificates)))
@@ -62,8 +56,8 @@ func serve(t *testing.T, ca *pki.Authority, status int, body string) *server {
 
 func TestNothingIsSentToAServerOfAnotherPin(t *testing.T) {
 	ca, impostor := newCA(), serve(t, newCA(), http.StatusOK, "{}")
-	cert := must(must(ca.Issue(pki.Leaf{Client: true}, time.Now())).TLS())
-	_, err := must(New([]string{impostor.URL}, pki.Pin(ca.Certificate), cert)).Enrol(t.Context(), protocol.Enrolment{Credential: "secret"})
+	cert := must.Get(must.Get(ca.Issue(pki.Leaf{Client: true}, time.Now())).TLS())
+	_, err := must.Get(New([]string{impostor.URL}, pki.Pin(ca.Certificate), cert)).Enrol(t.Context(), protocol.Enrolment{Credential: "secret"})
 	impostor.Close()
 	if !errors.Is(err, pki.ErrPin) || impostor.heard.Load() != 0 {
 		t.Fatalf("got %v, and it heard %d things", err, impostor.heard.Load())
@@ -76,7 +70,7 @@ func TestFailOver(t *testing.T) {
 	dead.Close()
 	busy, moved := serve(t, ca, 503, `{"code":"retry"}`), serve(t, ca, 307, "")
 	final, unasked := serve(t, ca, 409, `{"code":"lease-lost"}`), serve(t, ca, http.StatusOK, "{}")
-	c := must(New([]string{dead.URL, serve(t, newCA(), http.StatusOK, "{}").URL, busy.URL, moved.URL, final.URL, unasked.URL}, pki.Pin(ca.Certificate), nil))
+	c := must.Get(New([]string{dead.URL, serve(t, newCA(), http.StatusOK, "{}").URL, busy.URL, moved.URL, final.URL, unasked.URL}, pki.Pin(ca.Certificate), nil))
 	for range 2 {
 		if err := c.Commit(t.Context(), protocol.Commit{}); protocol.CodeOf(err) != protocol.CodeLeaseLost {
 			t.Fatalf("got %v", err)
@@ -89,7 +83,7 @@ func TestFailOver(t *testing.T) {
 
 func TestACallerThatGivesUpMovesOnNextTime(t *testing.T) {
 	ca := newCA()
-	c := must(New([]string{serve(t, ca, 0, "").URL, serve(t, ca, http.StatusOK, "{}").URL}, pki.Pin(ca.Certificate), nil))
+	c := must.Get(New([]string{serve(t, ca, 0, "").URL, serve(t, ca, http.StatusOK, "{}").URL}, pki.Pin(ca.Certificate), nil))
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
 	if err := c.Report(ctx, protocol.Report{}); !errors.Is(err, context.DeadlineExceeded) {
@@ -103,8 +97,8 @@ func TestACallerThatGivesUpMovesOnNextTime(t *testing.T) {
 }
 
 func FuzzAnswers(f *testing.F) {
-	f.Add(200, must(json.Marshal(protocol.DesiredState{Step: protocol.StepJoin, Token: &protocol.Token{}, Tasks: []protocol.Task{{}}})))
-	f.Add(200, must(json.Marshal(protocol.Status{Nodes: []protocol.NodeStatus{{}}})))
+	f.Add(200, must.Get(json.Marshal(protocol.DesiredState{Step: protocol.StepJoin, Token: &protocol.Token{}, Tasks: []protocol.Task{{}}})))
+	f.Add(200, must.Get(json.Marshal(protocol.Status{Nodes: []protocol.NodeStatus{{}}})))
 	f.Add(403, []byte(`{"code":"refused","message":"no"}`))
 	f.Add(502, []byte(`<html>`))
 	f.Add(500, []byte(`{}`))

@@ -21,6 +21,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/rendezvous/journal"
 	"github.com/kiln/kiln/bootstrap/rendezvous/page"
 	"github.com/kiln/kiln/bootstrap/rendezvous/store"
+	"github.com/kiln/kiln/test/must"
 )
 
 // memoryTerm lets each input start from a cluster of its own.
@@ -31,17 +32,17 @@ func (memoryTerm) Write(context.Context, map[string][]byte) error { return nil }
 // FuzzRequests sends any body to any route, from a caller that the route allows.
 func FuzzRequests(f *testing.F) {
 	site := planSite(f, threePlanes, 1)
-	s := must(newServer(Options{
+	s := must.Get(newServer(Options{
 		State: site.members[0].state, Manifest: site.manifest, Lease: testLease, Now: time.Now, Log: slog.New(slog.DiscardHandler),
 		Replace: func(context.Context, string) error { return nil },
 	}))
 	f.Cleanup(s.audit.close)
-	records := must(s.firstRecords())
-	v := must(parseVault(records[vaultRecord]))
+	records := must.Get(s.firstRecords())
+	v := must.Get(parseVault(records[vaultRecord]))
 	plane := site.machine("control-plane", "cp1").enrolment
 	_, key, _ := pki.ParseCSR(plane.CSR)
 	// Without a session, no request of the page's would be answered.
-	session := must(s.logins.Session(page.Login{Operator: "ann", Until: time.Now().Add(time.Hour)}))
+	session := must.Get(s.logins.Session(page.Login{Operator: "ann", Until: time.Now().Add(time.Hour)}))
 	image := protocol.Image{Digest: "sha256:0", Kubernetes: site.manifest.Image.Kubernetes, Etcd: "3.7.0", Builds: []protocol.ImageBuild{{Arch: "amd64"}}}
 	for _, seed := range []any{
 		pageRequest{Session: session, Node: "cp1", Query: page.Query{Search: "cp", Page: 1}}, protocol.ChangeRequest{Manifest: site.manifest, Batch: 1},
@@ -52,14 +53,14 @@ func FuzzRequests(f *testing.F) {
 		protocol.Settlement{Results: site.results([]protocol.Task{{ID: "1", Attempt: 1, Admission: protocol.Admission{Name: "cp1"}}})}, nil,
 	} {
 		for i := range routes {
-			f.Add(uint8(i), i%2 == 0, must(json.Marshal(seed)))
+			f.Add(uint8(i), i%2 == 0, must.Get(json.Marshal(seed)))
 		}
 	}
 	f.Fuzz(func(t *testing.T, which uint8, formed bool, body []byte) {
-		state := must(formation.Load(time.Now(), records, testLease))
-		must(state.Enrol(time.Now(), admission.Application{Enrolment: plane, Claim: must(s.keys.Verify(plane.Credential)), Key: key}))
+		state := must.Get(formation.Load(time.Now(), records, testLease))
+		must.Get(state.Enrol(time.Now(), admission.Application{Enrolment: plane, Claim: must.Get(s.keys.Verify(plane.Credential)), Key: key}))
 		if formed {
-			check(t, state.Commit(time.Now(), key, 1))
+			must.Do(state.Commit(time.Now(), key, 1))
 		}
 		l := newLedger(state, v, time.Now)
 		running, stop := context.WithCancel(t.Context())
@@ -74,8 +75,8 @@ func FuzzRequests(f *testing.F) {
 		if _, typed := errors.AsType[*protocol.Error](err); err != nil && !typed && ctx.Err() == nil {
 			t.Errorf("%s failed with %v", r.path, err)
 		}
-		must(json.Marshal(answer))
-		check(t, l.do(t.Context(), func(s *formation.State, _ time.Time) error {
+		must.Get(json.Marshal(answer))
+		must.Do(l.do(t.Context(), func(s *formation.State, _ time.Time) error {
 			_, err := json.Marshal(s.View().Status())
 			return err
 		}))
@@ -88,7 +89,7 @@ func FuzzRequests(f *testing.F) {
 
 // FuzzSealedRecords covers what comes from an etcd that others can write to.
 func FuzzSealedRecords(f *testing.F) {
-	term := sealedTerm{aead: must(chacha20poly1305.NewX(make([]byte, chacha20poly1305.KeySize)))}
+	term := sealedTerm{aead: must.Get(chacha20poly1305.NewX(make([]byte, chacha20poly1305.KeySize)))}
 	f.Add("vault", []byte("{}"), uint(0))
 	f.Add("manifest", bytes.Repeat([]byte("large"), deflateFrom), uint(30))
 	f.Fuzz(func(t *testing.T, name string, value []byte, at uint) {
@@ -107,7 +108,7 @@ func FuzzSealedRecords(f *testing.F) {
 }
 
 func FuzzText(f *testing.F) {
-	key := must(pki.EncodeKey(must(pki.NewKey())))
+	key := must.Get(pki.EncodeKey(must.Get(pki.NewKey())))
 	for _, seed := range []string{"a\x1b[31m\u202eb\xff", "abcdef.0123456789abcdef", key, key[40:], key[:90], strings.Repeat("é", 300)} {
 		f.Add(seed)
 	}

@@ -22,24 +22,11 @@ import (
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/store"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 	"github.com/kiln/kiln/test/need"
 )
 
 const testLease = 2 * time.Minute
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func wantError(t testing.TB, err error, code protocol.Code, text string) {
 	t.Helper()
@@ -97,22 +84,22 @@ type member struct {
 }
 
 func parse(body string) manifests.Manifest {
-	return must(manifests.Parse("cluster.yaml", []byte("apiVersion: kiln/v1\nname: demo\n"+body), nil))
+	return must.Get(manifests.Parse("cluster.yaml", []byte("apiVersion: kiln/v1\nname: demo\n"+body), nil))
 }
 
 // planSite starts nothing. One member has no peers.
 func planSite(t testing.TB, body string, members int) *site {
 	s := &site{t: t, manifest: parse(body)}
-	first := must(keyring.Open(filepath.Join(t.TempDir(), "state"), s.manifest, time.Now()))
+	first := must.Get(keyring.Open(filepath.Join(t.TempDir(), "state"), s.manifest, time.Now()))
 	var peers []string
 	for i := range members {
 		m := &member{site: s, state: first, address: need.Address(), monitor: need.Address(), stop: func() error { return nil }}
 		if i > 0 {
 			var err error
-			m.state, _, err = keyring.Import(filepath.Join(t.TempDir(), "state"), "", must(first.ExportServer()))
-			check(t, err)
+			m.state, _, err = keyring.Import(filepath.Join(t.TempDir(), "state"), "", must.Get(first.ExportServer()))
+			must.Do(err)
 		}
-		m.store = store.Config{Dir: m.state.StoreDir(), ID: "test", PeerCA: must(first.Server()).PeerCA, Now: time.Now()}
+		m.store = store.Config{Dir: m.state.StoreDir(), ID: "test", PeerCA: must.Get(first.Server()).PeerCA, Now: time.Now()}
 		if members > 1 {
 			m.store.Peer = "https://" + need.Address()
 			peers = append(peers, m.store.Peer)
@@ -158,11 +145,11 @@ func (s *site) pass(d time.Duration) { s.ahead.Add(int64(d)) }
 // start returns what Serve does, when it ends.
 func (m *member) start() <-chan error {
 	etcd, err := store.Open(m.store)
-	check(m.t, err)
-	m.state = must(keyring.Load(m.state.Dir, m.manifest))
+	must.Do(err)
+	m.state = must.Get(keyring.Load(m.state.Dir, m.manifest))
 	options := Options{
 		State: m.state, Manifest: m.manifest, Store: etcd, Replace: etcd.Replace, Lease: testLease, Now: m.now,
-		Listener: must(net.Listen("tcp", m.address)), Monitor: must(net.Listen("tcp", m.monitor)),
+		Listener: must.Get(net.Listen("tcp", m.address)), Monitor: must.Get(net.Listen("tcp", m.monitor)),
 		Advertise: "https://" + m.address, Log: slog.New(slog.NewTextHandler(&m.log, nil)),
 	}
 	ctx, cancel := context.WithCancel(context.Background())
@@ -178,7 +165,7 @@ func (m *member) start() <-chan error {
 }
 
 func (m *member) restart() {
-	check(m.t, m.stop())
+	must.Do(m.stop())
 	m.start()
 	m.awaitLeader()
 }
@@ -187,19 +174,19 @@ func (s *site) client(cert *tls.Certificate, urls ...string) *client.Client {
 	if urls == nil {
 		urls = s.manifest.Rendezvous.URLs
 	}
-	c := must(client.New(urls, s.members[0].state.Pin(), cert))
+	c := must.Get(client.New(urls, s.members[0].state.Pin(), cert))
 	s.t.Cleanup(c.Close)
 	return c
 }
 
 func (s *site) operator(urls ...string) *client.Client {
-	return s.client(must(s.members[0].state.Operator(time.Now())), urls...)
+	return s.client(must.Get(s.members[0].state.Operator(time.Now())), urls...)
 }
 
 func (s *site) status() protocol.Status {
 	s.t.Helper()
 	status, err := s.operator().Status(s.t.Context(), "")
-	check(s.t, err)
+	must.Do(err)
 	return status
 }
 
@@ -214,13 +201,13 @@ type machine struct {
 }
 
 func (s *site) machine(role, hostname string) *machine {
-	key, n := must(pki.NewKey()), s.machines.Add(1)
+	key, n := must.Get(pki.NewKey()), s.machines.Add(1)
 	return &machine{site: s, key: key, enrolment: protocol.Enrolment{
-		Credential: must(s.members[0].state.Ticket(s.manifest, must(s.manifest.ForRole(role)))).Credential,
+		Credential: must.Get(s.members[0].state.Ticket(s.manifest, must.Get(s.manifest.ForRole(role)))).Credential,
 		Hostname:   hostname,
 		Address:    netip.AddrFrom4([4]byte{198, 18, byte(n >> 8), byte(n)}),
 		Kubernetes: s.manifest.Image.Kubernetes,
-		CSR:        must(pki.NewCSR(key)),
+		CSR:        must.Get(pki.NewCSR(key)),
 	}}
 }
 
@@ -229,7 +216,7 @@ func (m *machine) enrol(urls ...string) error {
 	defer anonymous.Close()
 	id, err := anonymous.Enrol(m.site.t.Context(), m.enrolment)
 	if err == nil {
-		m.name, m.cert = id.Name, must(pki.KeyPair(id.Certificate, m.key))
+		m.name, m.cert = id.Name, must.Get(pki.KeyPair(id.Certificate, m.key))
 		m.Client = m.site.client(m.cert, urls...)
 	}
 	return err
@@ -238,7 +225,7 @@ func (m *machine) enrol(urls ...string) error {
 func (s *site) enrolled(role, hostname string) *machine {
 	s.t.Helper()
 	m := s.machine(role, hostname)
-	check(s.t, m.enrol())
+	must.Do(m.enrol())
 	return m
 }
 
@@ -267,14 +254,14 @@ func (m *machine) awaitStep(step protocol.Step) protocol.DesiredState {
 func (m *machine) say(r protocol.Report) {
 	m.site.t.Helper()
 	r.Time, r.Address = m.site.now(), m.enrolment.Address
-	check(m.site.t, m.Report(m.site.t.Context(), r))
+	must.Do(m.Report(m.site.t.Context(), r))
 }
 
 // found makes a cluster of one control plane.
 func (s *site) found() *machine {
 	s.t.Helper()
 	m := s.enrolled("control-plane", "cp1")
-	check(s.t, m.Commit(s.t.Context(), protocol.Commit{Fence: m.awaitStep(protocol.StepInit).Fence}))
+	must.Do(m.Commit(s.t.Context(), protocol.Commit{Fence: m.awaitStep(protocol.StepInit).Fence}))
 	m.say(protocol.Report{Phase: protocol.PhaseReady, Serving: true})
 	m.doTasks()
 	return m
@@ -283,7 +270,7 @@ func (s *site) found() *machine {
 func (m *machine) doTasks() []protocol.Task {
 	m.site.t.Helper()
 	tasks := m.await(func(o protocol.DesiredState) bool { return len(o.Tasks) > 0 }).Tasks
-	check(m.site.t, m.Settle(m.site.t.Context(), m.site.results(tasks)))
+	must.Do(m.Settle(m.site.t.Context(), m.site.results(tasks)))
 	return tasks
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/test/must"
 )
 
 func TestAnImageFileOutlivesItsLeaderByAnotherOffer(t *testing.T) {
@@ -35,8 +36,8 @@ func TestAnImageFileOutlivesItsLeaderByAnotherOffer(t *testing.T) {
 		}
 		_, err := node.ImageBlob(t.Context(), blob.Digest)
 		wantError(t, err, protocol.CodeRetry, "run kiln upgrade again")
-		check(t, operator.PutImageBlob(t.Context(), blob))
-		if got := must(node.ImageBlob(t.Context(), blob.Digest)); !bytes.Equal(got, data) || len(must(operator.OfferImage(t.Context(), offer)).Digests) > 0 {
+		must.Do(operator.PutImageBlob(t.Context(), blob))
+		if got := must.Get(node.ImageBlob(t.Context(), blob.Digest)); !bytes.Equal(got, data) || len(must.Get(operator.OfferImage(t.Context(), offer)).Digests) > 0 {
 			t.Fatalf("got %d bytes, or the blob is still missing", len(got))
 		}
 	}
@@ -45,9 +46,9 @@ func TestAnImageFileOutlivesItsLeaderByAnotherOffer(t *testing.T) {
 	_, err := node.ImageBlob(t.Context(), "sha256:../keys")
 	wantError(t, err, protocol.CodeInvalid, "no SHA-256 digest")
 
-	check(t, leader.stop())
+	must.Do(leader.stop())
 	deliver()
-	must(operator.OfferImage(t.Context(), protocol.ImageOffer{}))
+	must.Get(operator.OfferImage(t.Context(), protocol.ImageOffer{}))
 	for _, m := range others {
 		if _, err := os.Stat(filepath.Join(m.state.Dir, imageFolder)); err == nil {
 			t.Error("an empty offer left the blobs")

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/test/must"
 )
 
 func (s *site) leader() (leader *member, others []*member) {
@@ -49,7 +50,7 @@ func TestThreeMembers(t *testing.T) {
 
 	// A member that follows passes on who calls, and from where.
 	plane := s.machine("control-plane", "cp1")
-	check(t, plane.enrol("https://"+others[0].address))
+	must.Do(plane.enrol("https://" + others[0].address))
 	fence := plane.awaitStep(protocol.StepInit).Fence
 	_, err := plane.Status(t.Context(), "")
 	wantError(t, err, protocol.CodeRefused, "operator's certificate")
@@ -58,17 +59,17 @@ func TestThreeMembers(t *testing.T) {
 	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true, GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 		return plane.cert, nil
 	}}}
-	if response, err := transport.RoundTrip(must(http.NewRequest(http.MethodGet, leader.store.Peer+"/members", nil))); err == nil {
+	if response, err := transport.RoundTrip(must.Get(http.NewRequest(http.MethodGet, leader.store.Peer+"/members", nil))); err == nil {
 		response.Body.Close()
 		t.Fatal("a node's certificate opened the peer port")
 	}
 
 	plane.Client = s.client(plane.cert, "https://"+leader.address, "https://"+others[0].address, "https://"+others[1].address)
-	check(t, leader.stop())
+	must.Do(leader.stop())
 	eventually(t, func() error { return plane.Commit(t.Context(), protocol.Commit{Fence: fence}) })
 
 	// It comes back with an empty disk.
-	check(t, os.RemoveAll(leader.store.Dir))
+	must.Do(os.RemoveAll(leader.store.Dir))
 	operator := s.operator("https://"+others[0].address, "https://"+others[1].address)
 	leader.store.Rejoin = func() error {
 		eventually(t, func() error { return operator.Rejoin(t.Context(), protocol.RejoinRequest{PeerURL: leader.store.Peer}) })
@@ -76,9 +77,9 @@ func TestThreeMembers(t *testing.T) {
 	}
 	leader.start()
 	leader.awaitHealth(http.StatusOK)
-	check(t, others[0].stop())
+	must.Do(others[0].stop())
 	eventually(t, func() error { return plane.Commit(t.Context(), protocol.Commit{Fence: fence}) })
 
-	check(t, others[1].stop())
+	must.Do(others[1].stop())
 	leader.awaitHealth(http.StatusServiceUnavailable)
 }

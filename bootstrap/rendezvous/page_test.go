@@ -14,6 +14,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/page"
+	"github.com/kiln/kiln/test/must"
 	"github.com/kiln/kiln/test/need"
 )
 
@@ -30,29 +31,29 @@ func (s *site) tab() tab {
 }
 
 func (b tab) fetch(method, path, body string) (int, http.Header, []byte) {
-	response, err := http.DefaultClient.Do(must(http.NewRequestWithContext(b.t.Context(), method, b.relay+path, strings.NewReader(body))))
-	check(b.t, err)
+	response, err := http.DefaultClient.Do(must.Get(http.NewRequestWithContext(b.t.Context(), method, b.relay+path, strings.NewReader(body))))
+	must.Do(err)
 	defer response.Body.Close()
-	return response.StatusCode, response.Header, must(io.ReadAll(response.Body))
+	return response.StatusCode, response.Header, must.Get(io.ReadAll(response.Body))
 }
 
 func ask[Answer any](b tab, route string, request pageRequest) (answer Answer, _ error) {
-	status, _, body := b.fetch(http.MethodPost, route, string(must(json.Marshal(request))))
+	status, _, body := b.fetch(http.MethodPost, route, string(must.Get(json.Marshal(request))))
 	if status != http.StatusOK {
 		refusal := new(protocol.Error)
-		check(b.t, json.Unmarshal(body, refusal))
+		must.Do(json.Unmarshal(body, refusal))
 		return answer, refusal
 	}
 	return answer, json.Unmarshal(body, &answer)
 }
 
 func (b tab) code(operator *client.Client, life time.Duration) string {
-	_, code, _ := strings.Cut(must(operator.Page(b.t.Context(), protocol.PageRequest{Seconds: int64(life.Seconds())})).Path, "#")
+	_, code, _ := strings.Cut(must.Get(operator.Page(b.t.Context(), protocol.PageRequest{Seconds: int64(life.Seconds())})).Path, "#")
 	return code
 }
 
 func (b tab) enter(code string) string {
-	return must(ask[pageSession](b, page.RouteEnter, pageRequest{Code: code})).Session
+	return must.Get(ask[pageSession](b, page.RouteEnter, pageRequest{Code: code})).Session
 }
 
 func (b tab) refuses(request pageRequest, why string, routes ...string) {
@@ -68,10 +69,10 @@ func TestPageTakesOnlyALiveLogin(t *testing.T) {
 	s := startSite(t, "", 1)
 	s.found()
 	b, owner := s.tab(), s.operator()
-	export := must(s.members[0].state.ExportOperator("ann", time.Now(), 2*time.Hour))
+	export := must.Get(s.members[0].state.ExportOperator("ann", time.Now(), 2*time.Hour))
 	anns, _, err := keyring.Import(t.TempDir()+"/state", "", export)
-	check(t, err)
-	ann := s.client(must(anns.Operator(time.Now())))
+	must.Do(err)
+	ann := s.client(must.Get(anns.Operator(time.Now())))
 
 	code := b.code(owner, time.Hour)
 	session, late, annsSession := b.enter(code), b.code(owner, time.Hour), b.enter(b.code(ann, page.MaxLogin))
@@ -82,22 +83,22 @@ func TestPageTakesOnlyALiveLogin(t *testing.T) {
 
 	_, signature, _ := strings.Cut(session, ".")
 	login := page.Login{Operator: "ann", Until: time.Now().Add(page.MaxLogin)}
-	altered := base64.RawURLEncoding.EncodeToString(must(json.Marshal(login))) + "." + signature
-	for _, wrong := range []string{"", ".", code, session + "x", altered, must(page.NewLogins([]byte("another rendezvous")).Session(login))} {
+	altered := base64.RawURLEncoding.EncodeToString(must.Get(json.Marshal(login))) + "." + signature
+	for _, wrong := range []string{"", ".", code, session + "x", altered, must.Get(page.NewLogins([]byte("another rendezvous")).Session(login))} {
 		b.refuses(pageRequest{Session: wrong, Node: "cp1"}, "no login", page.RouteView, page.RouteLog)
 	}
 
 	s.members[0].restart()
-	v := must(ask[page.View](b, page.RouteView, pageRequest{Session: annsSession}))
+	v := must.Get(ask[page.View](b, page.RouteView, pageRequest{Session: annsSession}))
 	if len(v.Nodes) != 1 || len(v.Nodes[0].Timeline.Spans) != 2 || v.Login.Operator != "ann" || time.Until(v.Login.Until) > 2*time.Hour {
 		t.Errorf("after a restart, and with a certificate for two hours, the view is %+v", v)
 	}
-	must(owner.Expire(t.Context(), protocol.ExpireRequest{Operator: "ann"}))
+	must.Get(owner.Expire(t.Context(), protocol.ExpireRequest{Operator: "ann"}))
 	b.refuses(pageRequest{Session: annsSession, Node: "cp1"}, "was revoked", page.RouteView, page.RouteLog)
 	_, err = ann.Page(t.Context(), protocol.PageRequest{Seconds: 60})
 	wantError(t, err, protocol.CodeRefused, "was revoked")
 
-	must(ask[page.View](b, page.RouteView, pageRequest{Session: session}))
+	must.Get(ask[page.View](b, page.RouteView, pageRequest{Session: session}))
 	s.pass(time.Hour)
 	b.refuses(pageRequest{Session: session, Node: "cp1"}, "has ended", page.RouteView, page.RouteLog)
 	for _, life := range []int64{0, -1, 1 << 62} {
@@ -113,7 +114,7 @@ func TestRelayPassesOnOnlyThePage(t *testing.T) {
 	t.Parallel()
 	b := startSite(t, "", 1).tab()
 	direct, err := b.client(nil).Send(t.Context(), http.MethodGet, page.Path, nil)
-	check(t, err)
+	must.Do(err)
 	defer direct.Body.Close()
 	_, relayed, body := b.fetch(http.MethodGet, "/", "")
 	for _, header := range []http.Header{direct.Header, relayed} {

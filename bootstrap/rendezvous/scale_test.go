@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/test/must"
 )
 
 func TestManyWorkersBehindOneAddress(t *testing.T) {
@@ -60,5 +61,5 @@ func (s *site) joinAll(founder *machine, crowd []*machine) {
 			return err
 		})
 	}
-	check(s.t, group.Wait())
+	must.Do(group.Wait())
 }

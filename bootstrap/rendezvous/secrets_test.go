@@ -10,6 +10,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 )
 
 const withSecrets = `image: {layers: [lb]}
@@ -34,11 +35,11 @@ func TestSecretsReachOnlyThoseWhoNeedThem(t *testing.T) {
 
 		s.enrolled("lb", "lb1"): nil,
 	} {
-		o := must(m.Poll(t.Context(), ""))
+		o := must.Get(m.Poll(t.Context(), ""))
 		if got := slices.Sorted(maps.Keys(o.Secrets)); !slices.Equal(got, want) {
 			t.Errorf("%s, told to %s, has %v", o.Machine.Name, o.Step, got)
 		}
-		if key := must(m.Secrets(t.Context(), protocol.SecretsRequest{})).Files[protocol.EncryptionKeyFile]; (len(key) == 44) != (m == founder) {
+		if key := must.Get(m.Secrets(t.Context(), protocol.SecretsRequest{})).Files[protocol.EncryptionKeyFile]; (len(key) == 44) != (m == founder) {
 			t.Errorf("%s has an encryption key of %d characters", o.Machine.Name, len(key))
 		}
 	}
@@ -46,16 +47,16 @@ func TestSecretsReachOnlyThoseWhoNeedThem(t *testing.T) {
 	// An operator who lacks the values can still apply, and one who has new ones changes them.
 	m := s.manifest
 	m.Secrets = nil
-	if applied := must(s.operator().Apply(t.Context(), m)); len(applied.Changed) > 0 {
+	if applied := must.Get(s.operator().Apply(t.Context(), m)); len(applied.Changed) > 0 {
 		t.Errorf("applying no values changed %v", applied.Changed)
 	}
 	m.Secrets = manifests.SecretValues{"env:LOGIN": []byte("hunter3")}
-	must(s.operator().Apply(t.Context(), m))
+	must.Get(s.operator().Apply(t.Context(), m))
 	worker.await(func(o protocol.DesiredState) bool { return string(o.Secrets["env:LOGIN"]) == "hunter3" })
 	_, err := s.operator().Apply(t.Context(), parse(strings.Replace(withSecrets, "LOGIN", "OTHER", 1)))
 	wantError(t, err, protocol.CodeInvalid, "env:OTHER")
 
-	if shown := s.log.String() + string(must(json.Marshal(s.status()))); strings.Contains(shown, "hunter") || strings.Contains(shown, "aHVudGVy") {
+	if shown := s.log.String() + string(must.Get(json.Marshal(s.status()))); strings.Contains(shown, "hunter") || strings.Contains(shown, "aHVudGVy") {
 		t.Errorf("a secret shows in\n%s", shown)
 	}
 }
@@ -71,7 +72,7 @@ func TestAControlPlaneIsReachedByItsOtherNames(t *testing.T) {
 		if peers := s.enrolled("worker", "w1").awaitStep(protocol.StepJoin).ControlPlanes; peers[0].API().String() != "203.0.113.1:6443" {
 			t.Errorf("workers are sent to %v", peers)
 		}
-		access := must(s.operator().Access(t.Context(), protocol.AccessRequest{CSR: must(pki.NewCSR(must(pki.NewKey()))), Seconds: 60}))
+		access := must.Get(s.operator().Access(t.Context(), protocol.AccessRequest{CSR: must.Get(pki.NewCSR(must.Get(pki.NewKey()))), Seconds: 60}))
 		if access.Server != want || access.ServerName != "" {
 			t.Errorf("a kubeconfig names %s as %q", access.Server, access.ServerName)
 		}

@@ -21,6 +21,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/test/must"
 )
 
 var (
@@ -33,27 +34,27 @@ var (
 
 // post sends a raw request, and returns the refusal.
 func (s *site) post(cert *tls.Certificate, route, body string, header http.Header) error {
-	transport := &http.Transport{TLSClientConfig: must(pki.Pinned(s.members[0].state.Pin(), cert))}
+	transport := &http.Transport{TLSClientConfig: must.Get(pki.Pinned(s.members[0].state.Pin(), cert))}
 	defer transport.CloseIdleConnections()
-	request := must(http.NewRequest(http.MethodPost, s.manifest.Rendezvous.URLs[0]+route, strings.NewReader(body)))
+	request := must.Get(http.NewRequest(http.MethodPost, s.manifest.Rendezvous.URLs[0]+route, strings.NewReader(body)))
 	maps.Copy(request.Header, header)
 	response, err := transport.RoundTrip(request)
-	check(s.t, err)
+	must.Do(err)
 	defer response.Body.Close()
 	if response.StatusCode == http.StatusOK {
 		return nil
 	}
 	refusal := new(protocol.Error)
-	check(s.t, json.Unmarshal(must(io.ReadAll(response.Body)), refusal))
+	must.Do(json.Unmarshal(must.Get(io.ReadAll(response.Body)), refusal))
 	return refusal
 }
 
 func TestAWrongPinOrCredentialGetsNothing(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, "", 1)
-	other := must(keyring.Open(t.TempDir(), s.manifest, time.Now()))
+	other := must.Get(keyring.Open(t.TempDir(), s.manifest, time.Now()))
 	m := s.machine("control-plane", "cp1")
-	_, err := must(client.New(s.manifest.Rendezvous.URLs, other.Pin(), nil)).Enrol(t.Context(), m.enrolment)
+	_, err := must.Get(client.New(s.manifest.Rendezvous.URLs, other.Pin(), nil)).Enrol(t.Context(), m.enrolment)
 	if !errors.Is(err, pki.ErrPin) {
 		t.Fatalf("got %v", err)
 	}
@@ -61,7 +62,7 @@ func TestAWrongPinOrCredentialGetsNothing(t *testing.T) {
 	worker := s.machine("worker", "").enrolment.Credential
 	for _, credential := range []string{
 		"", "kiln1:::::", m.enrolment.Credential + "x",
-		must(other.Ticket(s.manifest, must(s.manifest.ForRole("control-plane")))).Credential,
+		must.Get(other.Ticket(s.manifest, must.Get(s.manifest.ForRole("control-plane")))).Credential,
 		strings.Replace(worker, ":worker:", ":control-plane:", 1),
 		strings.Replace(m.enrolment.Credential, ":1:", ":2:", 1),
 	} {
@@ -76,16 +77,16 @@ func TestAWrongPinOrCredentialGetsNothing(t *testing.T) {
 func TestEachRouteTakesOnlyItsOwnKindOfCertificate(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, "", 1)
-	plane, operator := s.found(), must(s.members[0].state.Operator(time.Now()))
-	keys := must(s.members[0].state.Server())
+	plane, operator := s.found(), must.Get(s.members[0].state.Operator(time.Now()))
+	keys := must.Get(s.members[0].state.Server())
 	issue := func(ca pki.Pair, group string) *tls.Certificate {
 		// With the control plane's own key, so that only the certificate is wrong.
 		leaf := pki.Leaf{Name: "cp1", Group: group, Client: true}
-		return must(pki.KeyPair(must(must(pki.ParseAuthority(ca)).Sign(&plane.key.PublicKey, leaf, time.Now())), plane.key))
+		return must.Get(pki.KeyPair(must.Get(must.Get(pki.ParseAuthority(ca)).Sign(&plane.key.PublicKey, leaf, time.Now())), plane.key))
 	}
-	files := must(plane.Secrets(t.Context(), protocol.SecretsRequest{})).Files
+	files := must.Get(plane.Secrets(t.Context(), protocol.SecretsRequest{})).Files
 	wrong := []*tls.Certificate{nil}
-	for _, ca := range []pki.Pair{must(pki.NewAuthority("kiln-rendezvous", time.Now(), time.Hour)), keys.PeerCA, {Certificate: files["ca.crt"], Key: files["ca.key"]}} {
+	for _, ca := range []pki.Pair{must.Get(pki.NewAuthority("kiln-rendezvous", time.Now(), time.Hour)), keys.PeerCA, {Certificate: files["ca.crt"], Key: files["ca.key"]}} {
 		wrong = append(wrong, issue(ca, pki.GroupNodes), issue(ca, pki.GroupOperators), issue(ca, pki.GroupMembers))
 	}
 	// Only a member of the rendezvous may speak for another.
@@ -110,7 +111,7 @@ func TestOnlyAControlPlaneWithALeaseGetsCAKeys(t *testing.T) {
 	first, second, worker := s.enrolled("control-plane", "cp1"), s.enrolled("control-plane", "cp2"), s.enrolled("worker", "control-plane")
 	expect := func(m *machine, want ...string) {
 		t.Helper()
-		if got := slices.Sorted(maps.Keys(must(m.Secrets(t.Context(), protocol.SecretsRequest{})).Files)); !slices.Equal(got, want) {
+		if got := slices.Sorted(maps.Keys(must.Get(m.Secrets(t.Context(), protocol.SecretsRequest{})).Files)); !slices.Equal(got, want) {
 			t.Fatalf("%s got %v, want %v", m.name, got, want)
 		}
 	}
@@ -120,13 +121,13 @@ func TestOnlyAControlPlaneWithALeaseGetsCAKeys(t *testing.T) {
 	worker.say(protocol.Report{Fence: fence, Serving: true, EtcdReady: true})
 	wantError(t, worker.Commit(t.Context(), protocol.Commit{Fence: fence}), protocol.CodeRefused, "not told to join")
 	expect(worker, "ca.crt")
-	check(t, first.Commit(t.Context(), protocol.Commit{Fence: fence}))
-	check(t, worker.Commit(t.Context(), protocol.Commit{Fence: fence}))
+	must.Do(first.Commit(t.Context(), protocol.Commit{Fence: fence}))
+	must.Do(worker.Commit(t.Context(), protocol.Commit{Fence: fence}))
 	expect(worker, "ca.crt")
 	_, err := worker.Secrets(t.Context(), protocol.SecretsRequest{EtcdCSR: worker.enrolment.CSR})
 	wantError(t, err, protocol.CodeRefused, "not among the members")
 
-	check(t, s.operator().Revoke(t.Context(), protocol.NodeRequest{Name: "cp1"}))
+	must.Do(s.operator().Revoke(t.Context(), protocol.NodeRequest{Name: "cp1"}))
 	_, err = first.Secrets(t.Context(), protocol.SecretsRequest{})
 	wantError(t, err, protocol.CodeRefused, "revoked")
 }
@@ -135,12 +136,12 @@ func TestAnOperatorExpiresOrIsRevoked(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, "", 1)
 	as := func(name string) *client.Client {
-		st, _, err := keyring.Import(t.TempDir(), "", must(s.members[0].state.ExportOperator(name, time.Now(), time.Hour)))
-		check(t, err)
-		return s.client(must(st.Operator(time.Now())))
+		st, _, err := keyring.Import(t.TempDir(), "", must.Get(s.members[0].state.ExportOperator(name, time.Now(), time.Hour)))
+		must.Do(err)
+		return s.client(must.Get(st.Operator(time.Now())))
 	}
 	alice, bob := as("alice"), as("bob")
-	must(alice.Expire(t.Context(), protocol.ExpireRequest{Operator: "bob"}))
+	must.Get(alice.Expire(t.Context(), protocol.ExpireRequest{Operator: "bob"}))
 	_, err := bob.Status(t.Context(), "")
 	wantError(t, err, protocol.CodeRefused, "revoked")
 	_, err = alice.Expire(t.Context(), protocol.ExpireRequest{Operator: keyring.OwnerName})
@@ -157,7 +158,7 @@ func TestNoSecretIsLoggedShownOrStoredInTheClear(t *testing.T) {
 	worker.say(protocol.Report{Phase: protocol.PhaseJoining, Attempt: 1})
 	plane.doTasks()
 	token := worker.await(hasToken).Token.Value
-	files := must(plane.Secrets(t.Context(), protocol.SecretsRequest{})).Files
+	files := must.Get(plane.Secrets(t.Context(), protocol.SecretsRequest{})).Files
 	worker.say(protocol.Report{Phase: protocol.PhaseJoining, Attempt: 1, Detail: token, Error: worker.enrolment.Credential + " " + files["ca.key"]})
 	wrong := s.machine("worker", worker.enrolment.Credential)
 	wrong.enrolment.Name = worker.enrolment.Credential
@@ -167,10 +168,10 @@ func TestNoSecretIsLoggedShownOrStoredInTheClear(t *testing.T) {
 
 	m := s.members[0]
 	_, metrics := m.monitored("/metrics")
-	places := map[string][]byte{"status": must(json.Marshal(s.status())), "metrics": []byte(metrics)}
-	check(t, m.stop())
+	places := map[string][]byte{"status": must.Get(json.Marshal(s.status())), "metrics": []byte(metrics)}
+	must.Do(m.stop())
 	places["the log"] = []byte(s.log.String())
-	check(t, filepath.WalkDir(m.state.Dir, func(path string, d fs.DirEntry, err error) error {
+	must.Do(filepath.WalkDir(m.state.Dir, func(path string, d fs.DirEntry, err error) error {
 		if err == nil && !d.IsDir() && d.Name() != "keys.json" {
 			places[path], err = os.ReadFile(path)
 		}
@@ -179,7 +180,7 @@ func TestNoSecretIsLoggedShownOrStoredInTheClear(t *testing.T) {
 	if !bytes.Contains(places[filepath.Join(m.store.Dir, "etcd/member/snap/db")], []byte("records/node/w1")) {
 		t.Fatal("the search does not see the store's records")
 	}
-	secrets := []string{token[7:], worker.enrolment.Credential[strings.LastIndex(worker.enrolment.Credential, ":"):], string(must(m.state.Server()).Seal)}
+	secrets := []string{token[7:], worker.enrolment.Credential[strings.LastIndex(worker.enrolment.Credential, ":"):], string(must.Get(m.state.Server()).Seal)}
 	for name, text := range files {
 		if strings.HasSuffix(name, ".key") {
 			// The first line of PEM's body, or all of a key that is one line.
@@ -199,7 +200,7 @@ func TestNoSecretIsLoggedShownOrStoredInTheClear(t *testing.T) {
 	var events []string
 	for line := range bytes.Lines(places[filepath.Join(m.state.Dir, auditFile)]) {
 		var e auditEntry
-		check(t, json.Unmarshal(line, &e))
+		must.Do(json.Unmarshal(line, &e))
 		events = append(events, e.Event)
 	}
 	if want := []string{"admitted", "lease", "formed", "admitted", "token", "secrets", "refused", "denied"}; !slices.Equal(events, want) {
@@ -234,9 +235,9 @@ func TestAnEtcdMembersCertificateLastsNoLongerThanANodes(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, "roles: {control-plane: {count: 1}, etcd: {count: 1}}", 1)
 	member := s.machine("etcd", "e1")
-	check(t, member.enrol())
-	files := must(member.Secrets(t.Context(), protocol.SecretsRequest{EtcdCSR: member.enrolment.CSR})).Files
-	if left := must(pki.ParseCertificate(files["etcd/member.crt"])).NotAfter.Sub(s.now()); left > s.manifest.Cluster.Life() {
+	must.Do(member.enrol())
+	files := must.Get(member.Secrets(t.Context(), protocol.SecretsRequest{EtcdCSR: member.enrolment.CSR})).Files
+	if left := must.Get(pki.ParseCertificate(files["etcd/member.crt"])).NotAfter.Sub(s.now()); left > s.manifest.Cluster.Life() {
 		t.Errorf("it lasts for %s", left)
 	}
 }

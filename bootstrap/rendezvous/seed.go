@@ -65,7 +65,7 @@ func (p RestorePlan) Write(st *keyring.Keyring, checksum string, snapshot io.Rea
 	if err != nil {
 		return "", err
 	}
-	if err := os.RemoveAll(filepath.Join(st.Dir, seedRecords)); err != nil {
+	if err := removeSeed(st.Dir, seedRecords); err != nil {
 		return "", err
 	}
 	if snapshot != nil {
@@ -88,6 +88,15 @@ func (p RestorePlan) Write(st *keyring.Keyring, checksum string, snapshot io.Rea
 		return "", err
 	}
 	return aside, renameio.WriteFile(filepath.Join(st.Dir, seedRecords), sealedTerm{aead: aead}.seal(seedRecords, data), 0o600, renameio.WithTempDir(st.Dir))
+}
+
+// removeSeed deletes one file of the seed, and the hidden ones that a killed restore was writing.
+func removeSeed(dir, name string) error {
+	pending, err := fs.Glob(os.DirFS(dir), ".restore-1.*")
+	for _, name := range append(pending, name) {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(dir, name)))
+	}
+	return err
 }
 
 func pieceLabel(offset int64) []byte { return fmt.Appendln(nil, seedSnapshot, offset) }
@@ -162,7 +171,7 @@ func (s *server) readSeed() (records map[string][]byte, err error) {
 
 // dropSeed keeps a store that is lost later from quietly going back to this backup.
 func (s *server) dropSeed(name string) {
-	if err := os.RemoveAll(filepath.Join(s.State.Dir, name)); err != nil {
+	if err := removeSeed(s.State.Dir, name); err != nil {
 		s.Log.Warn("could not delete what kiln restore left", "cause", err)
 	}
 }

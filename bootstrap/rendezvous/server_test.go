@@ -14,6 +14,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/test/must"
 )
 
 const threePlanes = "roles: {control-plane: {count: 3}, worker: {count: 1, labels: {tier: web}}}\n"
@@ -45,7 +46,7 @@ func TestAWorkerJoinsAndLeavesNoToken(t *testing.T) {
 		t.Fatalf("tasks %+v", c)
 	}
 	worker.await(hasToken)
-	check(t, worker.Commit(t.Context(), protocol.Commit{}))
+	must.Do(worker.Commit(t.Context(), protocol.Commit{}))
 	worker.say(protocol.Report{Phase: protocol.PhaseReady})
 	if got := s.status(); got.Ready != 1 || got.Nodes[1].Phase == protocol.PhaseReady {
 		t.Fatalf("the worker is ready while its token exists: %+v", got)
@@ -66,9 +67,9 @@ func TestALeaseAndTheKeysSurviveARestart(t *testing.T) {
 	s := startSite(t, threePlanes, 1)
 	first, second := s.enrolled("control-plane", "cp1"), s.enrolled("control-plane", "cp2")
 	before := first.awaitStep(protocol.StepInit)
-	keys := must(first.Secrets(t.Context(), protocol.SecretsRequest{}))
+	keys := must.Get(first.Secrets(t.Context(), protocol.SecretsRequest{}))
 
-	check(t, s.members[0].stop())
+	must.Do(s.members[0].stop())
 	s.pass(10 * testLease)
 	s.manifest.Roles = parse("roles: {control-plane: {count: 1}}\n").Roles
 	s.start()
@@ -76,13 +77,13 @@ func TestALeaseAndTheKeysSurviveARestart(t *testing.T) {
 	if after := first.awaitStep(protocol.StepInit); after.Revision != before.Revision {
 		t.Fatalf("the desired state changed from %+v to %+v", before, after)
 	}
-	if again := must(first.Secrets(t.Context(), protocol.SecretsRequest{})); again.Files["ca.key"] != keys.Files["ca.key"] {
+	if again := must.Get(first.Secrets(t.Context(), protocol.SecretsRequest{})); again.Files["ca.key"] != keys.Files["ca.key"] {
 		t.Fatal("the cluster's CA changed")
 	}
 	if !strings.Contains(s.log.String(), "settings=roles") || s.status().Expected != 4 {
 		t.Fatalf("the stored manifest is not served, or the difference not named:\n%s", s.log.String())
 	}
-	check(t, first.Commit(t.Context(), protocol.Commit{Fence: before.Fence}))
+	must.Do(first.Commit(t.Context(), protocol.Commit{Fence: before.Fence}))
 }
 
 func TestAFrozenWinnerCannotCommit(t *testing.T) {
@@ -94,9 +95,9 @@ func TestAFrozenWinnerCannotCommit(t *testing.T) {
 	fence := second.awaitStep(protocol.StepInit).Fence
 	wantError(t, frozen.Commit(t.Context(), protocol.Commit{Fence: stale}), protocol.CodeLeaseLost, "lease")
 	wantError(t, frozen.Commit(t.Context(), protocol.Commit{Fence: fence}), protocol.CodeLeaseLost, "lease")
-	check(t, second.Commit(t.Context(), protocol.Commit{Fence: fence}))
+	must.Do(second.Commit(t.Context(), protocol.Commit{Fence: fence}))
 	s.members[0].restart()
-	check(t, second.Commit(t.Context(), protocol.Commit{Fence: fence}))
+	must.Do(second.Commit(t.Context(), protocol.Commit{Fence: fence}))
 	second.say(protocol.Report{Phase: protocol.PhaseReady, Serving: true})
 	frozen.awaitStep(protocol.StepJoin)
 }
@@ -106,8 +107,8 @@ func TestALostStoreStartsNoSecondCluster(t *testing.T) {
 	s := startSite(t, "", 1)
 	s.found()
 	m := s.members[0]
-	check(t, m.stop())
-	check(t, os.RemoveAll(m.store.Dir))
+	must.Do(m.stop())
+	must.Do(os.RemoveAll(m.store.Dir))
 	if err := <-m.start(); !errors.Is(err, errUnusable) || !strings.Contains(err.Error(), "second one") {
 		t.Fatalf("got %v", err)
 	}
@@ -116,8 +117,8 @@ func TestALostStoreStartsNoSecondCluster(t *testing.T) {
 func TestAnotherFoldersKeysDoNotOpenTheStore(t *testing.T) {
 	t.Parallel()
 	m := startSite(t, "", 1).members[0]
-	check(t, m.stop())
-	m.state = must(keyring.Open(t.TempDir(), m.manifest, time.Now()))
+	must.Do(m.stop())
+	m.state = must.Get(keyring.Open(t.TempDir(), m.manifest, time.Now()))
 	if err := <-m.start(); !errors.Is(err, errSeal) {
 		t.Fatalf("got %v", err)
 	}
@@ -128,12 +129,12 @@ func TestAnExpiredCertificateIsRenewedUnderTheSameName(t *testing.T) {
 	s := startSite(t, "", 1)
 	w := s.enrolled("worker", "localhost")
 	name := w.name
-	must(s.operator().Rotate(t.Context(), protocol.RotateRequest{}))
+	must.Get(s.operator().Rotate(t.Context(), protocol.RotateRequest{}))
 	s.pass(s.manifest.Cluster.Life() + time.Minute)
 	_, err := w.Poll(t.Context(), "")
 	wantError(t, err, protocol.CodeEnrolAgain, "expired")
 	// The new certificate begins a year after this machine's clock.
-	check(t, w.enrol())
+	must.Do(w.enrol())
 	if o := w.awaitStep(protocol.StepWait); o.Machine.Name != name {
 		t.Fatalf("%s became %s", name, o.Machine.Name)
 	}
@@ -142,14 +143,14 @@ func TestAnExpiredCertificateIsRenewedUnderTheSameName(t *testing.T) {
 func TestAccessIsAnAdministratorsForTheTimeAsked(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, "", 1)
-	request := protocol.AccessRequest{CSR: must(pki.NewCSR(must(pki.NewKey()))), Seconds: 900}
+	request := protocol.AccessRequest{CSR: must.Get(pki.NewCSR(must.Get(pki.NewKey()))), Seconds: 900}
 	_, err := s.operator().Access(t.Context(), request)
 	wantError(t, err, protocol.CodeRefused, "not formed")
 	s.found()
-	a := must(s.operator().Access(t.Context(), request))
-	cert, roots := must(pki.ParseCertificate(a.Certificate)), x509.NewCertPool()
+	a := must.Get(s.operator().Access(t.Context(), request))
+	cert, roots := must.Get(pki.ParseCertificate(a.Certificate)), x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(a.CA))
-	must(cert.Verify(x509.VerifyOptions{Roots: roots, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}))
+	must.Get(cert.Verify(x509.VerifyOptions{Roots: roots, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}))
 	if left := time.Until(cert.NotAfter); !slices.Equal(cert.Subject.Organization, []string{"kubeadm:cluster-admins"}) ||
 		left > 15*time.Minute || left < 14*time.Minute || a.Server != "https://198.18.0.1:6443" {
 		t.Fatalf("%s for %s at %s", cert.Subject, left, a.Server)
@@ -181,7 +182,7 @@ func (m *member) monitored(path string) (int, string) {
 		return 0, err.Error()
 	}
 	defer response.Body.Close()
-	return response.StatusCode, string(must(io.ReadAll(response.Body)))
+	return response.StatusCode, string(must.Get(io.ReadAll(response.Body)))
 }
 
 func TestHealthAndMetrics(t *testing.T) {

@@ -9,6 +9,8 @@ import (
 	"net/http/httptest"
 	"testing"
 	"time"
+
+	"github.com/kiln/kiln/test/must"
 )
 
 func answerEmpty(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "{}") }
@@ -45,7 +47,7 @@ func TestOptionalTLSIsNotAwaitedLong(t *testing.T) {
 		return dial(ctx, network, address)
 	}
 	_, err := r.Manifest(t.Context(), "v1")
-	must(t, err)
+	must.Do(err)
 }
 
 func TestAHiddenRepositoryGetsTheLogin(t *testing.T) {
@@ -56,7 +58,7 @@ func TestAHiddenRepositoryGetsTheLogin(t *testing.T) {
 			}
 		})
 		_, err := r.Manifest(t.Context(), "v1")
-		must(t, err)
+		must.Do(err)
 	}
 }
 
@@ -73,7 +75,7 @@ func TestATokenServerWithoutPostIsAskedByGet(t *testing.T) {
 		}
 	})
 	_, err := r.Manifest(t.Context(), "v1")
-	must(t, err)
+	must.Do(err)
 }
 
 func TestAnUnknownForeignHostFailsAtOnce(t *testing.T) {

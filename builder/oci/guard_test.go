@@ -13,13 +13,15 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/kiln/kiln/test/must"
 )
 
 // named opens a registry whose name is not loopback's. Its connections go to the servers, by port.
 func named(t *testing.T, host string, a Access, ports map[string]*httptest.Server) *Repository {
 	a.Retry = Retry{Attempts: 2, Pause: time.Millisecond, Stall: time.Minute}
 	r, err := NewRepository(Reference{Host: host, Repository: "app"}, a)
-	must(t, err)
+	must.Do(err)
 	r.guard.dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 		_, port, _ := net.SplitHostPort(address)
 		if server := ports[port]; server != nil {
@@ -47,18 +49,18 @@ func TestTLSIsLeftOutOnlyWhereTheManualSaysSo(t *testing.T) {
 	} {
 		for i, foreign := range []bool{false, true} {
 			if _, err := named(t, host, Access{Foreign: foreign}, ports).Manifest(t.Context(), "v1"); want[i] == "" {
-				must(t, err)
+				must.Do(err)
 			} else {
 				wantError(t, err, want[i])
 			}
 		}
 	}
 	_, err := named(t, "registry.test", Access{PlainHTTP: true}, ports).Manifest(t.Context(), "v1")
-	must(t, err)
+	must.Do(err)
 
 	r := named(t, "10.0.0.7", Access{Foreign: true, AnyCertificate: true}, map[string]*httptest.Server{"80": plain, "443": secure})
 	_, err = r.Manifest(t.Context(), "v1")
-	must(t, err)
+	must.Do(err)
 	secure.Close()
 	_, doc := image(t)
 	if err := r.PutManifest(t.Context(), "v1", doc); !errors.Is(err, ErrUnavailable) {

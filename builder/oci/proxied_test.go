@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"github.com/kiln/kiln/test/must"
 )
 
 func TestRedirectedWriteIsNoSuccess(t *testing.T) {
@@ -23,7 +25,7 @@ func TestRedirectedWriteIsNoSuccess(t *testing.T) {
 		})
 		wantError(t, r.PutManifest(t.Context(), "v1", doc), "redirects a PUT")
 		_, err := r.Manifest(t.Context(), "v1")
-		must(t, err)
+		must.Do(err)
 	}
 }
 
@@ -36,7 +38,7 @@ func TestOnlyABlobMayLeaveTLS(t *testing.T) {
 	_, err := r.Manifest(t.Context(), "v1")
 	wantError(t, err, "redirects a GET")
 	blob, err := r.Blob(t.Context(), Document{Data: []byte("data")}.Descriptor())
-	must(t, err)
+	must.Do(err)
 	defer blob.Close()
 	if got, err := io.ReadAll(blob); string(got) != "data" || err != nil {
 		t.Errorf("%q, %v", got, err)
@@ -61,7 +63,7 @@ func TestUploadKeepsTLSBehindAProxy(t *testing.T) {
 		}
 	})
 	d := new(Set).AddBlob("a/b", []byte("blob"))
-	must(t, r.PutBlob(t.Context(), d, func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader("blob")), nil }))
+	must.Do(r.PutBlob(t.Context(), d, func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader("blob")), nil }))
 	if !stored.Load() {
 		t.Error("the blob did not arrive")
 	}
@@ -80,8 +82,8 @@ func TestUploadsFollowRedirectsThatKeepTheBody(t *testing.T) {
 			_, _ = io.Copy(io.Discard, r.Body)
 			http.Redirect(w, r, "/moved"+r.URL.RequestURI(), code)
 		})
-		must(t, new(Transfer).Copy(t.Context(), set, r, doc, "v1"))
-		must(t, new(Transfer).Copy(t.Context(), r, serve(t, Access{}, memoryRegistry().ServeHTTP), doc))
+		must.Do(new(Transfer).Copy(t.Context(), set, r, doc, "v1"))
+		must.Do(new(Transfer).Copy(t.Context(), r, serve(t, Access{}, memoryRegistry().ServeHTTP), doc))
 	}
 }
 
@@ -98,5 +100,5 @@ func TestTheRegistryAndItsTokenServerAreReachedThroughTheProxy(t *testing.T) {
 	defer proxy.Close()
 	access := Access{PlainHTTP: true, Proxy: http.ProxyURL(&url.URL{Scheme: "http", Host: "proxy.test:3128"})}
 	_, err := named(t, "registry.test", access, map[string]*httptest.Server{"3128": proxy}).Manifest(t.Context(), "v1")
-	must(t, err)
+	must.Do(err)
 }

@@ -20,14 +20,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/registry"
 	"github.com/opencontainers/image-spec/specs-go"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
-)
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	"github.com/kiln/kiln/test/must"
+)
 
 func wantError(t *testing.T, err error, text string) {
 	t.Helper()
@@ -53,7 +48,7 @@ func connect(t *testing.T, server *httptest.Server, a Access) *Repository {
 	}
 	a.Retry = cmp.Or(a.Retry, Retry{Attempts: 3, Pause: time.Millisecond, Stall: time.Minute})
 	r, err := NewRepository(Reference{Host: server.Listener.Addr().String(), Repository: "os/kiln"}, a)
-	must(t, err)
+	must.Do(err)
 	return r
 }
 
@@ -85,7 +80,7 @@ func image(t *testing.T) (*Set, Document) {
 		m.Layers = append(m.Layers, set.AddBlob("a/b", noise(1, size)))
 	}
 	data, err := json.Marshal(m)
-	must(t, err)
+	must.Do(err)
 	return set, Document{m.MediaType, data}
 }
 
@@ -100,7 +95,7 @@ func TestCopySkipsWhatIsThere(t *testing.T) {
 		want Stats
 	}{{set, first, Stats{size, size, 0}}, {&Set{}, first, Stats{size, 0, size}}, {first, second, Stats{size, size, 0}}} {
 		var transfer Transfer
-		must(t, transfer.Copy(t.Context(), step.src, step.dst, doc, "v1"))
+		must.Do(transfer.Copy(t.Context(), step.src, step.dst, doc, "v1"))
 		if got := transfer.Stats(); got != step.want {
 			t.Errorf("copy %d: got %+v, want %+v", i, got, step.want)
 		}
@@ -113,7 +108,7 @@ func TestCopySkipsWhatIsThere(t *testing.T) {
 func TestDamagedSourceLeavesNoTag(t *testing.T) {
 	_, doc := image(t)
 	_, blobs, err := doc.Children()
-	must(t, err)
+	must.Do(err)
 	for _, d := range []v1.Descriptor{blobs[4], blobs[2]} {
 		for _, size := range []int64{d.Size, d.Size - 1} {
 			set, _ := image(t)
@@ -201,7 +196,7 @@ func TestAnUploadOutlastsWhatBefallsIt(t *testing.T) {
 			}
 		})
 		var transfer Transfer
-		must(t, transfer.Blobs(t.Context(), set, r, []v1.Descriptor{d}))
+		must.Do(transfer.Blobs(t.Context(), set, r, []v1.Descriptor{d}))
 		if _, err := Read(t.Context(), r, d, d.Size); err != nil || sessions.Load() != c.sessions || transfer.Stats().Moved != d.Size {
 			t.Errorf("%s: %d sessions, %s: %v", name, sessions.Load(), transfer.Stats(), err)
 		}
@@ -228,7 +223,7 @@ func TestEachKindOfLogin(t *testing.T) {
 				challenge(w, r)
 			}
 		})
-		must(t, new(Transfer).Copy(t.Context(), set, r, doc, "v1"))
+		must.Do(new(Transfer).Copy(t.Context(), set, r, doc, "v1"))
 	}
 }
 
@@ -265,8 +260,8 @@ func TestLoginStaysWithTheRegistry(t *testing.T) {
 		}
 	})
 	_, err := Read(t.Context(), r, d, d.Size)
-	must(t, err)
-	must(t, r.PutBlob(t.Context(), d, func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader("blob")), nil }))
+	must.Do(err)
+	must.Do(r.PutBlob(t.Context(), d, func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader("blob")), nil }))
 
 	movedTokenServer := func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/token" {

@@ -14,6 +14,7 @@ import (
 	"github.com/opencontainers/image-spec/specs-go"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/kiln/kiln/test/must"
 	"github.com/kiln/kiln/test/registry"
 )
 
@@ -27,7 +28,7 @@ func TestReferrersComeInPages(t *testing.T) {
 			_ = json.NewEncoder(w).Encode(v1.Index{MediaType: v1.MediaTypeImageIndex, Manifests: []v1.Descriptor{{Digest: digest.FromString(r.URL.RawQuery)}}})
 		})
 		index, err := r.Referrers(t.Context(), digest.FromString("subject"))
-		must(t, err)
+		must.Do(err)
 		if listed, _, err := index.Children(); err != nil || len(listed) != want || listed[0].Digest == listed[1].Digest {
 			t.Errorf("%d pages gave %d referrers: %v", pages, len(listed), err)
 		}
@@ -41,7 +42,7 @@ func referrer(t *testing.T, subject Document, artifactType string) (*Set, Docume
 		MediaType: v1.MediaTypeImageManifest, ArtifactType: artifactType, Config: set.AddBlob("of/config", []byte("{}")),
 		Subject: new(subject.Descriptor()), Annotations: map[string]string{"of": artifactType},
 	})
-	must(t, err)
+	must.Do(err)
 	return set, Document{v1.MediaTypeImageManifest, data}
 }
 
@@ -51,21 +52,21 @@ func TestAReferrerIsListedUnderATagUnlessTheRegistryListsIt(t *testing.T) {
 		r := serve(t, Access{}, memoryRegistry(served.WithReferrersSupport(lists)).ServeHTTP)
 		for _, artifactType := range []string{"of/sbom", "", "of/sbom"} {
 			set, doc := referrer(t, subject, artifactType)
-			must(t, new(Transfer).Copy(t.Context(), set, r, doc, "latest"))
+			must.Do(new(Transfer).Copy(t.Context(), set, r, doc, "latest"))
 		}
 		index, err := r.Manifest(t.Context(), "sha256-"+subject.Digest().Encoded())
 		if want == "" {
 			wantError(t, err, "not found")
 			continue
 		}
-		must(t, err)
+		must.Do(err)
 		listed, _, err := index.Children()
-		must(t, err)
+		must.Do(err)
 		slices.SortFunc(listed, func(a, b v1.Descriptor) int { return strings.Compare(a.ArtifactType, b.ArtifactType) })
 		got := ""
 		for _, d := range listed {
 			_, err := Get(t.Context(), r, d.Digest.String())
-			must(t, err)
+			must.Do(err)
 			got += fmt.Sprintf("%s %v;", d.ArtifactType, d.Annotations)
 		}
 		if got != want {
@@ -78,7 +79,7 @@ func TestAReferrersTagThatIsNoIndexIsLeftAlone(t *testing.T) {
 	r := serve(t, Access{}, memoryRegistry().ServeHTTP)
 	set, subject := image(t)
 	tag := ReferrersTag(subject.Digest())
-	must(t, new(Transfer).Copy(t.Context(), set, r, subject, tag))
+	must.Do(new(Transfer).Copy(t.Context(), set, r, subject, tag))
 	set, doc := referrer(t, subject, "of/sbom")
 	wantError(t, new(Transfer).Copy(t.Context(), set, r, doc), "delete that tag")
 	if got, err := r.Manifest(t.Context(), tag); err != nil || got.Digest() != subject.Digest() {
@@ -90,9 +91,9 @@ func TestDockerRegistryTakesTheListOfReferrers(t *testing.T) {
 	r := inSite(t, registry.Start(t), siteLogin)
 	_, subject := image(t)
 	set, doc := referrer(t, subject, "of/sbom")
-	must(t, new(Transfer).Copy(t.Context(), set, r, doc))
+	must.Do(new(Transfer).Copy(t.Context(), set, r, doc))
 	index, err := r.Manifest(t.Context(), ReferrersTag(subject.Digest()))
-	must(t, err)
+	must.Do(err)
 	if listed, _, err := index.Children(); err != nil || len(listed) != 1 || listed[0].Digest != doc.Digest() || listed[0].ArtifactType != "of/sbom" {
 		t.Errorf("the tag has %s: %v", index.Data, err)
 	}

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kiln/kiln/test/must"
 	"github.com/kiln/kiln/test/registry"
 )
 
@@ -18,9 +19,9 @@ var siteLogin = Login{Username: registry.Username, Password: registry.Password}
 
 func inSite(t *testing.T, site *registry.Registry, login Login) *Repository {
 	ca, err := os.ReadFile(site.CAFile)
-	must(t, err)
+	must.Do(err)
 	r, err := NewRepository(Reference{Host: site.Host, Repository: "os/kiln"}, Access{CA: ca, Login: login, Retry: Retry{3, time.Millisecond, time.Minute}})
-	must(t, err)
+	must.Do(err)
 	return r
 }
 
@@ -38,14 +39,14 @@ func TestDockerRegistryWithTokens(t *testing.T) {
 		r := inSite(t, site, siteLogin)
 		_, err := r.Manifest(t.Context(), "v1")
 		wantError(t, err, "os/kiln:v1 was not found")
-		must(t, new(Transfer).Copy(t.Context(), set, r, doc, "v1"))
+		must.Do(new(Transfer).Copy(t.Context(), set, r, doc, "v1"))
 	}, pull, push)
 
 	reader := inSite(t, site, Login{Username: registry.Reader, Password: registry.Password})
 	wantTokens(func() {
 		got, err := Get(t.Context(), reader, "v1")
-		must(t, err)
-		must(t, new(Transfer).Copy(t.Context(), reader, serve(t, Access{}, memoryRegistry().ServeHTTP), got))
+		must.Do(err)
+		must.Do(new(Transfer).Copy(t.Context(), reader, serve(t, Access{}, memoryRegistry().ServeHTTP), got))
 		if there, err := reader.Has(t.Context(), set.AddBlob("a/b", []byte("{}"))); !there || got.Digest() != doc.Digest() {
 			t.Errorf("the reader got %s: %v", got.Digest(), err)
 		}
@@ -55,7 +56,7 @@ func TestDockerRegistryWithTokens(t *testing.T) {
 	// A node must not come to depend on a login that Docker has stored.
 	t.Setenv("DOCKER_CONFIG", t.TempDir())
 	stored := fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, site.Host, base64.StdEncoding.EncodeToString([]byte(registry.Username+":"+registry.Password)))
-	must(t, os.WriteFile(filepath.Join(os.Getenv("DOCKER_CONFIG"), "config.json"), []byte(stored), 0o600))
+	must.Do(os.WriteFile(filepath.Join(os.Getenv("DOCKER_CONFIG"), "config.json"), []byte(stored), 0o600))
 	for login, want := range map[Login]string{{Username: registry.Username, Password: "wrong"}: `refuses the login "site"`, {}: "asks for a login"} {
 		_, err := inSite(t, site, login).Manifest(t.Context(), "v1")
 		wantError(t, err, want)
@@ -68,7 +69,7 @@ func TestATokenExpiresDuringAnUpload(t *testing.T) {
 	set, doc := image(t)
 	site.ExpireTokensAfter(largeBlob / 2)
 	tokens := site.Tokens(func() {
-		must(t, (&Transfer{Parallel: 1}).Copy(t.Context(), set, inSite(t, site, siteLogin), doc, "v1"))
+		must.Do((&Transfer{Parallel: 1}).Copy(t.Context(), set, inSite(t, site, siteLogin), doc, "v1"))
 	})
 	if len(tokens) < 2 {
 		t.Errorf("no token was renewed: %q", tokens)
@@ -81,20 +82,20 @@ func TestATokenExpiresDuringADownloadThatBreaks(t *testing.T) {
 	// More than the sockets hold, so that its end has not been sent when the registry restarts.
 	data := noise(1, 24<<20)
 	d := set.AddBlob("a/b", data)
-	must(t, inSite(t, site, siteLogin).PutBlob(t.Context(), d, func() (io.ReadCloser, error) { return Open(t.Context(), set, d) }))
+	must.Do(inSite(t, site, siteLogin).PutBlob(t.Context(), d, func() (io.ReadCloser, error) { return Open(t.Context(), set, d) }))
 	site.ExpireTokensAfter(1 << 20)
 	var got bytes.Buffer
 	traffic := site.Traffic(func() {
 		blob, err := Open(t.Context(), inSite(t, site, siteLogin), d)
-		must(t, err)
+		must.Do(err)
 		defer blob.Close()
 		_, err = io.CopyN(&got, blob, 4<<20)
-		must(t, err)
+		must.Do(err)
 		site.Restart()
 		if renewed := site.Tokens(func() { _, err = io.Copy(&got, blob) }); len(renewed) != 1 {
 			t.Errorf("it asked for the tokens %q", renewed)
 		}
-		must(t, err)
+		must.Do(err)
 	})
 	if !bytes.Equal(got.Bytes(), data) || traffic > d.Size+3<<20 {
 		t.Errorf("got %d bytes, with %d on the wire", got.Len(), traffic)

@@ -11,6 +11,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/kiln/kiln/test/must"
 	"github.com/kiln/kiln/test/registry"
 )
 
@@ -23,7 +24,7 @@ func TestTheLargestArtifactFitsAWrapper(t *testing.T) {
 			m.Layers = append(m.Layers, v1.Descriptor{MediaType: "a/b", Digest: digest.FromString(fmt.Sprint(arch, i)), Size: 4 << 20})
 		}
 		data, err := json.Marshal(m)
-		must(t, err)
+		must.Do(err)
 		doc := Document{m.MediaType, data}
 		set.AddManifest(doc)
 		entry := doc.Descriptor()
@@ -31,10 +32,10 @@ func TestTheLargestArtifactFitsAWrapper(t *testing.T) {
 		index.Manifests = append(index.Manifests, entry)
 	}
 	data, err := json.Marshal(index)
-	must(t, err)
+	must.Do(err)
 	root := Document{index.MediaType, data}
 	var w wrapping
-	must(t, w.wrap(t.Context(), set, root))
+	must.Do(w.wrap(t.Context(), set, root))
 	listed := map[digest.Digest]bool{}
 	for _, doc := range w.docs {
 		_, blobs, err := doc.Children()
@@ -46,7 +47,7 @@ func TestTheLargestArtifactFitsAWrapper(t *testing.T) {
 		}
 	}
 	docs, blobs, err := Walk(t.Context(), set, root)
-	must(t, err)
+	must.Do(err)
 	for _, doc := range docs {
 		blobs = append(blobs, doc.Descriptor())
 	}

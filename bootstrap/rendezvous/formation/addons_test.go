@@ -8,6 +8,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 )
 
 func TestAddonsGoToOneControlPlane(t *testing.T) {
@@ -41,7 +42,7 @@ func TestAddonsGoToOneControlPlane(t *testing.T) {
 	f.ok(f.Apply(f.now, m))
 	f.restart()
 	f.pass(2*testLease, planes[1], planes[2])
-	got := must(f.Addons(f.now, planes[1].Key))
+	got := must.Get(f.Addons(f.now, planes[1].Key))
 	if len(got.Objects) != 1 || got.Objects["web"].Namespace != "two" || got.Revision == revision {
 		t.Errorf("got %+v", got)
 	}
@@ -55,15 +56,15 @@ func TestNFSFollowsTheMachines(t *testing.T) {
 	cp := f.form("cp")[0]
 	wakes := func(a admission.Application, event func()) {
 		t.Helper()
-		must(f.Take())
+		must.Get(f.Take())
 		event()
-		if c := must(f.Take()); !c.WakeAll && !slices.Contains(c.Wake, a.Key) {
+		if c := must.Get(f.Take()); !c.WakeAll && !slices.Contains(c.Wake, a.Key) {
 			t.Errorf("%s sleeps on", a.Hostname)
 		}
 	}
 	var server, worker admission.Application
 	wakes(cp, func() { server = f.enrolled("nfs", "nas") })
-	if got := must(f.Addons(f.now, cp.Key)).NFSServer; got != server.Address {
+	if got := must.Get(f.Addons(f.now, cp.Key)).NFSServer; got != server.Address {
 		t.Errorf("the server is at %s", got)
 	}
 	clients := func(want ...netip.Addr) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/test/must"
 )
 
 const (
@@ -22,13 +23,13 @@ func named(name string) protocol.NodeRequest { return protocol.NodeRequest{Name:
 func TestNames(t *testing.T) {
 	f := start(t, "cluster: {endpoint: {publicName: api.example.com}}\nnodes: {db: {role: worker}, web: {role: worker, ip: 192.0.2.7}}")
 	for hostname, want := range map[string]string{"Node-1": "node-1", "a.example.com.": "a.example.com", "db.example.com": "db"} {
-		if got := must(f.Enrol(f.now, f.machine("worker", hostname))); got != want {
+		if got := must.Get(f.Enrol(f.now, f.machine("worker", hostname))); got != want {
 			t.Errorf("%q became %q, want %q", hostname, got, want)
 		}
 	}
 	byAddress := f.machine("worker", "debian")
 	byAddress.Address = netip.MustParseAddr("192.0.2.7")
-	if got := must(f.Enrol(f.now, byAddress)); got != "web" {
+	if got := must.Get(f.Enrol(f.now, byAddress)); got != "web" {
 		t.Errorf("the machine at web's address became %q", got)
 	}
 	for _, hostname := range []string{
@@ -36,10 +37,10 @@ func TestNames(t *testing.T) {
 		"kubernetes", "kubernetes.default.svc", "api.example.com",
 	} {
 		a := f.machine("worker", hostname)
-		name := must(f.Enrol(f.now, a))
+		name := must.Get(f.Enrol(f.now, a))
 		f.restart()
 		a.Hostname = "renamed"
-		if again := must(f.Enrol(f.now, a)); name != "worker-"+a.Key[:10] || again != name {
+		if again := must.Get(f.Enrol(f.now, a)); name != "worker-"+a.Key[:10] || again != name {
 			t.Errorf("%q became %q and then %q", hostname, name, again)
 		}
 	}
@@ -112,7 +113,7 @@ func TestCountsAndVacancies(t *testing.T) {
 	// A place that was never filled stays open after the cluster forms.
 	f.finish(f.enrolled("control-plane", "cp3"), protocol.StepJoin)
 	spare := f.machine("control-plane", "cp4")
-	must(f.Approve(f.now, named("cp4")))
+	must.Get(f.Approve(f.now, named("cp4")))
 	f.fails(f.try(spare), refused, "every place")
 	f.pass(2 * time.Hour)
 	f.fails(f.try(spare), refused, "every place")
@@ -120,7 +121,7 @@ func TestCountsAndVacancies(t *testing.T) {
 	f.ok(f.Revoke(f.now, named("cp3")))
 	f.restart()
 	f.fails(f.try(spare), pends, "kiln node approve cp4")
-	must(f.Approve(f.now, named("cp4")))
+	must.Get(f.Approve(f.now, named("cp4")))
 	f.restart()
 	f.fails(f.try(f.machine("control-plane", "cp4")), pends, "approve")
 	f.ok(f.try(spare))
@@ -160,7 +161,7 @@ func TestAControlPlaneThatGoesBeforeItsCommit(t *testing.T) {
 		f.pass(2*testLease, planes...)
 		spare := f.machine("control-plane", "cp4")
 		f.fails(f.try(spare), pends, "vacant")
-		must(f.Approve(f.now, named("cp4")))
+		must.Get(f.Approve(f.now, named("cp4")))
 		f.ok(f.try(spare))
 		f.expect(spare, protocol.StepJoin)
 	})
@@ -170,7 +171,7 @@ func TestManualApprovalAndSubnets(t *testing.T) {
 	f := start(t, "rendezvous: {admission: {approval: manual, subnets: [198.18.0.0/24]}}")
 	outside := f.machine("worker", "far")
 	outside.Source = netip.MustParseAddr("203.0.113.9")
-	must(f.Approve(f.now, named("far")))
+	must.Get(f.Approve(f.now, named("far")))
 	f.fails(f.try(outside), refused, "outside rendezvous.admission.subnets")
 
 	one, two := f.machine("worker", "w1"), f.machine("worker", "w1")
@@ -178,14 +179,14 @@ func TestManualApprovalAndSubnets(t *testing.T) {
 	f.fails(f.try(two), pends, "manual")
 	_, err := f.Approve(f.now, named("w1"))
 	f.fails(err, invalid, "--key")
-	must(f.Approve(f.now, protocol.NodeRequest{Name: "w1", Key: two.Key[:8]}))
+	must.Get(f.Approve(f.now, protocol.NodeRequest{Name: "w1", Key: two.Key[:8]}))
 	f.fails(f.try(one), pends, "manual")
 	f.ok(f.try(two))
 	f.ok(f.Revoke(f.now, protocol.NodeRequest{Name: "w1", Key: one.Key[:8]}))
 	f.fails(f.try(one), refused, "revoked")
 	f.ok(f.try(two))
 
-	must(f.Approve(f.now, named("w2")))
+	must.Get(f.Approve(f.now, named("w2")))
 	f.enrolled("worker", "w2")
 	f.ok(f.Revoke(f.now, named("w2")))
 	f.fails(f.try(f.machine("worker", "w2")), pends, "manual")
@@ -207,19 +208,19 @@ func TestCredentialsExpireOverlapAndRotate(t *testing.T) {
 	f.ok(f.Credentials().Expire(f.now, protocol.Expiry{Role: "nfs", At: f.now}))
 	f.fails(of("nfs", 1), refused, "kiln credential rotate")
 
-	must(f.Credentials().Rotate(f.now, time.Minute))
+	must.Get(f.Credentials().Rotate(f.now, time.Minute))
 	f.restart()
 	f.fails(of("nfs", 1), refused, "ended")
 	f.ok(of("nfs", 2))
 	f.ok(of("worker", 1))
 	// A later rotation with a longer overlap puts no end off.
-	must(f.Credentials().Rotate(f.now, time.Hour))
+	must.Get(f.Credentials().Rotate(f.now, time.Hour))
 	f.pass(time.Minute)
 	f.fails(of("worker", 1), refused, "ended")
 	f.ok(of("worker", 2))
 	f.ok(f.try(early))
 
-	must(f.Credentials().Rotate(f.now, 0))
+	must.Get(f.Credentials().Rotate(f.now, 0))
 	f.fails(of("worker", 3), refused, "ended")
 	if got := f.Credentials().List(); got.Generation != 4 || len(got.Expiries) != 1 {
 		t.Fatalf("credentials %+v", got)

@@ -7,11 +7,12 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/internal/change"
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/test/must"
 )
 
 func (f *crew) restore(backup map[string][]byte, snapshot *protocol.Restore) {
-	f.store = must(Restore(f.now, backup, snapshot, 1)).Records
-	f.State = must(Load(f.now, f.store, testLease))
+	f.store = must.Get(Restore(f.now, backup, snapshot, 1)).Records
+	f.State = must.Get(Load(f.now, f.store, testLease))
 }
 
 func TestABackupsManifestChangesNothingThatRuns(t *testing.T) {
@@ -28,7 +29,7 @@ func TestABackupsManifestChangesNothingThatRuns(t *testing.T) {
 	if o := change.Hold(running, f.desired(cp)); o.Addons != "" || len(o.Cluster.Registries) != 1 || !maps.Equal(o.Parts, running.Parts) {
 		t.Errorf("the node acts on %+v", o)
 	}
-	if !must(f.Addons(f.now, cp.Key)).Frozen {
+	if !must.Get(f.Addons(f.now, cp.Key)).Frozen {
 		t.Error("a control plane that asks would apply the old add-ons")
 	}
 
@@ -36,7 +37,7 @@ func TestABackupsManifestChangesNothingThatRuns(t *testing.T) {
 	plan, err := f.Change(f.now, r)
 	f.fails(err, protocol.CodeRefused, "agreed")
 	r.Consent = plan.Consent
-	must(f.Change(f.now, r))
+	must.Get(f.Change(f.now, r))
 	f.goes("cp1[kubeadm]", "cp1[coredns corefile kube-proxy]", "")
 	if f.desired(cp).Addons == "" {
 		t.Error("the add-ons are still withheld")

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/rendezvous/store"
+	"github.com/kiln/kiln/test/must"
 )
 
 var someChanges = []string{
@@ -119,9 +120,9 @@ func TestAChangeOfManyMachinesFitsItsWrites(t *testing.T) {
 	f.seconds(30)
 	f.change("node: {kubelet: {config: {maxPods: 50}}, labels: {a: b}}")
 	for range 100 {
-		must(f.Take())
+		must.Get(f.Take())
 		f.Tick(f.now)
-		if records := len(must(f.Take()).Records); records > store.MaxWrite/2 {
+		if records := len(must.Get(f.Take()).Records); records > store.MaxWrite/2 {
 			t.Fatalf("one tick writes %d records", records)
 		}
 		for _, n := range f.changing() {

@@ -12,6 +12,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
 	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout"
+	"github.com/kiln/kiln/test/must"
 )
 
 // runner is a machine that takes its steps.
@@ -52,7 +53,7 @@ func newCrew(t *testing.T, planes, etcd, workers int) *crew {
 	return f
 }
 
-func (f *crew) desired(r *runner) protocol.DesiredState { return must(f.DesiredState(r.Key)) }
+func (f *crew) desired(r *runner) protocol.DesiredState { return must.Get(f.DesiredState(r.Key)) }
 
 func (f *crew) changing() []*membership.Node {
 	return f.roster.Select(func(n *membership.Node) bool { return n.Changing != nil })
@@ -262,7 +263,7 @@ func TestDeletionsNeedConsent(t *testing.T) {
 	f.roles += "image: {layers: [nfs]}\n"
 	f.change("nfs: {volumes: {a: {size: 1GiB, server: nas.example, path: /a}}}")
 	r := protocol.ChangeRequest{Manifest: parse(f.roles), DryRun: true}
-	plan := must(f.Change(f.now, r))
+	plan := must.Get(f.Change(f.now, r))
 	if len(plan.Destroys) != 1 || !strings.HasPrefix(plan.Destroys[0], "PersistentVolume a") {
 		t.Fatalf("it deletes %q", plan.Destroys)
 	}

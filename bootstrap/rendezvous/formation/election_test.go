@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
+	"github.com/kiln/kiln/test/must"
 )
 
 func TestOnlyItsFenceRenewsALease(t *testing.T) {
@@ -64,10 +65,10 @@ func TestLostQuorumNeverLeadsToAnInit(t *testing.T) {
 	f.shows("only 1 of etcd's 3 members")
 	f.ok(f.Revoke(f.now, named("cp1")))
 	f.restart()
-	must(f.Approve(f.now, named("cp4")))
+	must.Get(f.Approve(f.now, named("cp4")))
 	fresh := f.enrolled("control-plane", "cp4")
 	f.pass(20*testLease, fresh)
-	if o := f.expect(fresh, protocol.StepWait); f.View().Status().Health != protocol.HealthQuorumLost || must(f.Entitlement(f.now, fresh.Key)).Authorities {
+	if o := f.expect(fresh, protocol.StepWait); f.View().Status().Health != protocol.HealthQuorumLost || must.Get(f.Entitlement(f.now, fresh.Key)).Authorities {
 		t.Fatalf("desired state %+v, status %+v", o, f.View().Status())
 	}
 }
@@ -77,20 +78,20 @@ func TestSeparateEtcdAndBalancers(t *testing.T) {
 	plane, lb := f.enrolled("control-plane", "cp1"), f.enrolled("lb", "lb1")
 	f.expect(lb, protocol.StepRun)
 	members := []admission.Application{f.enrolled("etcd", "e1"), f.enrolled("etcd", "e2")}
-	if o := f.expect(members[0], protocol.StepWait); len(o.Etcd) != 0 || must(f.Entitlement(f.now, members[0].Key)).Etcd {
+	if o := f.expect(members[0], protocol.StepWait); len(o.Etcd) != 0 || must.Get(f.Entitlement(f.now, members[0].Key)).Etcd {
 		t.Fatalf("a member may start before all are known: %+v", o)
 	}
 	members = append(members, f.enrolled("etcd", "e3"))
 	for _, m := range members {
 		f.expect(plane, protocol.StepWait)
-		if o, may := f.expect(m, protocol.StepRun), must(f.Entitlement(f.now, m.Key)); len(o.Etcd) != 3 || !may.Etcd || may.Authorities {
+		if o, may := f.expect(m, protocol.StepRun), must.Get(f.Entitlement(f.now, m.Key)); len(o.Etcd) != 3 || !may.Etcd || may.Authorities {
 			t.Fatalf("desired state %+v, entitlement %+v", o, may)
 		}
 		f.say(m, protocol.Report{EtcdReady: true})
 	}
 	f.finish(plane, protocol.StepInit)
-	if o := f.expect(lb, protocol.StepRun); len(o.ControlPlanes) != 1 || len(o.Balancers) != 1 || must(f.View().APIServer()) != "https://"+lb.Address.String()+":6443" {
-		t.Fatalf("desired state %+v, API at %s", o, must(f.View().APIServer()))
+	if o := f.expect(lb, protocol.StepRun); len(o.ControlPlanes) != 1 || len(o.Balancers) != 1 || must.Get(f.View().APIServer()) != "https://"+lb.Address.String()+":6443" {
+		t.Fatalf("desired state %+v, API at %s", o, must.Get(f.View().APIServer()))
 	}
 	f.pass(2 * testLease)
 	f.fails(f.try(f.machine("etcd", "e4")), refused, "every place")
@@ -196,19 +197,19 @@ func TestAWorkersEventsTouchNoOtherWorker(t *testing.T) {
 	for range 1000 {
 		f.enrolled("worker", "localhost")
 	}
-	must(f.Take())
+	must.Get(f.Take())
 	worker := f.enrolled("worker", "last")
 	f.say(worker, protocol.Report{Phase: protocol.PhaseJoining, Attempt: 1})
 	f.doTasks(plane)
 	f.ok(f.Commit(f.now, worker.Key, 0))
-	changes := must(f.Take())
+	changes := must.Get(f.Take())
 	for _, key := range changes.Wake {
 		if key != worker.Key && key != plane.Key {
 			t.Fatalf("%s was woken", f.roster.WithKey(key).Name)
 		}
 	}
 	f.say(worker, protocol.Report{Phase: protocol.PhaseJoining})
-	if beat := must(f.Take()); changes.WakeAll || len(changes.Records) != 3 || len(beat.Records) != 0 {
+	if beat := must.Get(f.Take()); changes.WakeAll || len(changes.Records) != 3 || len(beat.Records) != 0 {
 		t.Fatalf("a join made %+v, and a heartbeat %+v", changes, beat)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
 	"github.com/kiln/kiln/bootstrap/rendezvous/election"
+	"github.com/kiln/kiln/test/must"
 )
 
 const separateEtcd = "roles: {control-plane: {count: 1}, etcd: {count: 3}}"
@@ -66,7 +67,7 @@ func TestEtcdMachineIsReplaced(t *testing.T) {
 	f.pass(time.Second, plane, members[0], members[1])
 	f.told(members[2], protocol.CodeWipe)
 	f.fails(f.try(f.machine("etcd", "c")), protocol.CodePending, "approve")
-	must(f.Approve(f.now, protocol.NodeRequest{Name: "other"}))
+	must.Get(f.Approve(f.now, protocol.NodeRequest{Name: "other"}))
 	f.seat(true, "other")
 }
 
@@ -75,8 +76,8 @@ func TestSeparateEtcdIsRestoredWhole(t *testing.T) {
 	f.seat(false, "a", "b", "c")
 	f.form("cp")
 	f.restart()
-	f.store = must(Restore(f.now, f.store, &protocol.Restore{ID: "sum", Size: 100}, 1)).Records
-	f.State = must(Load(f.now, f.store, testLease))
+	f.store = must.Get(Restore(f.now, f.store, &protocol.Restore{ID: "sum", Size: 100}, 1)).Records
+	f.State = must.Get(Load(f.now, f.store, testLease))
 
 	straggler := f.machine("etcd", "after-the-backup")
 	straggler.Fence = 1
@@ -87,7 +88,7 @@ func TestSeparateEtcdIsRestoredWhole(t *testing.T) {
 	f.pass(election.QuietPeriod, append(members, plane)...)
 	for _, m := range members {
 		f.expect(plane, protocol.StepWait)
-		must(f.MayFetch(f.now, m.Key, protocol.Piece{ID: "sum"}))
+		must.Get(f.MayFetch(f.now, m.Key, protocol.Piece{ID: "sum"}))
 	}
 	// A replacement has its data from the others.
 	f.removeAndWipe(members[0])

@@ -12,21 +12,15 @@ import (
 	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
 	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 )
 
 const testLease = time.Minute
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func parse(body string) manifests.Manifest {
-	return must(manifests.Parse("cluster.yaml", []byte("apiVersion: kiln/v1\nname: demo\n"+body), nil))
+	return must.Get(manifests.Parse("cluster.yaml", []byte("apiVersion: kiln/v1\nname: demo\n"+body), nil))
 }
 
 // fixture drives a State by hand.
@@ -39,14 +33,14 @@ type fixture struct {
 }
 
 func start(t *testing.T, body string) *fixture {
-	return &fixture{T: t, State: must(New(parse(body), 1, testLease)), now: epoch, store: map[string][]byte{}}
+	return &fixture{T: t, State: must.Get(New(parse(body), 1, testLease)), now: epoch, store: map[string][]byte{}}
 }
 
 // restart forgets all that was not handed to the store.
 func (f *fixture) restart() {
-	maps.Copy(f.store, must(f.Take()).Records)
+	maps.Copy(f.store, must.Get(f.Take()).Records)
 	maps.DeleteFunc(f.store, func(_ string, value []byte) bool { return value == nil })
-	f.State = must(Load(f.now, f.store, testLease))
+	f.State = must.Get(Load(f.now, f.store, testLease))
 }
 
 // pass lets time go by, while some nodes go on sending a report.

@@ -3,6 +3,8 @@ package formation
 import (
 	"net/netip"
 	"testing"
+
+	"github.com/kiln/kiln/test/must"
 )
 
 func TestNoWorkerGetsANameOrAddressThatOthersTrust(t *testing.T) {
@@ -11,7 +13,7 @@ roles: {control-plane: {count: 3}}
 nodes: {cp1: {role: control-plane, publicName: one.example, accessIP: 192.0.2.51}, w.api.example: {role: worker}}`)
 	for _, name := range []string{"k8s.example", "x.api.example", "one.example", "hook.system.svc", "hook.system.svc.cluster.local"} {
 		a := f.machine("worker", name)
-		if got := must(f.Enrol(f.now, a)); got != "worker-"+a.Key[:10] {
+		if got := must.Get(f.Enrol(f.now, a)); got != "worker-"+a.Key[:10] {
 			t.Errorf("%s became %s", name, got)
 		}
 		a = f.machine("worker", "localhost")
@@ -24,7 +26,7 @@ nodes: {cp1: {role: control-plane, publicName: one.example, accessIP: 192.0.2.51
 		f.fails(f.try(a), refused, "the API server goes by")
 	}
 	for name, role := range map[string]string{"cp2.example": "control-plane", "w.api.example": "worker", "other.example": "worker"} {
-		if got := must(f.Enrol(f.now, f.machine(role, name))); got != name {
+		if got := must.Get(f.Enrol(f.now, f.machine(role, name))); got != name {
 			t.Errorf("%s became %s", name, got)
 		}
 	}
@@ -33,11 +35,11 @@ nodes: {cp1: {role: control-plane, publicName: one.example, accessIP: 192.0.2.51
 func TestAKubeconfigWorksThroughABalancerThatCameAfterTheInit(t *testing.T) {
 	f := start(t, "image: {layers: [lb]}\ncluster: {endpoint: {mode: lb}}\nroles: {lb: {count: 1}}")
 	f.form("cp1")
-	if name := f.View().ServerName(must(f.View().APIServer())); name != "" {
+	if name := f.View().ServerName(must.Get(f.View().APIServer())); name != "" {
 		t.Errorf("a control plane is asked for %q", name)
 	}
 	f.enrolled("lb", "lb1")
-	if name := f.View().ServerName(must(f.View().APIServer())); name != "kubernetes" {
+	if name := f.View().ServerName(must.Get(f.View().APIServer())); name != "kubernetes" {
 		t.Errorf("the balancer is asked for %q", name)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
 	"github.com/kiln/kiln/bootstrap/rendezvous/election"
+	"github.com/kiln/kiln/test/must"
 )
 
 func (f *fixture) joined(role, name string) admission.Application {
@@ -70,9 +71,9 @@ func TestRemovalGoesOnAcrossRestarts(t *testing.T) {
 	replacement := f.machine("control-plane", "a")
 	replacement.Address = planes[0].Address
 	f.fails(f.try(replacement), protocol.CodePending, "kiln node approve a")
-	must(f.Approve(f.now, protocol.NodeRequest{Name: "a"}))
+	must.Get(f.Approve(f.now, protocol.NodeRequest{Name: "a"}))
 	f.ok(f.try(replacement))
-	if plan := must(f.Remove(f.now, protocol.RemoveRequest{Name: "a", Key: planes[0].Key})); !plan.Done || plan.Unwiped != nil || f.roster.Named("a").Leaving != nil {
+	if plan := must.Get(f.Remove(f.now, protocol.RemoveRequest{Name: "a", Key: planes[0].Key})); !plan.Done || plan.Unwiped != nil || f.roster.Named("a").Leaving != nil {
 		t.Errorf("the old command, repeated, gives %+v", plan)
 	}
 }
@@ -143,7 +144,7 @@ func TestWipedClusterStaysWiped(t *testing.T) {
 	f.told(planes[0], protocol.CodeWipe)
 	f.ok(f.Wiped(f.now, planes[0].Key))
 	f.pass(time.Minute)
-	if plan := must(f.Remove(f.now, protocol.RemoveRequest{All: true})); !plan.Done || !slices.Equal(plan.Unwiped, []string{"b"}) {
+	if plan := must.Get(f.Remove(f.now, protocol.RemoveRequest{All: true})); !plan.Done || !slices.Equal(plan.Unwiped, []string{"b"}) {
 		t.Errorf("the plan is %+v", plan)
 	}
 	f.fails(f.try(f.machine("control-plane", "c")), protocol.CodeRefused, "was wiped")
@@ -154,8 +155,8 @@ func TestRestoreNeverMakesASecondOrAnEmptyCluster(t *testing.T) {
 	old, worker := f.form("a", "b", "c"), f.joined("worker", "w")
 	f.ok(f.tryRemove(protocol.RemoveRequest{Name: "w"}))
 	f.restart()
-	f.store = must(Restore(f.now, f.store, &protocol.Restore{ID: "sum", Size: 100}, 1)).Records
-	f.State = must(Load(f.now, f.store, testLease))
+	f.store = must.Get(Restore(f.now, f.store, &protocol.Restore{ID: "sum", Size: 100}, 1)).Records
+	f.State = must.Get(Load(f.now, f.store, testLease))
 
 	fresh := f.enrolled("control-plane", "a")
 	for range 10 {
@@ -173,7 +174,7 @@ func TestRestoreNeverMakesASecondOrAnEmptyCluster(t *testing.T) {
 	f.fails(f.Commit(f.now, fresh.Key, fence), protocol.CodeLeaseLost, "did not start from the snapshot")
 	f.fails(f.Commit(f.now, fresh.Key, fence), protocol.CodeLeaseLost, "does not hold")
 	fence = f.expect(fresh, protocol.StepInit).Fence
-	must(f.MayFetch(f.now, fresh.Key, protocol.Piece{ID: "sum"}))
+	must.Get(f.MayFetch(f.now, fresh.Key, protocol.Piece{ID: "sum"}))
 	f.finish(fresh, protocol.StepInit)
 
 	f.restart()

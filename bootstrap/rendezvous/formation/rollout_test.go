@@ -9,13 +9,15 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
+	"github.com/kiln/kiln/bootstrap/rendezvous/store"
+	"github.com/kiln/kiln/test/must"
 )
 
 // executor names the one control plane that has removals to do.
 func (f *fixture) executor(planes []admission.Application) (found admission.Application) {
 	f.Helper()
 	for _, a := range planes {
-		if len(must(f.DesiredState(a.Key)).Removals) > 0 {
+		if len(must.Get(f.DesiredState(a.Key)).Removals) > 0 {
 			if found.Key != "" {
 				f.Fatalf("%s and %s both have the work", found.Hostname, a.Hostname)
 			}
@@ -211,4 +213,55 @@ func TestNoControlPlaneIsRemovedWhileAnotherRestarts(t *testing.T) {
 	f.steps()
 	f.fails(f.tryRemove(protocol.RemoveRequest{Name: "cp2"}), refused, "cp1 is being restarted")
 	f.ok(f.tryRemove(protocol.RemoveRequest{Name: "cp1"}))
+}
+
+func TestAnUpgradeAndARemovalDoNotWaitForEachOther(t *testing.T) {
+	f := newFleet(t, "{control-plane: {count: 3}}")
+	f.ok(f.refusal(f.request(f.next)))
+	f.until("drain cp1")
+	cp1, cp2, cp3 := f.machines["cp1"], f.machines["cp2"], f.machines["cp3"]
+	f.pass(time.Minute, cp1, cp2)
+	f.ok(f.tryRemove(protocol.RemoveRequest{Name: "cp3"}))
+	done := protocol.UpgradeReport{ID: f.expect(cp1, protocol.StepRun).Upgrade.ID, Name: "cp1"}
+	f.ok(f.Upgraded(f.now, cp1.Key, done))
+	f.shows("cp1: running kubeadm upgrade: cp3 is")
+
+	// Back before its drain has ended, cp3 keeps its vote until cp1 is through.
+	f.ok(f.Hear(f.now, cp3.Key))
+	f.doStep(f.executor([]admission.Application{cp1, cp2}), protocol.RemovalDrain, "")
+	f.shows("draining: cp1 is being restarted")
+	f.ok(f.Upgraded(f.now, cp1.Key, done))
+	f.shows("cp1: rebooting")
+}
+
+func TestTokensThatEndTogetherAreRenewedWithinTheLimitOfAWrite(t *testing.T) {
+	f := start(t, threePlanes)
+	alive := f.form("a")
+	for i := range store.MaxWrite {
+		w := f.enrolled("worker", fmt.Sprint("w", i))
+		f.say(w, protocol.Report{Phase: protocol.PhaseWaiting, Attempt: 1})
+		f.doTasks(alive[0])
+		alive = append(alive, w)
+	}
+	f.now = f.now.Add(time.Hour)
+	f.restart()
+	for range 10 {
+		if f.pass(time.Second, alive...); len(must.Get(f.Take()).Records) > store.MaxWrite {
+			t.Fatal("one tick changed more records than a write holds")
+		}
+	}
+	if got := f.View().Tasks(); got != store.MaxWrite {
+		t.Errorf("%d of %d tokens are being renewed", got, store.MaxWrite)
+	}
+}
+
+func TestTaintsThatChangeDuringTheInitReachTheFounder(t *testing.T) {
+	f := start(t, "roles: {control-plane: {count: 1, taints: ['old:NoSchedule']}}")
+	a := f.enrolled("control-plane", "a")
+	f.ok(f.Apply(f.now, parse("roles: {control-plane: {count: 1, taints: ['new:NoSchedule']}}")))
+	f.restart()
+	got := f.doTasks(f.finish(a, protocol.StepInit))[0].Relabelling
+	if !slices.Equal(got.Taint, []string{"new:NoSchedule"}) || !slices.Equal(got.Untaint, []string{"old:NoSchedule"}) {
+		t.Errorf("its task has %+v", got)
+	}
 }

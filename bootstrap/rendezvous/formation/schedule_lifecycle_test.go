@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 )
 
 // TestSchedulesWithRemovalsAndRestores goes on from a cluster that has formed
@@ -84,7 +85,7 @@ func (w *world) replace(m *simMachine) {
 
 // restore leaves some of the old control planes running.
 func (w *world) restore(backup map[string][]byte) {
-	w.store = must(Restore(w.now, backup, &protocol.Restore{ID: "sum", Size: 1}, 1)).Records
+	w.store = must.Get(Restore(w.now, backup, &protocol.Restore{ID: "sum", Size: 1}, 1)).Records
 	w.network, w.oracle.founder, w.oracle.members, w.oracle.restoring = nil, nil, 0, true
 	w.load()
 	for _, m := range w.machines {

@@ -17,6 +17,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/journal"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 )
 
 const (
@@ -115,7 +116,7 @@ func newWorld(seed uint64, unfenced bool) *world {
 		happened: map[string]bool{}, oracle: oracle{holders: map[uint64]*simMachine{}, tokens: map[string]protocol.Token{}},
 	}
 	w.manifest = topologies()[w.IntN(len(topologies()))]
-	w.store = must(must(New(w.manifest, 1, testLease)).Take()).Records
+	w.store = must.Get(must.Get(New(w.manifest, 1, testLease)).Take()).Records
 	w.load()
 	// One control plane too many, and a worker that wants a control plane's name.
 	for i := range w.manifest.Count(manifests.ControlPlane) + 1 {
@@ -140,7 +141,7 @@ func (w *world) add(role, hostname string) {
 }
 
 func (w *world) load() {
-	w.state = must(Load(w.now, w.store, testLease))
+	w.state = must.Get(Load(w.now, w.store, testLease))
 }
 
 func (w *world) run() error {
@@ -266,7 +267,7 @@ func (w *world) event(run func() (witness, answer func())) {
 	}
 	var o outcome
 	o.witness, o.answer = run()
-	o.Changes = must(w.state.Take())
+	o.Changes = must.Get(w.state.Take())
 	w.unwritten = append(w.unwritten, o)
 	w.checkLeases()
 	if !w.thorough || o.WakeAll {

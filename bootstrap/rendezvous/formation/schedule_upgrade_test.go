@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 )
 
 // imageOf is an image whose root hash is its version of Kubernetes.
@@ -18,7 +19,7 @@ func imageOf(kubernetes, etcd string) *protocol.Image {
 }
 
 func nextMinor(version string, by int) string {
-	return fmt.Sprintf("1.%d.0", must(strconv.Atoi(strings.Split(version, ".")[1]))+by)
+	return fmt.Sprintf("1.%d.0", must.Get(strconv.Atoi(strings.Split(version, ".")[1]))+by)
 }
 
 func booted(kubernetes string) protocol.Booted {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/test/must"
 )
 
 func TestTimelineKeepsTheBootAndTheLatest(t *testing.T) {
@@ -38,14 +39,14 @@ func TestTimelineKeepsTheBootAndTheLatest(t *testing.T) {
 	expect("0: enrolled@0 preparing@2 joining@4 starting@5 ready@6")
 
 	boot("a", "ready")
-	if records := must(f.Take()).Records; len(records) > 0 {
+	if records := must.Get(f.Take()).Records; len(records) > 0 {
 		t.Errorf("a heartbeat wrote %d records", len(records))
 	}
 	for range 100 {
 		boot("a", "not-ready", "ready")
 	}
 	expect("0: enrolled@0 preparing@2 joining@4 starting@5 ready@6 not-ready@8 ready@9 not-ready@10 192...ready@203 not-ready@204 ready@205 not-ready@206 ready@207")
-	if size := len(must(json.Marshal(f.roster.Named("w1").Past))); size > 450 {
+	if size := len(must.Get(json.Marshal(f.roster.Named("w1").Past))); size > 450 {
 		t.Errorf("the past takes %d bytes", size)
 	}
 	boot("b", "starting", "ready")

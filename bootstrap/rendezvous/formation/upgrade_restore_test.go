@@ -7,14 +7,15 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/election"
+	"github.com/kiln/kiln/test/must"
 )
 
 // restoreOn loses the control planes, and has fresh ones of the backup's version start from its snapshot.
 func (f *fleet) restoreOn(planes ...string) {
 	f.Helper()
 	f.restart()
-	f.store = must(Restore(f.now, maps.Clone(f.store), &protocol.Restore{ID: "sum", Size: 1}, 1)).Records
-	f.State = must(Load(f.now, f.store, testLease))
+	f.store = must.Get(Restore(f.now, maps.Clone(f.store), &protocol.Restore{ID: "sum", Size: 1}, 1)).Records
+	f.State = must.Get(Load(f.now, f.store, testLease))
 	for _, name := range planes {
 		delete(f.machines, name)
 	}
@@ -24,7 +25,7 @@ func (f *fleet) restoreOn(planes ...string) {
 		f.machines[name], f.runs[name] = a, booted(a.Kubernetes)
 		if i == 0 {
 			f.expect(a, protocol.StepInit)
-			must(f.MayFetch(f.now, a.Key, protocol.Piece{ID: "sum"}))
+			must.Get(f.MayFetch(f.now, a.Key, protocol.Piece{ID: "sum"}))
 		}
 	}
 	f.run(10)

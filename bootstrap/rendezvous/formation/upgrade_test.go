@@ -10,6 +10,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
+	"github.com/kiln/kiln/test/must"
 )
 
 // fleet is a running cluster whose machines do what an upgrade asks.
@@ -77,7 +78,7 @@ func (f *fleet) run(seconds int) {
 }
 
 func (f *fleet) act(name, key string) {
-	o := must(f.DesiredState(key))
+	o := must.Get(f.DesiredState(key))
 	if o.Step == protocol.StepJoin || o.Step == protocol.StepInit {
 		f.ok(f.Commit(f.now, key, o.Fence))
 	}
@@ -133,7 +134,7 @@ func TestUpgradeOrder(t *testing.T) {
 	f := newFleet(t, "{control-plane: {count: 3}, lb: {count: 1}}", "worker1", "worker2", "worker3", "lb1")
 	r := f.request(f.next)
 	r.Batch, r.DryRun = 2, true
-	if plan := must(f.Upgrade(f.now, r)); len(plan.Steps) != 5 || plan.Rollout.State != "" || !strings.Contains(fmt.Sprint(plan.Notes), "only a restore") {
+	if plan := must.Get(f.Upgrade(f.now, r)); len(plan.Steps) != 5 || plan.Rollout.State != "" || !strings.Contains(fmt.Sprint(plan.Notes), "only a restore") {
 		t.Fatalf("the plan is %+v", plan)
 	}
 	r.DryRun = false
@@ -152,7 +153,7 @@ func TestUpgradeOrder(t *testing.T) {
 	if o := f.expect(f.machines["worker1"], protocol.StepRun); o.Upgraded != f.next || f.View().Shape().Kubernetes != f.next {
 		t.Errorf("the cluster has %s, and a node is told %q", f.View().Shape().Kubernetes, o.Upgraded)
 	}
-	if plan := must(f.Upgrade(f.now, r)); len(plan.Steps) > 0 {
+	if plan := must.Get(f.Upgrade(f.now, r)); len(plan.Steps) > 0 {
 		t.Errorf("asked again, it would %q", plan.Steps)
 	}
 }
@@ -196,7 +197,7 @@ func TestUpgradeRefusals(t *testing.T) {
 	f.fails(f.Upgraded(f.now, f.machines["worker1"].Key, protocol.UpgradeReport{ID: f.roster.Named("cp1").Upgrade.Number, Name: "cp1"}), refused, "not worker1's to do")
 	f.ok(f.refusal(protocol.UpgradeRequest{Cancel: true}))
 	f.run(5)
-	must(f.Remove(f.now, protocol.RemoveRequest{Name: "worker1"}))
+	must.Get(f.Remove(f.now, protocol.RemoveRequest{Name: "worker1"}))
 	f.fails(f.refusal(f.request(f.next)), refused, "worker1 is being removed")
 }
 
@@ -243,7 +244,7 @@ func TestUpgradeAndMachinesThatComeAndGo(t *testing.T) {
 	f := newFleet(t, "{control-plane: {count: 3}}", "worker1")
 	f.off["worker1"] = true
 	f.run(60)
-	if plan := must(f.Upgrade(f.now, f.request(f.next))); !strings.Contains(fmt.Sprint(plan.Notes), "left out unless they return in time: worker1") {
+	if plan := must.Get(f.Upgrade(f.now, f.request(f.next))); !strings.Contains(fmt.Sprint(plan.Notes), "left out unless they return in time: worker1") {
 		t.Errorf("the notes are %q", plan.Notes)
 	}
 	f.until("kubeadm cp1")
@@ -278,8 +279,8 @@ func TestRendezvousRestoredFromBeforeAnUpgrade(t *testing.T) {
 	f.restart()
 	backup := maps.Clone(f.store)
 	f.run(30)
-	f.store = must(Restore(f.now, backup, nil, 1)).Records
-	f.State = must(Load(f.now, f.store, testLease))
+	f.store = must.Get(Restore(f.now, backup, nil, 1)).Records
+	f.State = must.Get(Load(f.now, f.store, testLease))
 	f.runs["cp1"] = booted(f.next)
 	f.run(5)
 	if f.wantRollout(protocol.RolloutStopped, 2); f.View().Shape().Kubernetes != f.next {
@@ -307,7 +308,7 @@ func TestUpgradeWarnsOfTheLastLiveBalancer(t *testing.T) {
 	for _, off := range []bool{false, true} {
 		f.off["lb2"] = off
 		f.run(60)
-		if notes := fmt.Sprint(must(f.Upgrade(f.now, r)).Notes); strings.Contains(notes, "only live balancer") != off {
+		if notes := fmt.Sprint(must.Get(f.Upgrade(f.now, r)).Notes); strings.Contains(notes, "only live balancer") != off {
 			t.Errorf("with lb2 off: %t, the notes are %s", off, notes)
 		}
 	}
@@ -330,7 +331,7 @@ func TestUpgradeWithAMemberThatHasNotJoined(t *testing.T) {
 		f.ok(f.refusal(f.request(f.next)))
 		f.ok(f.Revoke(f.now, protocol.NodeRequest{Name: "cpe2"}))
 		delete(f.machines, "cpe2")
-		must(f.Approve(f.now, protocol.NodeRequest{Name: "cpe3"}))
+		must.Get(f.Approve(f.now, protocol.NodeRequest{Name: "cpe3"}))
 		late := f.boot("cpe3", []string{f.old, f.next}[by])
 		f.run(60)
 		f.wantRollout(protocol.RolloutDone, 4)

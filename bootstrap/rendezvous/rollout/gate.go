@@ -39,19 +39,21 @@ func (g *Gate) Obstacles(n *membership.Node, d Disruption) string {
 		return ""
 	}
 	var all []string
+	begun := n != nil && g.Disrupted(n)
 	for _, other := range g.core.Roster.Infra() {
-		if why := g.unfit(other, d); why != "" && (other != n || g.core.Election.Holds(n)) {
+		if why := g.unfit(other, d, begun); why != "" && (other != n || g.core.Election.Holds(n)) {
 			all = append(all, other.Name+" "+why)
 		}
 	}
 	return strings.Join(all, ", ")
 }
 
-// unfit says why a control plane or etcd machine cannot stand in for another.
-func (g *Gate) unfit(n *membership.Node, d Disruption) string {
+// unfit says why a control plane or etcd machine cannot stand in for another, which may have begun to go down.
+func (g *Gate) unfit(n *membership.Node, d Disruption, begun bool) string {
 	switch {
 	case !n.HoldsKeys():
-	case n.Leaving != nil:
+	// At the end of its drain a removal waits for the one that has begun, which must not wait for it in turn.
+	case n.Leaving != nil && (!begun || !n.Live() || !n.RemovalAt(protocol.RemovalDrain)):
 		return "is being removed"
 	case g.core.Election.Holds(n), g.core.Election.HalfJoined(n):
 		return "has yet to finish its join (if it cannot, run kiln node remove " + n.Name + ")"

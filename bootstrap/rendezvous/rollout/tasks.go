@@ -205,7 +205,8 @@ func (q *Tasks) revokedVoters() (count int) {
 
 // renewTokens replaces those near their end. A silent node gets none until it asks again.
 func (q *Tasks) renewTokens(now time.Time) {
-	for _, n := range q.core.Roster.Select(func(n *membership.Node) bool { return n.Token != nil && !now.Before(n.Renew) }) {
+	due := q.core.Roster.Select(func(n *membership.Node) bool { return n.Token != nil && !now.Before(n.Renew) })
+	for _, n := range due[:min(len(due), PerTick)] {
 		if n.Silent {
 			n.Attempt = 0
 		}

@@ -19,26 +19,13 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 	"github.com/kiln/kiln/test/need"
 )
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func open(t *testing.T, c Config) *Etcd {
 	e, err := Open(c)
-	check(t, err)
+	must.Do(err)
 	t.Cleanup(e.Close)
 	return e
 }
@@ -46,14 +33,14 @@ func open(t *testing.T, c Config) *Etcd {
 func lead(t *testing.T, e *Etcd, self string) Term {
 	t.Helper()
 	term, err := e.Lead(t.Context(), self, func(string) {})
-	check(t, err)
+	must.Do(err)
 	return term
 }
 
 func TestOneMemberKeepsRecordsAndOpensNoPort(t *testing.T) {
 	t.Parallel()
 	c := Config{Dir: t.TempDir(), ID: "test"}
-	e := must(Open(c))
+	e := must.Get(Open(c))
 	if n := len(e.server.Peers) + len(e.server.Clients); n != 0 {
 		t.Fatalf("it has %d listeners", n)
 	}
@@ -67,12 +54,12 @@ func TestOneMemberKeepsRecordsAndOpensNoPort(t *testing.T) {
 			records[fmt.Sprint("node/", count)] = fmt.Append(nil, count)
 			count++
 		}
-		check(t, term.Write(t.Context(), records))
+		must.Do(term.Write(t.Context(), records))
 	}
-	check(t, term.Write(t.Context(), map[string][]byte{"node/0": nil}))
+	must.Do(term.Write(t.Context(), map[string][]byte{"node/0": nil}))
 	e.Close()
 
-	records := must(lead(t, open(t, c), "").Load(t.Context()))
+	records := must.Get(lead(t, open(t, c), "").Load(t.Context()))
 	if len(records) != count-1 || string(records["node/7"]) != "7" {
 		t.Fatalf("%d of %d records came back, and one as %q", len(records), count-1, records["node/7"])
 	}
@@ -82,12 +69,12 @@ func TestANewerFormatIsRefused(t *testing.T) {
 	t.Parallel()
 	e := open(t, Config{Dir: t.TempDir(), ID: "test"})
 	lead(t, e, "")
-	must(e.client.Put(t.Context(), e.prefix+schemaKey, "2"))
+	must.Get(e.client.Put(t.Context(), e.prefix+schemaKey, "2"))
 	if _, err := e.Lead(t.Context(), "", func(string) {}); !errors.Is(err, ErrSchema) {
 		t.Fatalf("got %v", err)
 	}
 	c := Config{Dir: t.TempDir()}
-	check(t, os.WriteFile(c.layoutPath(), []byte(`{"version":2}`), 0o600))
+	must.Do(os.WriteFile(c.layoutPath(), []byte(`{"version":2}`), 0o600))
 	if _, err := Open(c); !errors.Is(err, ErrSchema) {
 		t.Fatalf("got %v", err)
 	}
@@ -95,12 +82,12 @@ func TestANewerFormatIsRefused(t *testing.T) {
 
 func TestAMemberWithNoQuorumStopsAndKeepsItsKind(t *testing.T) {
 	t.Parallel()
-	c := Config{Dir: t.TempDir(), ID: "test", PeerCA: must(pki.NewAuthority("peers", time.Now(), time.Hour)), Now: time.Now()}
+	c := Config{Dir: t.TempDir(), ID: "test", PeerCA: must.Get(pki.NewAuthority("peers", time.Now(), time.Hour)), Now: time.Now()}
 	for range 3 {
 		c.Peers = append(c.Peers, "https://"+need.Address())
 	}
 	c.Peer = c.Peers[0]
-	e := must(Open(c))
+	e := must.Get(Open(c))
 	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 	defer cancel()
 	if _, err := e.Lead(ctx, "", func(string) {}); err == nil {
@@ -115,11 +102,11 @@ func TestAMemberWithNoQuorumStopsAndKeepsItsKind(t *testing.T) {
 // existing starts an etcd with its default limits, which wants client certificates.
 func existing(t *testing.T) Config {
 	dir := t.TempDir()
-	root := must(pki.NewAuthority("etcd", time.Now(), time.Hour))
-	ca := must(pki.ParseAuthority(root))
-	pair := must(ca.Issue(pki.Leaf{Name: "etcd", Hosts: []string{"127.0.0.1"}, Server: true, Client: true}, time.Now()))
+	root := must.Get(pki.NewAuthority("etcd", time.Now(), time.Hour))
+	ca := must.Get(pki.ParseAuthority(root))
+	pair := must.Get(ca.Issue(pki.Leaf{Name: "etcd", Hosts: []string{"127.0.0.1"}, Server: true, Client: true}, time.Now()))
 	file := func(name, text string) string {
-		check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+		must.Do(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 		return filepath.Join(dir, name)
 	}
 	config, address := embed.NewConfig(), url.URL{Scheme: "https", Host: need.Address()}
@@ -128,12 +115,12 @@ func existing(t *testing.T) Config {
 	config.ClientTLSInfo = transport.TLSInfo{
 		CertFile: file("crt", pair.Certificate), KeyFile: file("key", pair.Key), TrustedCAFile: file("ca", root.Certificate), ClientCertAuth: true,
 	}
-	server := must(embed.StartEtcd(config))
+	server := must.Get(embed.StartEtcd(config))
 	t.Cleanup(server.Close)
 	<-server.Server.ReadyNotify()
 	roots := x509.NewCertPool()
 	roots.AddCert(ca.Certificate)
-	return Config{ID: "test", Endpoints: []string{address.String()}, TLS: &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{*must(pair.TLS())}}}
+	return Config{ID: "test", Endpoints: []string{address.String()}, TLS: &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{*must.Get(pair.TLS())}}}
 }
 
 func TestADeposedLeaderIsFencedOutOfAnExistingEtcd(t *testing.T) {
@@ -148,8 +135,8 @@ func TestADeposedLeaderIsFencedOutOfAnExistingEtcd(t *testing.T) {
 	for i := range MaxWrite {
 		records[fmt.Sprint(i)] = []byte("first")
 	}
-	check(t, first.Write(t.Context(), records))
-	if got := must(lead(t, member("another"), "https://first").Load(t.Context())); len(got) != 0 {
+	must.Do(first.Write(t.Context(), records))
+	if got := must.Get(lead(t, member("another"), "https://first").Load(t.Context())); len(got) != 0 {
 		t.Fatalf("another rendezvous sees %d records", len(got))
 	}
 
@@ -158,11 +145,11 @@ func TestADeposedLeaderIsFencedOutOfAnExistingEtcd(t *testing.T) {
 			first.(*term).session.Orphan() // As if it froze.
 		}
 	})
-	check(t, err)
+	must.Do(err)
 	if first.Write(t.Context(), nil) == nil || first.Write(t.Context(), map[string][]byte{"0": []byte("late")}) == nil {
 		t.Fatal("the old leader is still heard")
 	}
-	if got := must(next.Load(t.Context())); len(got) != MaxWrite || string(got["0"]) != "first" {
+	if got := must.Get(next.Load(t.Context())); len(got) != MaxWrite || string(got["0"]) != "first" {
 		t.Fatalf("%d records, the first %q", len(got), got["0"])
 	}
 }

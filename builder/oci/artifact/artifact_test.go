@@ -15,14 +15,8 @@ import (
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/manifests"
+	"github.com/kiln/kiln/test/must"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func noise(size int) []byte {
 	b := make([]byte, size)
@@ -32,7 +26,7 @@ func noise(size int) []byte {
 
 func split(t *testing.T, set *oci.Set, data []byte) File {
 	f, err := Split(t.Context(), set, io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data))))
-	must(t, err)
+	must.Do(err)
 	return f
 }
 
@@ -67,16 +61,16 @@ func TestReadsBackEachArchitecture(t *testing.T) {
 	var entries []v1.Descriptor
 	for _, arch := range []string{"arm64", "amd64"} {
 		entry, err := AddManifest(set, describe(t, set, arch, root), nil)
-		must(t, err)
+		must.Do(err)
 		entries = append(entries, entry)
 	}
 	index, err := AddIndex(set, "demo", entries, nil)
-	must(t, err)
+	must.Do(err)
 	for asked, arch := range map[string]string{"": "amd64", "arm64": "arm64"} {
 		im, err := Open(t.Context(), set, index.Digest().String(), asked, nil)
-		must(t, err)
+		must.Do(err)
 		got, want := make(memory, im.Disk.Size), make([]byte, im.Disk.Size)
-		must(t, im.FetchDisk(t.Context(), &oci.Transfer{}, got))
+		must.Do(im.FetchDisk(t.Context(), &oci.Transfer{}, got))
 		copy(want[512:], arch+" kernel")
 		copy(want[osimage.MiB:], root)
 		if !bytes.Equal(got, want) || im.Boot().RootSize != int64(len(root)) {
@@ -105,7 +99,7 @@ func TestRefusesWrongDescriptions(t *testing.T) {
 		c := describe(t, &oci.Set{}, "amd64", noise(4096))
 		spoil(&c)
 		data, err := json.Marshal(c)
-		must(t, err)
+		must.Do(err)
 		if _, err := parseConfig(data, false); !errors.Is(err, manifests.ErrInput) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}

@@ -12,23 +12,24 @@ import (
 
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/cosign"
+	"github.com/kiln/kiln/test/must"
 	"github.com/kiln/kiln/test/registry"
 )
 
 func inSite(t *testing.T, site *registry.Registry, name string) *oci.Repository {
 	ca, err := os.ReadFile(site.CAFile)
-	must(t, err)
+	must.Do(err)
 	r, err := oci.NewRepository(oci.Reference{Host: site.Host, Repository: name}, oci.Access{CA: ca, Login: oci.Login{Username: registry.Username, Password: registry.Password}})
-	must(t, err)
+	must.Do(err)
 	return r
 }
 
 func newKey(t *testing.T) *cosign.PrivateKey {
 	file, _ := registry.Key(t)
 	text, err := os.ReadFile(file)
-	must(t, err)
+	must.Do(err)
 	key, err := cosign.ParsePrivateKey(text, nil)
-	must(t, err)
+	must.Do(err)
 	return key
 }
 
@@ -46,11 +47,11 @@ func signed(t *testing.T, key *cosign.PrivateKey, chunks int) (set *oci.Set, ind
 		c := describe(t, set, arch, root)
 		c.Files[Root] = File{c.Files[Root].Size, c.Files[Root].Digest, pieces}
 		entry, err := AddManifest(set, c, key)
-		must(t, err)
+		must.Do(err)
 		entries = append(entries, entry)
 	}
 	index, err := AddIndex(set, "demo", entries, key)
-	must(t, errors.Join(err, key.Sign(set, "kiln", index.Digest())))
+	must.Do(errors.Join(err, key.Sign(set, "kiln", index.Digest())))
 	return set, index, root
 }
 
@@ -58,7 +59,7 @@ func wantImage(t *testing.T, src oci.Source, ref string, key *cosign.PublicKey, 
 	t.Helper()
 	for arch, name := range map[string]string{"amd64": Root, "arm64": SBOM} {
 		im, err := Open(t.Context(), src, ref, arch, key)
-		must(t, err)
+		must.Do(err)
 		got, err := im.ReadFile(t.Context(), &oci.Transfer{}, name)
 		if err != nil || !bytes.Equal(got, map[string][]byte{Root: root, SBOM: []byte("arm64 sbom")}[name]) {
 			t.Errorf("the %s of %s differs: %v", name, arch, err)
@@ -86,7 +87,7 @@ func TestPushToRegistriesWithLimits(t *testing.T) {
 			var warnings []string
 			push := Push{&oci.Transfer{}, set, inSite(t, site, "kiln"), key, func(text string) { warnings = append(warnings, text) }}
 			stored, err := push.Run(t.Context(), index, "v1")
-			must(t, err)
+			must.Do(err)
 			if len(warnings) != c.warnings || (stored == index.Digest()) != (c.warnings == 0) {
 				t.Errorf("%s is stored as %s, with the warnings %q", index.Digest(), stored, warnings)
 			}
@@ -107,7 +108,7 @@ func TestPushToRegistriesWithLimits(t *testing.T) {
 			}
 			// A tool that copies a tag, like a registry that collects garbage, goes by the manifests alone.
 			tagged, err := oci.Get(t.Context(), push.To, "v1")
-			must(t, errors.Join(err, new(oci.Transfer).Copy(t.Context(), push.To, inSite(t, site, "copy"), tagged, "v1")))
+			must.Do(errors.Join(err, new(oci.Transfer).Copy(t.Context(), push.To, inSite(t, site, "copy"), tagged, "v1")))
 			wantImage(t, inSite(t, site, "copy"), "v1", key.Public, root)
 		})
 	}

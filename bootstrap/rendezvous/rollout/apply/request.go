@@ -113,6 +113,11 @@ func (p *Planner) serve(spec *membership.Spec, image manifests.Image, differs bo
 	if !p.core.Election.Begun() {
 		p.stored.Shared = nil
 	}
+	// An init under way gives its Node the labels and taints that are being replaced, and has had no task to note them.
+	if n := p.core.Election.Holder(); n != nil && n.LabelsAndTaints == nil {
+		n.LabelsAndTaints = new(p.roster.Spec().LabelsAndTaints(n))
+		p.roster.Save(n)
+	}
 	p.stored.Image = change.ImageDigests(image)
 	p.save()
 	p.roster.Serve(spec)
