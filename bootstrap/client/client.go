@@ -115,6 +115,12 @@ func call[Answer, Request any](ctx context.Context, c *Client, route string, wai
 	return none, failures
 }
 
+// tell is call for a request whose answer is empty.
+func tell[Request any](ctx context.Context, c *Client, route string, wait time.Duration, request Request) error {
+	_, err := call[protocol.Empty](ctx, c, route, wait, request)
+	return err
+}
+
 func (c *Client) post(ctx context.Context, address string, wait time.Duration, body []byte) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, wait+callTimeout)
 	defer cancel()
@@ -149,4 +155,22 @@ func failure(status int, body []byte) error {
 		return fmt.Errorf("it answered with HTTP status %d", status)
 	}
 	return &refusal
+}
+
+// bare is an answer that is not JSON.
+type bare []byte
+
+// UseProxy sends all calls through the proxy at a URL, unless that is empty. It
+// must come before the first call. The proxy sees only a tunnel.
+func (c *Client) UseProxy(proxy string) error {
+	if proxy == "" {
+		return nil
+	}
+	u, err := url.Parse(proxy)
+	if err != nil {
+		// The parser's error would repeat the password.
+		return errors.New("the proxy's URL cannot be read; render the user-data again")
+	}
+	c.transport.Proxy = http.ProxyURL(u)
+	return nil
 }

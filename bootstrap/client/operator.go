@@ -24,8 +24,7 @@ func (c *Client) Approve(ctx context.Context, r protocol.NodeRequest) (protocol.
 
 // Revoke shuts a node's key out for good, and frees its name.
 func (c *Client) Revoke(ctx context.Context, r protocol.NodeRequest) error {
-	_, err := call[protocol.Empty](ctx, c, protocol.RouteRevoke, 0, r)
-	return err
+	return tell(ctx, c, protocol.RouteRevoke, 0, r)
 }
 
 // Logs fetches the tail of a node's log.
@@ -60,6 +59,40 @@ func (c *Client) Expire(ctx context.Context, r protocol.ExpireRequest) (protocol
 
 // Rejoin makes room for a member of the rendezvous that has lost its data.
 func (c *Client) Rejoin(ctx context.Context, r protocol.RejoinRequest) error {
-	_, err := call[protocol.Empty](ctx, c, protocol.RouteRejoin, 0, r)
-	return err
+	return tell(ctx, c, protocol.RouteRejoin, 0, r)
+}
+
+// OfferImage returns the blobs that the rendezvous lacks, and has it drop those that are not offered.
+func (c *Client) OfferImage(ctx context.Context, offer protocol.ImageOffer) (protocol.ImageOffer, error) {
+	return call[protocol.ImageOffer](ctx, c, protocol.RouteImageOffer, 0, offer)
+}
+
+// PutImageBlob sends one of them.
+func (c *Client) PutImageBlob(ctx context.Context, blob protocol.ImageBlob) error {
+	return tell(ctx, c, protocol.RouteImagePut, protocol.PollWait, blob)
+}
+
+// Renew has the operator's certificate signed again.
+func (c *Client) Renew(ctx context.Context) (protocol.Renewal, error) {
+	return call[protocol.Renewal](ctx, c, protocol.RouteRenew, 0, protocol.Empty{})
+}
+
+// Remove starts a removal, which the rendezvous carries through, or says where one stands.
+func (c *Client) Remove(ctx context.Context, r protocol.RemoveRequest) (protocol.RemovalPlan, error) {
+	return call[protocol.RemovalPlan](ctx, c, protocol.RouteRemove, 0, r)
+}
+
+// Backup fetches the rendezvous' records, and has a control plane take a snapshot.
+func (c *Client) Backup(ctx context.Context, r protocol.BackupRequest) (protocol.Backup, error) {
+	return call[protocol.Backup](ctx, c, protocol.RouteBackup, 0, r)
+}
+
+// BackupRead waits for a piece of that snapshot, and lets go of those before it.
+func (c *Client) BackupRead(ctx context.Context, p protocol.Piece) (protocol.Piece, error) {
+	return call[protocol.Piece](ctx, c, protocol.RouteBackupRead, protocol.PollWait, p)
+}
+
+// Upgrade starts a rollout, which the rendezvous carries through, or says where one stands.
+func (c *Client) Upgrade(ctx context.Context, r protocol.UpgradeRequest) (protocol.UpgradePlan, error) {
+	return call[protocol.UpgradePlan](ctx, c, protocol.RouteUpgrade, 0, r)
 }

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/crypto/chacha20poly1305"
-
 	"github.com/kiln/kiln/bootstrap/rendezvous/election"
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
 	"github.com/kiln/kiln/bootstrap/rendezvous/journal"
@@ -82,16 +80,12 @@ func (s *server) lead(ctx context.Context) error {
 }
 
 func (s *server) serveTerm(ctx context.Context) error {
-	aead, err := chacha20poly1305.NewX(s.keys.Seal)
-	if err != nil {
-		return err
-	}
 	term, err := s.Store.Lead(ctx, s.Advertise, func(leader string) { s.setLeadership(nil, leader) })
 	if err != nil {
 		return err
 	}
 	defer term.Close()
-	term = sealedTerm{term, aead}
+	term = sealedTerm{term, s.seal}
 	l, err := s.load(ctx, term)
 	if err != nil {
 		return err

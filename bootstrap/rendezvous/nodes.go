@@ -119,11 +119,8 @@ func (c nodeCall) settle(r protocol.Settlement) (protocol.Empty, error) {
 }
 
 func (c nodeCall) secrets(r protocol.SecretsRequest) (protocol.Secrets, error) {
-	var may formation.Entitlement
-	if err := c.do(func(s *formation.State, now time.Time) (err error) {
-		may, err = s.Entitlement(now, c.key)
-		return err
-	}); err != nil {
+	may, err := submit(c.call, (*formation.State).Entitlement, c.key)
+	if err != nil {
 		return protocol.Secrets{}, err
 	}
 	v := c.ledger.vault
@@ -137,7 +134,6 @@ func (c nodeCall) secrets(r protocol.SecretsRequest) (protocol.Secrets, error) {
 		c.record("etcd-certificate", may.Name, "for %s", may.Address)
 	}
 	if r.KubeletCSR != "" {
-		var err error
 		if files[protocol.KubeletFile], err = c.signKubelet(r.KubeletCSR, may); err != nil {
 			return protocol.Secrets{}, err
 		}
@@ -159,4 +155,29 @@ func (c nodeCall) signMember(csr string, may formation.Entitlement) (string, err
 	}
 	hosts := []string{may.Name, may.Address.String(), "localhost", "127.0.0.1", "::1"}
 	return c.ledger.vault.etcd.Sign(public, pki.Leaf{Name: may.Name, Hosts: hosts, Server: true, Client: true, Life: may.Life}, c.Now())
+}
+
+func (c nodeCall) addons(protocol.Empty) (protocol.Addons, error) {
+	return submit(c.call, (*formation.State).Addons, c.key)
+}
+
+func (c nodeCall) removed(r protocol.RemovalReport) (protocol.Empty, error) {
+	r.Waiting = line(r.Waiting, maxError)
+	return protocol.Empty{}, c.do(func(s *formation.State, now time.Time) error { return s.Removed(now, c.key, r) })
+}
+
+func (c nodeCall) wiped(protocol.Empty) (protocol.Empty, error) {
+	return protocol.Empty{}, c.do(func(s *formation.State, now time.Time) error { return s.Wiped(now, c.key) })
+}
+
+func (c nodeCall) upgraded(r protocol.UpgradeReport) (protocol.Empty, error) {
+	// A text that is all blanks must not turn into a success.
+	for _, text := range []*string{&r.Waiting, &r.Failure} {
+		if *text != "" {
+			if *text = line(*text, maxError); *text == "" {
+				*text = "no reason given"
+			}
+		}
+	}
+	return protocol.Empty{}, c.do(func(s *formation.State, now time.Time) error { return s.Upgraded(now, c.key, r) })
 }

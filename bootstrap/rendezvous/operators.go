@@ -69,11 +69,8 @@ func (c operatorCall) access(r protocol.AccessRequest) (protocol.Access, error) 
 	return a, err
 }
 
-func (c operatorCall) approve(r protocol.NodeRequest) (a protocol.Approval, err error) {
-	err = c.do(func(s *formation.State, now time.Time) (err error) {
-		a, err = s.Approve(now, r)
-		return err
-	})
+func (c operatorCall) approve(r protocol.NodeRequest) (protocol.Approval, error) {
+	a, err := submit(c.call, (*formation.State).Approve, r)
 	if err == nil {
 		c.record("approved", a.Name, "key %s", cmp.Or(a.Key, "not yet known"))
 	}
@@ -153,4 +150,28 @@ func (c operatorCall) rejoin(r protocol.RejoinRequest) (protocol.Empty, error) {
 	}
 	c.record("rejoin", "", "%s", r.PeerURL)
 	return protocol.Empty{}, nil
+}
+
+func (c operatorCall) remove(r protocol.RemoveRequest) (protocol.RemovalPlan, error) {
+	plan, err := submit(c.call, (*formation.State).Remove, r)
+	if err == nil && !r.DryRun {
+		c.record("remove", plan.Name, "all: %t, force: %t, cancel: %t", r.All, r.Force, r.Cancel)
+	}
+	return plan, err
+}
+
+func (c operatorCall) change(r protocol.ChangeRequest) (protocol.ChangePlan, error) {
+	p, err := submit(c.call, (*formation.State).Change, r)
+	if err == nil && !r.DryRun {
+		c.record("applied", "", "%s", strings.Join(p.Changed, ","))
+	}
+	return p, err
+}
+
+func (c operatorCall) upgrade(r protocol.UpgradeRequest) (protocol.UpgradePlan, error) {
+	plan, err := submit(c.call, (*formation.State).Upgrade, r)
+	if err == nil && !r.DryRun && len(plan.Steps) > 0 {
+		c.record("upgrade", "", "to %s, only: %q, force: %t, cancel: %t", plan.Rollout.Digest, plan.Rollout.Only, r.Force, r.Cancel)
+	}
+	return plan, err
 }

@@ -124,6 +124,15 @@ func (c *call) do(event func(*formation.State, time.Time) error) error {
 	})
 }
 
+// submit is do for an event that takes a request and has an answer.
+func submit[Request, Answer any](c *call, event func(*formation.State, time.Time, Request) (Answer, error), r Request) (a Answer, err error) {
+	err = c.do(func(s *formation.State, now time.Time) (err error) {
+		a, err = event(s, now, r)
+		return err
+	})
+	return a, err
+}
+
 func (s *server) serve(w http.ResponseWriter, request *http.Request, r route) {
 	answer, err := s.answer(w, request, r)
 	file, isBare := answer.(bare)

@@ -159,11 +159,7 @@ func (s *server) readSeed() (records map[string][]byte, err error) {
 	if err != nil {
 		return nil, err
 	}
-	aead, err := chacha20poly1305.NewX(s.keys.Seal)
-	if err == nil {
-		data, err = sealedTerm{aead: aead}.open(seedRecords, data)
-	}
-	if err == nil {
+	if data, err = (sealedTerm{aead: s.seal}).open(seedRecords, data); err == nil {
 		err = json.Unmarshal(data, &records)
 	}
 	return records, err
@@ -185,10 +181,6 @@ func (c nodeCall) snapshotGet(p protocol.Piece) (protocol.Piece, error) {
 		return p, err
 	}
 	c.limits.refill(c.key)
-	aead, err := chacha20poly1305.NewX(c.keys.Seal)
-	if err != nil {
-		return p, err
-	}
 	file, err := os.Open(filepath.Join(c.State.Dir, seedSnapshot))
 	if err != nil {
 		return p, protocol.Refusef("the member of the rendezvous that leads cannot read the snapshot (%v); run kiln restore on every member", err)
@@ -199,7 +191,7 @@ func (c nodeCall) snapshotGet(p protocol.Piece) (protocol.Piece, error) {
 		return p, fmt.Errorf("reading %s: %w", file.Name(), err)
 	}
 	p.Size = restore.Size
-	if p.Data, err = aead.Open(nil, sealed[:aead.NonceSize()], sealed[aead.NonceSize():], pieceLabel(p.Offset)); err != nil {
+	if p.Data, err = c.seal.Open(nil, sealed[:c.seal.NonceSize()], sealed[c.seal.NonceSize():], pieceLabel(p.Offset)); err != nil {
 		return p, fmt.Errorf("reading %s: %w", file.Name(), err)
 	}
 	return p, nil

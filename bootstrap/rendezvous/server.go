@@ -4,6 +4,7 @@ package rendezvous
 
 import (
 	"context"
+	"crypto/cipher"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/crypto/chacha20poly1305"
 	"golang.org/x/net/netutil"
 	"golang.org/x/sync/errgroup"
 
@@ -47,6 +49,7 @@ type Options struct {
 type services struct {
 	Options
 	keys   *keyring.ServerKeys
+	seal   cipher.AEAD
 	ca     *pki.Authority
 	audit  *auditLog
 	limits limits
@@ -93,6 +96,9 @@ func Serve(ctx context.Context, o Options) error {
 func newServer(o Options) (s *server, err error) {
 	s = &server{services: &services{Options: o}, leadership: leadership{over: make(chan struct{})}}
 	if s.keys, err = o.State.Server(); err != nil {
+		return nil, err
+	}
+	if s.seal, err = chacha20poly1305.NewX(s.keys.Seal); err != nil {
 		return nil, err
 	}
 	if s.ca, err = pki.ParseAuthority(s.keys.CA); err != nil {

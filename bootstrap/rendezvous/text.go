@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"strings"
 	"unicode"
+
+	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
 // What a node says ends up in logs and on terminals. These are its limits, in bytes.
@@ -55,4 +57,31 @@ func line(text string, limit int) string {
 func tail(text string, limit int) string {
 	text = scrub(text)
 	return strings.ToValidUTF8(text[max(len(text)-limit, 0):], "")
+}
+
+// tidyParts bounds what a node can have stored.
+func tidyParts(parts protocol.Parts) protocol.Parts {
+	const most, longest = 32, 64
+	if len(parts) == 0 || len(parts) > most {
+		return nil
+	}
+	for name, digest := range parts {
+		if len(name) > longest || len(digest) > longest {
+			delete(parts, name)
+		}
+	}
+	return parts
+}
+
+func tidyApplyReport(t protocol.ApplyReport) protocol.ApplyReport {
+	t.Doing, t.Failure, t.Shared = line(t.Doing, maxWord), line(t.Failure, maxError), tidyParts(t.Shared)
+	return t
+}
+
+func tidyBooted(b protocol.Booted) protocol.Booted {
+	for _, word := range []*string{&b.Arch, &b.Running, &b.Idle, (*string)(&b.IdleState), &b.Kubernetes, &b.Etcd} {
+		*word = line(*word, maxWord)
+	}
+	b.Failure = line(b.Failure, maxError)
+	return b
 }
