@@ -21,7 +21,7 @@ func TestOnlyABlobMayComeFromAPrivateStore(t *testing.T) {
 	for host, allowed := range map[string]bool{"10.0.0.7": true, "[fe80::1]": false, "127.0.0.1": false} {
 		front := httptest.NewServer(pinged(http.RedirectHandler("http://"+host+":9000/", http.StatusTemporaryRedirect).ServeHTTP))
 		t.Cleanup(front.Close)
-		r := named(t, "registry.test", Access{PlainHTTP: true, Foreign: true}, map[string]*httptest.Server{"80": front, "9000": store})
+		r := named("registry.test", Access{PlainHTTP: true, Foreign: true}, map[string]*httptest.Server{"80": front, "9000": store})
 		if _, err := r.Manifest(t.Context(), "v1"); !errors.Is(err, errInward) {
 			t.Errorf("a manifest at %s: %v", host, err)
 		}
@@ -35,7 +35,7 @@ func TestOnlyABlobMayComeFromAPrivateStore(t *testing.T) {
 func TestOptionalTLSIsNotAwaitedLong(t *testing.T) {
 	plain := httptest.NewServer(http.HandlerFunc(answerEmpty))
 	defer plain.Close()
-	r := named(t, "10.0.0.7", Access{Foreign: true}, map[string]*httptest.Server{"80": plain})
+	r := named("10.0.0.7", Access{Foreign: true}, map[string]*httptest.Server{"80": plain})
 	dial := r.guard.dial
 	r.guard.dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 		deadline, limited := ctx.Deadline()
@@ -83,7 +83,7 @@ func TestAnUnknownForeignHostFailsAtOnce(t *testing.T) {
 		foreign, notFound bool
 		want              int
 	}{{true, true, 1}, {true, false, 2}, {false, true, 2}} {
-		r, dials := named(t, "registry.test", Access{Foreign: c.foreign}, nil), 0
+		r, dials := named("registry.test", Access{Foreign: c.foreign}, nil), 0
 		r.guard.dial = func(context.Context, string, string) (net.Conn, error) {
 			dials++
 			return nil, &net.OpError{Op: "dial", Err: &net.DNSError{Err: "no answer", Name: "registry.test", IsNotFound: c.notFound}}

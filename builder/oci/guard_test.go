@@ -18,7 +18,7 @@ import (
 )
 
 // named opens a registry whose name is not loopback's. Its connections go to the servers, by port.
-func named(t *testing.T, host string, a Access, ports map[string]*httptest.Server) *Repository {
+func named(host string, a Access, ports map[string]*httptest.Server) *Repository {
 	a.Retry = Retry{Attempts: 2, Pause: time.Millisecond, Stall: time.Minute}
 	r, err := NewRepository(Reference{Host: host, Repository: "app"}, a)
 	must.Do(err)
@@ -48,21 +48,21 @@ func TestTLSIsLeftOutOnlyWhereTheManualSaysSo(t *testing.T) {
 		"registry.test": {"nobody listens", "nobody listens"}, "registry.local:5000": {noTLS, noTLS}, "registry.localhost:5000": {noTLS, noTLS},
 	} {
 		for i, foreign := range []bool{false, true} {
-			if _, err := named(t, host, Access{Foreign: foreign}, ports).Manifest(t.Context(), "v1"); want[i] == "" {
+			if _, err := named(host, Access{Foreign: foreign}, ports).Manifest(t.Context(), "v1"); want[i] == "" {
 				must.Do(err)
 			} else {
 				wantError(t, err, want[i])
 			}
 		}
 	}
-	_, err := named(t, "registry.test", Access{PlainHTTP: true}, ports).Manifest(t.Context(), "v1")
+	_, err := named("registry.test", Access{PlainHTTP: true}, ports).Manifest(t.Context(), "v1")
 	must.Do(err)
 
-	r := named(t, "10.0.0.7", Access{Foreign: true, AnyCertificate: true}, map[string]*httptest.Server{"80": plain, "443": secure})
+	r := named("10.0.0.7", Access{Foreign: true, AnyCertificate: true}, map[string]*httptest.Server{"80": plain, "443": secure})
 	_, err = r.Manifest(t.Context(), "v1")
 	must.Do(err)
 	secure.Close()
-	_, doc := image(t)
+	_, doc := image()
 	if err := r.PutManifest(t.Context(), "v1", doc); !errors.Is(err, ErrUnavailable) {
 		t.Errorf("a registry that had TLS and went away gave %v", err)
 	}
@@ -86,7 +86,7 @@ func TestAForeignRegistryCannotPointInward(t *testing.T) {
 		outer := httptest.NewServer(handler)
 		t.Cleanup(outer.Close)
 		for _, foreign := range []bool{true, false} {
-			r := named(t, "registry.test", Access{PlainHTTP: true, Foreign: foreign}, map[string]*httptest.Server{"80": outer, port: inner})
+			r := named("registry.test", Access{PlainHTTP: true, Foreign: foreign}, map[string]*httptest.Server{"80": outer, port: inner})
 			if _, err := r.Manifest(t.Context(), "v1"); errors.Is(err, errInward) != foreign || reached.Swap(false) == foreign {
 				t.Errorf("%s, foreign %t: %v", name, foreign, err)
 			}

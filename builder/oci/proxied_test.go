@@ -14,7 +14,7 @@ import (
 )
 
 func TestRedirectedWriteIsNoSuccess(t *testing.T) {
-	_, doc := image(t)
+	_, doc := image()
 	for _, code := range []int{http.StatusMovedPermanently, http.StatusFound, http.StatusSeeOther} {
 		r := serve(t, Access{}, func(w http.ResponseWriter, r *http.Request) {
 			if r.URL.Path != "/moved" {
@@ -70,7 +70,7 @@ func TestUploadKeepsTLSBehindAProxy(t *testing.T) {
 }
 
 func TestUploadsFollowRedirectsThatKeepTheBody(t *testing.T) {
-	set, doc := image(t)
+	set, doc := image()
 	for _, code := range []int{http.StatusTemporaryRedirect, http.StatusPermanentRedirect} {
 		behind := memoryRegistry()
 		r := serve(t, Access{}, func(w http.ResponseWriter, r *http.Request) {
@@ -99,6 +99,6 @@ func TestTheRegistryAndItsTokenServerAreReachedThroughTheProxy(t *testing.T) {
 	}))
 	defer proxy.Close()
 	access := Access{PlainHTTP: true, Proxy: http.ProxyURL(&url.URL{Scheme: "http", Host: "proxy.test:3128"})}
-	_, err := named(t, "registry.test", access, map[string]*httptest.Server{"3128": proxy}).Manifest(t.Context(), "v1")
+	_, err := named("registry.test", access, map[string]*httptest.Server{"3128": proxy}).Manifest(t.Context(), "v1")
 	must.Do(err)
 }

@@ -73,7 +73,7 @@ func pinged(handler http.HandlerFunc) http.HandlerFunc {
 const largeBlob = 1 << 20
 
 // image has an empty layer, a small one twice, and a large one.
-func image(t *testing.T) (*Set, Document) {
+func image() (*Set, Document) {
 	set := &Set{}
 	m := v1.Manifest{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: v1.MediaTypeImageManifest, Config: set.AddBlob("a/b", []byte("{}"))}
 	for _, size := range []int{0, 1000, 1000, largeBlob + 1} {
@@ -85,7 +85,7 @@ func image(t *testing.T) (*Set, Document) {
 }
 
 func TestCopySkipsWhatIsThere(t *testing.T) {
-	set, doc := image(t)
+	set, doc := image()
 	// On loopback a registry need not have TLS.
 	first, second := connect(t, httptest.NewServer(memoryRegistry()), Access{}), serve(t, Access{}, memoryRegistry().ServeHTTP)
 	const size = 2 + 1000 + largeBlob + 1
@@ -106,12 +106,12 @@ func TestCopySkipsWhatIsThere(t *testing.T) {
 }
 
 func TestDamagedSourceLeavesNoTag(t *testing.T) {
-	_, doc := image(t)
+	_, doc := image()
 	_, blobs, err := doc.Children()
 	must.Do(err)
 	for _, d := range []v1.Descriptor{blobs[4], blobs[2]} {
 		for _, size := range []int64{d.Size, d.Size - 1} {
-			set, _ := image(t)
+			set, _ := image()
 			set.AddSection(d.Digest, io.NewSectionReader(bytes.NewReader(noise(2, int(size))), 0, size))
 			dst := serve(t, Access{}, memoryRegistry().ServeHTTP)
 			if err := new(Transfer).Copy(t.Context(), set, dst, doc, "v1"); !errors.Is(err, ErrAltered) {
@@ -210,7 +210,7 @@ func challenge(w http.ResponseWriter, r *http.Request) {
 }
 
 func TestEachKindOfLogin(t *testing.T) {
-	set, doc := image(t)
+	set, doc := image()
 	for _, login := range []Login{{Username: "u", Password: "p"}, {Password: "p"}, {IdentityToken: "refresh"}, {RegistryToken: "t"}} {
 		store := memoryRegistry()
 		r := serveAll(t, Access{Login: login}, func(w http.ResponseWriter, r *http.Request) {
@@ -294,7 +294,7 @@ func TestFailuresAreExplained(t *testing.T) {
 	unknown := httptest.NewUnstartedServer(answer(200, ""))
 	unknown.Config.ErrorLog = log.New(io.Discard, "", 0)
 	unknown.StartTLS()
-	_, doc := image(t)
+	_, doc := image()
 	for want, r := range map[string]*Repository{
 		"unknown CA":                      connect(t, unknown, Access{CA: []byte{}}),
 		"is not available after 3":        serve(t, Access{}, answer(503, "")),

@@ -35,7 +35,7 @@ func TestReferrersComeInPages(t *testing.T) {
 	}
 }
 
-func referrer(t *testing.T, subject Document, artifactType string) (*Set, Document) {
+func referrer(subject Document, artifactType string) (*Set, Document) {
 	set := &Set{}
 	data, err := json.Marshal(v1.Manifest{
 		Versioned: specs.Versioned{SchemaVersion: 2},
@@ -47,11 +47,11 @@ func referrer(t *testing.T, subject Document, artifactType string) (*Set, Docume
 }
 
 func TestAReferrerIsListedUnderATagUnlessTheRegistryListsIt(t *testing.T) {
-	_, subject := image(t)
+	_, subject := image()
 	for lists, want := range map[bool]string{false: "of/config map[of:];of/sbom map[of:of/sbom];", true: ""} {
 		r := serve(t, Access{}, memoryRegistry(served.WithReferrersSupport(lists)).ServeHTTP)
 		for _, artifactType := range []string{"of/sbom", "", "of/sbom"} {
-			set, doc := referrer(t, subject, artifactType)
+			set, doc := referrer(subject, artifactType)
 			must.Do(new(Transfer).Copy(t.Context(), set, r, doc, "latest"))
 		}
 		index, err := r.Manifest(t.Context(), "sha256-"+subject.Digest().Encoded())
@@ -77,10 +77,10 @@ func TestAReferrerIsListedUnderATagUnlessTheRegistryListsIt(t *testing.T) {
 
 func TestAReferrersTagThatIsNoIndexIsLeftAlone(t *testing.T) {
 	r := serve(t, Access{}, memoryRegistry().ServeHTTP)
-	set, subject := image(t)
+	set, subject := image()
 	tag := ReferrersTag(subject.Digest())
 	must.Do(new(Transfer).Copy(t.Context(), set, r, subject, tag))
-	set, doc := referrer(t, subject, "of/sbom")
+	set, doc := referrer(subject, "of/sbom")
 	wantError(t, new(Transfer).Copy(t.Context(), set, r, doc), "delete that tag")
 	if got, err := r.Manifest(t.Context(), tag); err != nil || got.Digest() != subject.Digest() {
 		t.Errorf("the tag has %s: %v", got.Digest(), err)
@@ -88,9 +88,9 @@ func TestAReferrersTagThatIsNoIndexIsLeftAlone(t *testing.T) {
 }
 
 func TestDockerRegistryTakesTheListOfReferrers(t *testing.T) {
-	r := inSite(t, registry.Start(t), siteLogin)
-	_, subject := image(t)
-	set, doc := referrer(t, subject, "of/sbom")
+	r := inSite(registry.Start(t), siteLogin)
+	_, subject := image()
+	set, doc := referrer(subject, "of/sbom")
 	must.Do(new(Transfer).Copy(t.Context(), set, r, doc))
 	index, err := r.Manifest(t.Context(), ReferrersTag(subject.Digest()))
 	must.Do(err)

@@ -17,7 +17,7 @@ import (
 
 var siteLogin = Login{Username: registry.Username, Password: registry.Password}
 
-func inSite(t *testing.T, site *registry.Registry, login Login) *Repository {
+func inSite(site *registry.Registry, login Login) *Repository {
 	ca, err := os.ReadFile(site.CAFile)
 	must.Do(err)
 	r, err := NewRepository(Reference{Host: site.Host, Repository: "os/kiln"}, Access{CA: ca, Login: login, Retry: Retry{3, time.Millisecond, time.Minute}})
@@ -27,7 +27,7 @@ func inSite(t *testing.T, site *registry.Registry, login Login) *Repository {
 
 func TestDockerRegistryWithTokens(t *testing.T) {
 	site := registry.StartWithTokens(t)
-	set, doc := image(t)
+	set, doc := image()
 	const pull, push = "repository:os/kiln:pull", "repository:os/kiln:push,pull"
 	wantTokens := func(do func(), want ...string) {
 		t.Helper()
@@ -36,13 +36,13 @@ func TestDockerRegistryWithTokens(t *testing.T) {
 		}
 	}
 	wantTokens(func() {
-		r := inSite(t, site, siteLogin)
+		r := inSite(site, siteLogin)
 		_, err := r.Manifest(t.Context(), "v1")
 		wantError(t, err, "os/kiln:v1 was not found")
 		must.Do(new(Transfer).Copy(t.Context(), set, r, doc, "v1"))
 	}, pull, push)
 
-	reader := inSite(t, site, Login{Username: registry.Reader, Password: registry.Password})
+	reader := inSite(site, Login{Username: registry.Reader, Password: registry.Password})
 	wantTokens(func() {
 		got, err := Get(t.Context(), reader, "v1")
 		must.Do(err)
@@ -58,7 +58,7 @@ func TestDockerRegistryWithTokens(t *testing.T) {
 	stored := fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, site.Host, base64.StdEncoding.EncodeToString([]byte(registry.Username+":"+registry.Password)))
 	must.Do(os.WriteFile(filepath.Join(os.Getenv("DOCKER_CONFIG"), "config.json"), []byte(stored), 0o600))
 	for login, want := range map[Login]string{{Username: registry.Username, Password: "wrong"}: `refuses the login "site"`, {}: "asks for a login"} {
-		_, err := inSite(t, site, login).Manifest(t.Context(), "v1")
+		_, err := inSite(site, login).Manifest(t.Context(), "v1")
 		wantError(t, err, want)
 	}
 }
@@ -66,10 +66,10 @@ func TestDockerRegistryWithTokens(t *testing.T) {
 func TestATokenExpiresDuringAnUpload(t *testing.T) {
 	t.Parallel()
 	site := registry.StartWithTokens(t)
-	set, doc := image(t)
+	set, doc := image()
 	site.ExpireTokensAfter(largeBlob / 2)
 	tokens := site.Tokens(func() {
-		must.Do((&Transfer{Parallel: 1}).Copy(t.Context(), set, inSite(t, site, siteLogin), doc, "v1"))
+		must.Do((&Transfer{Parallel: 1}).Copy(t.Context(), set, inSite(site, siteLogin), doc, "v1"))
 	})
 	if len(tokens) < 2 {
 		t.Errorf("no token was renewed: %q", tokens)
@@ -82,11 +82,11 @@ func TestATokenExpiresDuringADownloadThatBreaks(t *testing.T) {
 	// More than the sockets hold, so that its end has not been sent when the registry restarts.
 	data := noise(1, 24<<20)
 	d := set.AddBlob("a/b", data)
-	must.Do(inSite(t, site, siteLogin).PutBlob(t.Context(), d, func() (io.ReadCloser, error) { return Open(t.Context(), set, d) }))
+	must.Do(inSite(site, siteLogin).PutBlob(t.Context(), d, func() (io.ReadCloser, error) { return Open(t.Context(), set, d) }))
 	site.ExpireTokensAfter(1 << 20)
 	var got bytes.Buffer
 	traffic := site.Traffic(func() {
-		blob, err := Open(t.Context(), inSite(t, site, siteLogin), d)
+		blob, err := Open(t.Context(), inSite(site, siteLogin), d)
 		must.Do(err)
 		defer blob.Close()
 		_, err = io.CopyN(&got, blob, 4<<20)

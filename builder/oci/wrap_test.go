@@ -60,7 +60,7 @@ func TestTheLargestArtifactFitsAWrapper(t *testing.T) {
 
 // Earlier releases cannot read a wrapper, so a failure that it would not cure must not bring one.
 func TestOnlyARefusedManifestIsWrapped(t *testing.T) {
-	set, doc := image(t)
+	set, doc := image()
 	for _, c := range []struct {
 		code    int
 		reason  string

@@ -16,7 +16,7 @@ import (
 	"github.com/kiln/kiln/test/registry"
 )
 
-func inSite(t *testing.T, site *registry.Registry, name string) *oci.Repository {
+func inSite(site *registry.Registry, name string) *oci.Repository {
 	ca, err := os.ReadFile(site.CAFile)
 	must.Do(err)
 	r, err := oci.NewRepository(oci.Reference{Host: site.Host, Repository: name}, oci.Access{CA: ca, Login: oci.Login{Username: registry.Username, Password: registry.Password}})
@@ -85,7 +85,7 @@ func TestPushToRegistriesWithLimits(t *testing.T) {
 			site.Limit(c.limits)
 			set, index, root := signed(t, key, c.chunks)
 			var warnings []string
-			push := Push{&oci.Transfer{}, set, inSite(t, site, "kiln"), key, func(text string) { warnings = append(warnings, text) }}
+			push := Push{&oci.Transfer{}, set, inSite(site, "kiln"), key, func(text string) { warnings = append(warnings, text) }}
 			stored, err := push.Run(t.Context(), index, "v1")
 			must.Do(err)
 			if len(warnings) != c.warnings || (stored == index.Digest()) != (c.warnings == 0) {
@@ -108,8 +108,8 @@ func TestPushToRegistriesWithLimits(t *testing.T) {
 			}
 			// A tool that copies a tag, like a registry that collects garbage, goes by the manifests alone.
 			tagged, err := oci.Get(t.Context(), push.To, "v1")
-			must.Do(errors.Join(err, new(oci.Transfer).Copy(t.Context(), push.To, inSite(t, site, "copy"), tagged, "v1")))
-			wantImage(t, inSite(t, site, "copy"), "v1", key.Public, root)
+			must.Do(errors.Join(err, new(oci.Transfer).Copy(t.Context(), push.To, inSite(site, "copy"), tagged, "v1")))
+			wantImage(t, inSite(site, "copy"), "v1", key.Public, root)
 		})
 	}
 }
