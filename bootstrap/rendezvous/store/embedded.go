@@ -61,6 +61,9 @@ func (c Config) Check() error {
 func (e *Etcd) embed(c Config) (err error) {
 	config := embed.NewConfig()
 	config.Dir = filepath.Join(c.Dir, "etcd")
+	if err := c.checkFiles(config.Dir); err != nil {
+		return err
+	}
 	config.ListenClientUrls, config.AdvertiseClientUrls, config.ListenPeerUrls = nil, nil, nil
 	config.InitialClusterToken = c.ID
 	config.MaxRequestBytes = maxRequest
@@ -97,14 +100,14 @@ func (e *Etcd) embed(c Config) (err error) {
 		}
 		config.ClusterState = embed.ClusterStateFlagExisting
 	}
-	return e.start(config)
+	return e.start(c, config)
 }
 
-func (e *Etcd) start(config *embed.Config) (err error) {
+func (e *Etcd) start(c Config, config *embed.Config) (err error) {
 	defer func() {
 		// etcd panics on some kinds of damage.
 		if p := recover(); p != nil {
-			err = fmt.Errorf("the store in %s is damaged (%v); put back a copy of it", config.Dir, p)
+			err = c.damaged("etcd cannot start from it (%v)", p)
 		}
 	}()
 	server, err := embed.StartEtcd(config)

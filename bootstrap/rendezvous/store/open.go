@@ -125,13 +125,13 @@ func (c Config) checkLayout() error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	var first layout
-	if err == nil {
-		err = json.Unmarshal(data, &first)
+	if err != nil {
+		return fmt.Errorf("reading the store: %w", err)
 	}
-	switch {
+	var first layout
+	switch err := json.Unmarshal(data, &first); {
 	case err != nil:
-		return fmt.Errorf("reading %s: %w", c.layoutPath(), err)
+		return fmt.Errorf("%s is damaged (%w). It only notes the store's kind and members: delete that file, and start with the same --peer, --peers or --etcd as before", c.layoutPath(), err)
 	case first.Version > schema:
 		return fmt.Errorf("%w: %s is %d, and this Kiln reads %d; use the Kiln that wrote it", ErrSchema, c.layoutPath(), first.Version, schema)
 	case first.String() != c.layout().String():
