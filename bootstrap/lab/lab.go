@@ -159,6 +159,9 @@ func (l *Lab) Path(name ...string) string { return filepath.Join(l.Dir, filepath
 // ImagePath is the lab's own name for the image, which later builds leave alone.
 func (l *Lab) ImagePath() string { return l.Path("image") }
 
+// LoadedPath is the folder of the container images that were loaded. It exists from the first on.
+func (l *Lab) LoadedPath() string { return l.Path("loaded") }
+
 // KubectlPath is the image's kubectl.
 func (l *Lab) KubectlPath() string { return l.Path("kubectl") }
 

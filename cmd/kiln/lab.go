@@ -23,7 +23,7 @@ type labGlobals struct {
 func newLab(g *globals) *cobra.Command {
 	lg := &labGlobals{globals: g}
 	cmd := group("lab", "Run the manifest's cluster on this machine",
-		newLabUp(lg), newLabDown(lg), newLabAdd(lg), newLabList(lg), newLabConsole(lg), newLabExec(lg), newLabSupervise(lg))
+		newLabUp(lg), newLabDown(lg), newLabAdd(lg), newLabLoad(lg), newLabList(lg), newLabConsole(lg), newLabExec(lg), newLabSupervise(lg))
 	cmd.AddCommand(newLabFaults(lg)...)
 	cmd.Long = `Run the manifest's cluster on this machine, in VMs or containers, on a closed network.
 

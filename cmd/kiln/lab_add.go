@@ -33,6 +33,9 @@ for it. A count that the manifest has raised since kiln lab up is taken over.`,
 			if err == nil {
 				err = f.wait(cmd, l, []string{name})
 			}
+			if err == nil && !f.noWait {
+				err = loadMissed(cmd.Context(), l)
+			}
 			if err == nil {
 				fmt.Fprintln(cmd.OutOrStdout(), name)
 			}

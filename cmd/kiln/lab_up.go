@@ -126,16 +126,10 @@ func (up *labUp) run(cmd *cobra.Command) (err error) {
 	if err := up.wait(cmd, l, awaited); err != nil || up.noWait || len(up.hold) > 0 {
 		return err
 	}
-	o, err := connectLab(l)
-	if err != nil {
+	if _, err := saveLabKubeconfig(cmd.Context(), l); err != nil {
 		return err
 	}
-	defer o.Close()
-	kubeconfig, err := o.Kubeconfig(cmd.Context(), labKubeconfigLife)
-	if err == nil {
-		err = l.SaveKubeconfig(kubeconfig)
-	}
-	if err != nil {
+	if err := loadMissed(cmd.Context(), l); err != nil {
 		return err
 	}
 	fmt.Fprintln(cmd.ErrOrStderr(), "The cluster runs until kiln lab down. Next:")

@@ -37,9 +37,9 @@ func confirm(cmd *cobra.Command, question string) error {
 }
 
 // interruptible lets Ctrl-C end a read that waits for the user, which is left to block until kiln exits.
-func interruptible(ctx context.Context, read func() ([]byte, error)) ([]byte, error) {
+func interruptible[T any](ctx context.Context, read func() ([]T, error)) ([]T, error) {
 	var (
-		data []byte
+		data []T
 		done = make(chan error, 1)
 	)
 	if err := ctx.Err(); err != nil {

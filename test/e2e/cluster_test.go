@@ -57,7 +57,9 @@ func TestContainerCluster(t *testing.T) {
 	part("images are baked and pinned", imagesAreBaked)
 	part("layers are as containerd would unpack them", layersAreUnpackedRight)
 	part("no unit failed", noUnitFailed)
+	part("an image is loaded", imageIsLoaded)
 	part("a worker is added", workerIsAdded)
+	part("pods run the loaded image on old nodes and new", loadedImageRuns)
 	part("kiln check names a broken DNS", checkNamesBrokenDNS)
 	part("nodes reboot without the rendezvous", rebootWithoutRendezvous)
 	if after := inspectHost(t); after != before {
