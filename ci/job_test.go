@@ -14,6 +14,11 @@ import (
 const (
 	manifest = "my images/cluster.yaml"
 	lockFile = "my images/kiln.lock"
+
+	// Every secret holds the word s3cret.
+	signingKey       = "-----BEGIN KEY-----\ns3cret\n-----END KEY-----\n"
+	keyPassword      = "s3cret of the key"
+	registryPassword = `-n s3cret "$(a)" %s\n`
 )
 
 // job is a pipeline's job in a checkout of the forge's repository acme/images.
@@ -90,8 +95,9 @@ func (j *job) try(script string, args ...string) (output string, code int) {
 	if cmd.ProcessState == nil {
 		j.t.Fatal(err)
 	}
-	if strings.Contains(string(out), token) {
-		j.t.Errorf("the token is in the log:\n%s", out)
+	calls, _ := os.ReadFile(filepath.Join(j.home, "calls"))
+	if strings.Contains(string(out)+string(calls), "s3cret") {
+		j.t.Errorf("a secret is in the log or on a command line:\n%s%s", out, calls)
 	}
 	return string(out), cmd.ProcessState.ExitCode()
 }
@@ -110,6 +116,14 @@ func (j *job) task(name string, wantCode int, wantText string) {
 	j.t.Helper()
 	if out, code := j.try(`"$@"`, abs(j.t, "kiln-ci.sh"), name); code != wantCode || !strings.Contains(out, wantText) {
 		j.t.Fatalf("%s: exit %d, want %d and %q\n%s", name, code, wantCode, wantText, out)
+	}
+}
+
+// wantPushed checks what the stand-in read from its pipes and its environment.
+func (j *job) wantPushed() {
+	j.t.Helper()
+	for file, want := range map[string]string{"key": signingKey, "key-password": keyPassword + "\n", "password-file": registryPassword} {
+		equal(j.t, file, read(j.t, filepath.Join(j.home, file)), want)
 	}
 }
 

@@ -3,8 +3,10 @@
 #
 #   build    build the image from the committed lock
 #   publish  upload what build wrote, under the tag that the pipeline runs for
+#   push     build the image, sign it and put it into a registry, under that tag
 #   update   move the lock and, if it moved and builds, open a change for it
-set -euo pipefail
+# A trace would print the secrets.
+set +x -euo pipefail
 shopt -s inherit_errexit
 
 file=${KILN_FILE:-cluster.yaml}
@@ -18,6 +20,9 @@ export KILN_CACHE=${KILN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/kiln}
 # The token goes to the forge and to nothing else that this script starts.
 token=${KILN_TOKEN:-}
 unset KILN_TOKEN
+# These go to kiln push alone.
+password=${KILN_REGISTRY_PASSWORD:-} signing_key=${KILN_SIGNING_KEY:-} key_password=${COSIGN_PASSWORD:-}
+unset KILN_REGISTRY_PASSWORD KILN_SIGNING_KEY COSIGN_PASSWORD
 
 bot_name="Kiln"
 bot_email="kiln@ci.invalid"
@@ -56,18 +61,57 @@ kiln() { "$program" --file "$file" "$@"; }
 
 cluster_name() { kiln config | sed -n 's/^name: //p' | tr -d '"'; }
 
-build() {
-  local name arch locked=(--locked)
-  name=$(cluster_name)
+find_lock() {
+  locked=(--locked)
   if [ ! -f "$lock" ]; then
     say "there is no $lock, so this build takes the newest packages; commit the one that it writes"
     locked=()
   fi
+}
+
+build() {
+  local name arch
+  name=$(cluster_name)
+  find_lock
   for arch in "${arches[@]}"; do
     # A release has no folders, so the names must differ. The name never reaches the image.
     kiln build "${locked[@]}" --arch "$arch" --format "${KILN_FORMAT:-qcow2}" \
       --set "name=$name-$arch" --output "$output/$arch" "${build_args[@]}"
   done
+}
+
+# pem NAME VALUE prints a variable that holds either PEM or, as GitLab's file variables do, a path.
+pem() {
+  if [[ $2 == *-----BEGIN* ]]; then
+    printf '%s\n' "$2"
+  elif [ -f "$2" ]; then
+    printf '%s\n' "$(<"$2")"
+  else
+    misuse "$1 holds neither PEM nor the path of a file"
+  fi
+}
+
+# The key and the password reach kiln through pipes, so they are on no command line and on no disk.
+push() {
+  local repository=${KILN_REPOSITORY:-} tag=${KILN_TAG:-${CI_COMMIT_TAG:-}} username=${KILN_REGISTRY_USERNAME:-} ca='' flags=() reference
+  if [[ -z $tag && ${GITHUB_REF:-} == refs/tags/* ]]; then tag=${GITHUB_REF#refs/tags/}; fi
+  [[ $repository == */* && ${repository#*/} != *[:@]* ]] || misuse "set KILN_REPOSITORY to REGISTRY/NAME, with no https:// and no tag"
+  [ -n "$tag" ] || misuse "push needs a pipeline that runs for a tag; push one, or set KILN_TAG"
+  # A secret that a job may not read is empty, and must not lead to an unsigned image.
+  [ -n "$signing_key" ] || misuse "push signs the image; set KILN_SIGNING_KEY to the key from cosign generate-key-pair"
+  [ "${username:+set}" = "${password:+set}" ] || misuse "set both KILN_REGISTRY_USERNAME and KILN_REGISTRY_PASSWORD, or neither to use docker login's"
+  signing_key=$(pem KILN_SIGNING_KEY "$signing_key")
+  [ -z "$username" ] || flags+=(--username "$username" --password-file /dev/fd/4)
+  if [ -n "${KILN_REGISTRY_CA:-}" ]; then
+    ca=$(pem KILN_REGISTRY_CA "$KILN_REGISTRY_CA")
+    flags+=(--ca /dev/fd/5)
+  fi
+  find_kiln
+  find_lock
+  reference=$(COSIGN_PASSWORD=$key_password kiln push "${locked[@]}" --arch "$(IFS=, && echo "${arches[*]}")" --key /dev/fd/3 \
+    "${flags[@]}" "${build_args[@]}" "$repository:$tag" 3< <(printf '%s\n' "$signing_key") 4< <(printf %s "$password") 5< <(printf '%s\n' "$ca"))
+  echo "$reference"
+  [ -z "${GITHUB_OUTPUT:-}" ] || echo "reference=$reference" >>"$GITHUB_OUTPUT"
 }
 
 # find_forge sets where the repository and its API are, from the pipeline's own variables.
@@ -84,7 +128,7 @@ find_forge() {
     forge=gitlab server=$CI_SERVER_URL repository=$CI_PROJECT_PATH api=$CI_API_V4_URL/projects/$CI_PROJECT_ID
     git_user=oauth2 header="PRIVATE-TOKEN: $token" base=${CI_COMMIT_BRANCH:-} tag=${CI_COMMIT_TAG:-}
   else
-    misuse "this is neither GitHub Actions nor GitLab CI; elsewhere use only the task build"
+    misuse "this is neither GitHub Actions nor GitLab CI; elsewhere use only the tasks build and push"
   fi
 }
 
@@ -233,6 +277,6 @@ build | update)
   find_kiln
   "$1"
   ;;
-publish) publish ;;
-*) misuse "\"${1:-}\" is not a task; use build, publish or update" ;;
+publish | push) "$1" ;;
+*) misuse "\"${1:-}\" is not a task; use build, publish, push or update" ;;
 esac

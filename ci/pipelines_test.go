@@ -3,11 +3,13 @@ package ci
 import (
 	"archive/zip"
 	"bytes"
+	"cmp"
 	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -67,13 +69,35 @@ func TestTheActionsOwnStep(t *testing.T) {
 		Run string
 	}
 	must(t, a.Runs.Steps[len(a.Runs.Steps)-1].Decode(&step))
-	j.set("KILN_FILE=", "KILN_TOKEN=", "GITHUB_ACTION_PATH="+abs(t, "github"))
-	for name, text := range step.Env {
-		j.set(name + "=" + regexp.MustCompile(`\$\{\{ .*? }}`).ReplaceAllStringFunc(text, func(s string) string { return values[strings.Trim(s, "${ }")] }))
-	}
+	j.set("KILN_FILE=", "KILN_TOKEN=", "GITHUB_ACTION_PATH="+abs(t, "github"), "GITHUB_OUTPUT="+j.home+"/output")
 	j.tag()
-	j.sh(step.Run)
+	expand := func(text string) string {
+		return regexp.MustCompile(`\$\{\{ .*? }}`).ReplaceAllStringFunc(text, func(s string) string { return values[strings.Trim(s, "${ }")] })
+	}
+	run := func() {
+		for name, text := range step.Env {
+			j.set(name + "=" + expand(text))
+		}
+		j.sh(step.Run)
+	}
+	run()
 	equal(t, "uploads", j.uploaded(), "demo-arm64.qcow2 SHA256SUMS")
+
+	maps.Copy(values, map[string]string{
+		"vars.KILN_REPOSITORY": "registry.example.com/os", "vars.KILN_REGISTRY_USERNAME": "bot",
+		"secrets.KILN_REGISTRY_PASSWORD": registryPassword, "secrets.KILN_SIGNING_KEY": signingKey, "secrets.COSIGN_PASSWORD": keyPassword,
+	})
+	type workflow struct {
+		Jobs map[string]struct {
+			Steps []struct{ With map[string]string }
+		}
+	}
+	for name, text := range load[workflow](t, "github/workflow.yml").Jobs["push"].Steps[1].With {
+		values["inputs."+name] = expand(text)
+	}
+	run()
+	j.wantPushed()
+	equal(t, "the step's output", read(t, j.home+"/output"), "reference=registry.example.com/os:v1.0@sha256:1234\n")
 }
 
 // serveModule makes a folder the job's Go proxy, with a Kiln 0.3.0 that has this
@@ -107,7 +131,7 @@ func (j *job) serveModule() {
 func TestTheTemplatesOwnJobs(t *testing.T) {
 	j := newJob(t, "gitlab")
 	j.serveModule()
-	template := load[map[string]yaml.Node](t, "gitlab/kiln.yml")
+	template := includeTemplate(t, "")
 	var variables map[string]string
 	must(t, new(template["variables"]).Decode(&variables))
 	for name, text := range variables {
@@ -132,4 +156,50 @@ func TestTheTemplatesOwnJobs(t *testing.T) {
 	j.tag()
 	run("kiln:publish")
 	equal(t, "uploads", j.uploaded(), "demo-amd64.qcow2 SHA256SUMS")
+
+	// A variable of the type file holds a path.
+	write(t, j.home+"/variable", signingKey)
+	j.set("KILN_REPOSITORY=registry.example.com/os", "KILN_REGISTRY_USERNAME=bot", "KILN_REGISTRY_PASSWORD="+registryPassword,
+		"KILN_SIGNING_KEY="+j.home+"/variable", "COSIGN_PASSWORD="+keyPassword)
+	run("kiln:push")
+	j.wantPushed()
+}
+
+// includeTemplate fills in the template's input as GitLab does.
+func includeTemplate(t *testing.T, stage string) (template map[string]yaml.Node) {
+	header, body, _ := strings.Cut(read(t, "gitlab/kiln.yml"), "\n---\n")
+	var h struct{ Spec action }
+	must(t, yaml.Unmarshal([]byte(header), &h))
+	must(t, yaml.Unmarshal([]byte(strings.ReplaceAll(body, "$[[ inputs.stage ]]", cmp.Or(stage, h.Spec.Inputs["stage"].Default))), &template))
+	return template
+}
+
+func TestWhichOfTheTemplatesJobsRun(t *testing.T) {
+	template := includeTemplate(t, "images")
+	for variables, want := range map[string]string{
+		"CI_PIPELINE_SOURCE=push CI_COMMIT_BRANCH=main KILN_REPOSITORY=a/b": "kiln:build",
+		"CI_PIPELINE_SOURCE=merge_request_event":                            "",
+		"CI_PIPELINE_SOURCE=push CI_COMMIT_TAG=v1":                          "kiln:publish",
+		"CI_PIPELINE_SOURCE=push CI_COMMIT_TAG=v1 KILN_REPOSITORY=a/b":      "kiln:publish kiln:push",
+		"CI_PIPELINE_SOURCE=schedule CI_COMMIT_BRANCH=main":                 "kiln:update",
+	} {
+		var running []string
+		for _, name := range slices.Sorted(maps.Keys(template)) {
+			var job struct {
+				Stage string
+				Rules []struct{ If string }
+			}
+			must(t, new(template[".kiln"]).Decode(&job))
+			must(t, new(template[name]).Decode(&job))
+			equal(t, "the stage of "+name, job.Stage, "images")
+			for _, rule := range job.Rules {
+				// But for null, these rules mean the same to bash.
+				test := exec.Command("bash", "-c", "[[ "+strings.ReplaceAll(rule.If, "null", `""`)+" ]]")
+				if test.Env = strings.Fields(variables); test.Run() == nil {
+					running = append(running, name)
+				}
+			}
+		}
+		equal(t, variables, strings.Join(running, " "), want)
+	}
 }

@@ -99,6 +99,35 @@ func TestPublishLeavesOthersWorkAlone(t *testing.T) {
 	j.task("publish", 1, "Bad credentials")
 }
 
+func TestPush(t *testing.T) {
+	onBoth(t, func(t *testing.T, j *job) {
+		j.set("KILN_ARCH=amd64 arm64", "KILN_BUILD_ARGS=--secure-boot keys", "COSIGN_PASSWORD="+keyPassword)
+		for _, step := range [][2]string{
+			{"KILN_REPOSITORY=", "set KILN_REPOSITORY"},
+			{"KILN_REPOSITORY=registry.example.com/os:v1", "no tag"},
+			{"KILN_REPOSITORY=registry.example.com:5000/os", "runs for a tag"},
+			{"KILN_TAG=nightly", "set KILN_SIGNING_KEY"},
+			{"KILN_SIGNING_KEY=s3cret, but no key", "neither PEM nor the path"},
+			{"KILN_REGISTRY_USERNAME=bot", "set both"},
+		} {
+			j.set(step[0])
+			j.task("push", 2, step[1])
+		}
+		j.set("KILN_SIGNING_KEY="+signingKey, "KILN_REGISTRY_PASSWORD="+registryPassword)
+		j.task("push", 0, "/os:nightly@sha256:1234")
+		j.wantPushed()
+		equal(t, "calls", read(t, filepath.Join(j.home, "calls")), "--file "+manifest+" push --locked --arch amd64,arm64 --key /dev/fd/3 "+
+			"--username bot --password-file /dev/fd/4 --secure-boot keys registry.example.com:5000/os:nightly\n")
+
+		j.tag()
+		j.set("KILN_TAG=")
+		j.sh(`bash -x "$1" push && "$1" build`, abs(t, "kiln-ci.sh"))
+		j.task("push", 0, "/os:v1.0@")
+		j.set("BUILD_FAILS=1")
+		j.task("push", 1, "")
+	})
+}
+
 func TestUpdate(t *testing.T) {
 	onBoth(t, func(t *testing.T, j *job) {
 		update := func(code int, text string, variables ...string) {

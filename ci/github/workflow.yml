@@ -35,6 +35,22 @@ jobs:
       - uses: kiln/kiln/ci/github@main
         with: {task: publish}
 
+  # It runs once the repository has the variable KILN_REPOSITORY.
+  push:
+    if: github.event_name == 'push' && github.ref_type == 'tag' && vars.KILN_REPOSITORY != ''
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v6
+        with: {persist-credentials: false}
+      - uses: kiln/kiln/ci/github@main
+        with:
+          task: push
+          repository: ${{ vars.KILN_REPOSITORY }}
+          registry-username: ${{ vars.KILN_REGISTRY_USERNAME }}
+          registry-password: ${{ secrets.KILN_REGISTRY_PASSWORD }}
+          signing-key: ${{ secrets.KILN_SIGNING_KEY }}
+          signing-key-password: ${{ secrets.COSIGN_PASSWORD }}
+
   update:
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
     runs-on: ubuntu-latest

@@ -1,5 +1,11 @@
 # Include this in .gitlab-ci.yml. It builds on every push, publishes on a tag,
 # and in a scheduled pipeline opens a merge request that moves the lock.
+spec:
+  inputs:
+    stage:
+      description: The stage of Kiln's jobs, which must be one of the pipeline's stages
+      default: test
+---
 variables:
   # The release of Kiln that the script comes from. Set it to pin the script.
   KILN_CI_VERSION: latest
@@ -7,6 +13,7 @@ variables:
 
 .kiln:
   image: golang:1.26
+  stage: $[[ inputs.stage ]]
   needs: []
   variables:
     KILN_CACHE: $CI_PROJECT_DIR/.kiln-cache
@@ -21,7 +28,8 @@ variables:
 kiln:build:
   extends: .kiln
   rules:
-    - if: $CI_PIPELINE_SOURCE != "schedule" && $CI_COMMIT_TAG == null
+    # A merge request's own pipeline has no branch, so a push builds once.
+    - if: $CI_PIPELINE_SOURCE != "schedule" && $CI_COMMIT_BRANCH
   script:
     - bash "$script" build
   # Disks are larger than GitLab's default limit on artifacts.
@@ -36,6 +44,14 @@ kiln:publish:
     - &jq command -v jq || { apt-get update -qq && apt-get install -y -qq jq; }
     - bash "$script" build
     - bash "$script" publish
+
+# It runs once the project has the variable KILN_REPOSITORY.
+kiln:push:
+  extends: .kiln
+  rules:
+    - if: $CI_PIPELINE_SOURCE != "schedule" && $CI_COMMIT_TAG && $KILN_REPOSITORY
+  script:
+    - bash "$script" push
 
 kiln:update:
   extends: .kiln
