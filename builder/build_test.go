@@ -31,7 +31,7 @@ func TestOneBuildAtATimeMayChangeTheLock(t *testing.T) {
 	outcomes := func(patience time.Duration) []error {
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
 		defer cancel()
-		_, lockErr := source.Lock(ctx, manifests.Image{}, o, "amd64", false)
+		_, lockErr := source.Lock(ctx, manifests.Image{}, o, source.LockOptions{Arch: "amd64"})
 		ctx, cancel = context.WithTimeout(t.Context(), patience)
 		defer cancel()
 		_, buildErr := Build(ctx, manifests.Image{}, o, Options{Arch: "amd64", Target: output.Target{Dir: t.TempDir()}})

@@ -17,6 +17,8 @@ type Change struct {
 	// From is empty for a pin that was added, and To for one that was dropped.
 	From string `json:"from,omitempty"`
 	To   string `json:"to,omitempty"`
+	// Security marks a package whose update takes in a fix from Debian's security suite.
+	Security bool `json:"security,omitempty"`
 }
 
 func (c Change) String() string {
@@ -30,6 +32,8 @@ func (c Change) String() string {
 		return fmt.Sprintf("added %s %s", what, to)
 	case c.To == "":
 		return fmt.Sprintf("dropped %s %s", what, from)
+	case c.Security:
+		to += " (security)"
 	}
 	return fmt.Sprintf("moved %s %s -> %s", what, from, to)
 }

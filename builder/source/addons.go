@@ -22,10 +22,12 @@ type addonPins struct {
 	helm   *lock.Helm
 	// images are references. Only they reach the image.
 	images []string
+	// unrendered are the add-ons whose chart a dry run would have had to render, to know their images.
+	unrendered []string
 }
 
 // pinAddons renders the charts that have changed, and pins them and the add-ons' container images.
-func pinAddons(ctx context.Context, p Project, f Fetchers, was lock.File, images *imagePins) (addonPins, error) {
+func pinAddons(ctx context.Context, p Project, f Fetchers, was lock.File, images *imagePins, dryRun bool) (addonPins, error) {
 	pins, folders := addonPins{charts: map[string]lock.Chart{}, helm: was.Helm}, p.Image.AddonFolders()
 	for _, name := range slices.Sorted(maps.Keys(folders)) {
 		folder, err := addon.Open(p.Dir, folders[name])
@@ -35,7 +37,9 @@ func pinAddons(ctx context.Context, p Project, f Fetchers, was lock.File, images
 		if folder.Chart != "" {
 			pins.charts[name] = was.Charts[name]
 			stale, err := needsRendering(p, folder, was.Charts[name])
-			if stale {
+			if stale && dryRun {
+				_, pins.charts[name], err = fetchChart(ctx, f, folder, was.Charts[name])
+			} else if stale {
 				pins.charts[name], pins.helm, err = render(ctx, f, folder, p.Image.Kubernetes, was.Charts[name], pins.helm)
 			}
 			if err != nil {
@@ -43,7 +47,9 @@ func pinAddons(ctx context.Context, p Project, f Fetchers, was lock.File, images
 			}
 		}
 		_, refs, err := folder.Objects(p.Image.Kubernetes)
-		if err != nil {
+		if dryRun && errors.Is(err, addon.ErrStale) {
+			pins.unrendered = append(pins.unrendered, name)
+		} else if err != nil {
 			return pins, err
 		}
 		for _, ref := range refs {
@@ -74,14 +80,22 @@ func needsRendering(p Project, folder addon.Folder, was lock.Chart) (bool, error
 	return true, nil
 }
 
-// render writes rendered.yaml, and returns the pins of the chart and of Helm.
-func render(ctx context.Context, f Fetchers, folder addon.Folder, kubernetes string, was lock.Chart, helm *lock.Helm) (pin lock.Chart, _ *lock.Helm, err error) {
-	var archive tree.Content
+// fetchChart returns nothing for a chart that is in the project.
+func fetchChart(ctx context.Context, f Fetchers, folder addon.Folder, was lock.Chart) (archive tree.Content, pin lock.Chart, err error) {
 	if folder.LocalChart() == "" {
 		f.Progress.Phase(fmt.Sprintf("Fetching the chart %s %s", folder.Chart, folder.Version))
 		if archive, pin, err = chart.Fetch(ctx, f.Registry, folder.Spec, was); err != nil {
-			return pin, nil, fmt.Errorf("the chart of the add-on %s: %w", folder.Name, err)
+			err = fmt.Errorf("the chart of the add-on %s: %w", folder.Name, err)
 		}
+	}
+	return archive, pin, err
+}
+
+// render writes rendered.yaml, and returns the pins of the chart and of Helm.
+func render(ctx context.Context, f Fetchers, folder addon.Folder, kubernetes string, was lock.Chart, helm *lock.Helm) (pin lock.Chart, _ *lock.Helm, err error) {
+	archive, pin, err := fetchChart(ctx, f, folder, was)
+	if err != nil {
+		return pin, nil, err
 	}
 	renderer := f.charts
 	if renderer.Program, helm, err = f.components.Helm(ctx, helm); err != nil {

@@ -9,13 +9,23 @@ import (
 
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/manifests"
 )
 
-// Lock brings the lock up to the manifest, for arch and every architecture
-// that it already covers, and says what changed. With update, every pin moves
-// to the newest that the manifest allows. An empty arch adds amd64 only to an empty lock.
-func Lock(ctx context.Context, img manifests.Image, o Options, arch string, update bool) (changes []lock.Change, err error) {
+// LockOptions say what Lock does.
+type LockOptions struct {
+	// Arch is covered besides those in the lock. An empty one adds amd64 only to an empty lock.
+	Arch string
+	// Update moves every pin to the newest that the manifest allows.
+	Update bool
+	// DryRun writes nothing into the project and compiles nothing, so the changes
+	// lack the digests of programs and of rendered charts.
+	DryRun bool
+}
+
+// Lock brings the lock up to the manifest, and says what changed.
+func Lock(ctx context.Context, img manifests.Image, o Options, how LockOptions) (changes []lock.Change, err error) {
 	p, f, err := Open(ctx, img, o)
 	if err != nil {
 		return nil, err
@@ -26,9 +36,7 @@ func Lock(ctx context.Context, img manifests.Image, o Options, arch string, upda
 	}
 	defer release()
 	arches := before.Arches()
-	if arch == "" {
-		arch = append(arches, "amd64")[0]
-	}
+	arch := cmp.Or(how.Arch, append(arches, "amd64")[0])
 	if err := CheckArch(arch); err != nil {
 		return nil, err
 	}
@@ -37,20 +45,52 @@ func Lock(ctx context.Context, img manifests.Image, o Options, arch string, upda
 	}
 	err = Mend(ctx, f.Cache, f.Progress, func() error {
 		after := before
-		if update {
+		var unrendered []string
+		if how.Update {
 			after.Components, after.Images, after.Charts, after.Helm = nil, nil, nil, nil
 		}
 		for _, arch := range arches {
-			in, err := pin(ctx, p, f, after, request{arch: arch, updatePackages: update})
+			in, err := pin(ctx, p, f, after, request{arch: arch, updatePackages: how.Update, dryRun: how.DryRun})
 			if err != nil {
 				return err
 			}
-			after = in.Lock
+			after, unrendered = in.Lock, in.unrendered
 		}
-		changes = lock.Diff(before, after)
-		return save(p, before, after)
+		if changes = lock.Diff(before, after); how.Update {
+			if err := markFixes(ctx, f, changes); err != nil {
+				return err
+			}
+		}
+		if !how.DryRun {
+			return save(p, before, after)
+		}
+		for _, name := range unrendered {
+			f.Progress.Warn("the chart of the add-on " + name + " would be rendered anew, which may add or drop images")
+		}
+		changes = slices.DeleteFunc(changes, func(c lock.Change) bool {
+			return c.Kind == "program" || c.Kind == "licences" || c.Kind == "rendering" || c.Kind == "component" && c.Name == "helm" ||
+				c.Kind == "image" && c.To == "" && len(unrendered) > 0
+		})
+		return nil
 	})
 	return changes, err
+}
+
+// markFixes sets Security on the packages that moved.
+func markFixes(ctx context.Context, f Fetchers, changes []lock.Change) (err error) {
+	fixes := map[string]debian.Fixes{}
+	for i, c := range changes {
+		if c.Kind != "package" || c.From == "" || c.To == "" {
+			continue
+		}
+		if _, read := fixes[c.Arch]; !read {
+			if fixes[c.Arch], err = f.debian(c.Arch).Fixes(ctx); err != nil {
+				return err
+			}
+		}
+		changes[i].Security = fixes[c.Arch].Between(c.Name, c.From, c.To)
+	}
+	return nil
 }
 
 // Pin brings the lock up to the manifest for one architecture, whose image is to follow.

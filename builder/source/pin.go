@@ -29,6 +29,9 @@ type Inputs struct {
 	Official map[string]string
 	// Preload are the references of the images that the user asks for, or whose add-ons do.
 	Preload []string
+
+	// unrendered are the add-ons whose images a dry run does not know.
+	unrendered []string
 }
 
 // WithoutMirrors is the part of the image's section that decides its bytes.
@@ -52,6 +55,8 @@ func (in Inputs) Time() time.Time {
 type request struct {
 	arch           string
 	updatePackages bool
+	// dryRun is as in LockOptions.
+	dryRun bool
 	// unpackEarly is set when an image is to follow the pins.
 	unpackEarly bool
 }
@@ -74,7 +79,7 @@ func pin(ctx context.Context, p Project, f Fetchers, was lock.File, r request) (
 	if err != nil {
 		return Inputs{}, err
 	}
-	addons, err := pinAddons(ctx, p, f, was, images)
+	addons, err := pinAddons(ctx, p, f, was, images, r.dryRun)
 	if err != nil {
 		return Inputs{}, err
 	}
@@ -93,6 +98,21 @@ func pin(ctx context.Context, p Project, f Fetchers, was lock.File, r request) (
 		if _, err := images.digest(ctx, ref); err != nil {
 			return Inputs{}, err
 		}
+	}
+
+	if r.dryRun {
+		for _, w := range wants {
+			if ref := p.Image.Components[w.Name].For(r.arch).OCI; ref != "" {
+				if _, err := images.digest(ctx, ref); err != nil {
+					return Inputs{}, err
+				}
+			}
+		}
+		if in.Lock.Images, err = images.kept(p.Image.Components); err == nil {
+			in.Lock.Components, err = f.components.Preview(ctx, wants, was.Components, p.Self)
+		}
+		in.unrendered = addons.unrendered
+		return in, err
 	}
 
 	resolver := f.components

@@ -39,12 +39,7 @@ type Resolver struct {
 // Obtain returns the component and its pin. What the given pin covers is
 // checked against it and stays; the rest is pinned afresh.
 func (s Resolver) Obtain(ctx context.Context, w Want, was lock.Component, arch string) (Obtained, lock.Component, error) {
-	pin := was
-	if w.outdated(was) != "" {
-		pin = lock.Component{Version: w.Version, Source: w.Source, Recipe: w.recipe()}
-	}
-	pin.Default = w.isDefault
-
+	pin := w.pin(was)
 	var (
 		files map[string]tree.Content
 		err   error

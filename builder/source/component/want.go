@@ -98,6 +98,15 @@ func (w Want) outdated(pin lock.Component) string {
 	return ""
 }
 
+// pin keeps an earlier one unless it is outdated.
+func (w Want) pin(was lock.Component) lock.Component {
+	if w.outdated(was) != "" {
+		was = lock.Component{Version: w.Version, Source: w.Source, Recipe: w.recipe()}
+	}
+	was.Default = w.isDefault
+	return was
+}
+
 // Gap says what a pin lacks to build the component for arch, or returns "".
 func (w Want) Gap(pin lock.Component, arch string) string {
 	var missing string
