@@ -101,6 +101,24 @@ func (u Unpacker) fetch(ctx context.Context, names []string) (map[string][]byte,
 	return contents, nil
 }
 
+// Chunk returns one chunk, from the cache if it is there.
+func (u Unpacker) Chunk(ctx context.Context, chunk artifact.Chunk) (data []byte, err error) {
+	d, store := v1.Descriptor{Digest: chunk.Digest, Size: chunk.Size}, chunkCache{u.Cache}
+	err = cache.Mend(func() error {
+		if err := u.Transfer.Blobs(ctx, u.Image.Source, store, []v1.Descriptor{d}); err != nil {
+			return err
+		}
+		r, err := store.Blob(ctx, d)
+		if err != nil {
+			return err
+		}
+		defer r.Close()
+		data, err = io.ReadAll(r)
+		return err
+	})
+	return data, err
+}
+
 func (u Unpacker) cached() artifact.Image {
 	im := u.Image
 	im.Source = chunkCache{u.Cache}

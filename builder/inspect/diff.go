@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -57,16 +58,23 @@ func Diff(ctx context.Context, a, b *Image) (Difference, error) {
 		return d, nil
 	}
 
+	shared, err := sharedBytes(ctx, a, b)
+	if err != nil {
+		return d, err
+	}
 	from, to := a.entries(), b.entries()
-	err := ordered.Map(ctx, slices.Values(keys(from, to)), func(path string) (FileChange, error) {
-		return compareFiles(ctx, path, from[path], to[path])
+	err = ordered.Map(ctx, slices.Values(keys(from, to)), func(path string) (FileChange, error) {
+		return compareFiles(ctx, path, from[path], to[path], shared)
 	}, func(c FileChange) error {
 		if c.Content || c.From == nil || c.To == nil || *c.From != *c.To {
 			d.Files = append(d.Files, c)
 		}
 		return nil
 	})
-	return d, err
+	if err != nil {
+		return d, cmp.Or(a.chunks.failure(), b.chunks.failure(), err)
+	}
+	return d, nil
 }
 
 func keys[V any](a, b map[string]V) []string {
@@ -102,7 +110,7 @@ func (im *Image) entries() map[string]*tree.Entry {
 	return entries
 }
 
-func compareFiles(ctx context.Context, path string, from, to *tree.Entry) (FileChange, error) {
+func compareFiles(ctx context.Context, path string, from, to *tree.Entry, shared func(atA, atB, size int64) bool) (FileChange, error) {
 	c := FileChange{Path: path}
 	if from != nil {
 		c.From = new(describe(*from))
@@ -113,7 +121,7 @@ func compareFiles(ctx context.Context, path string, from, to *tree.Entry) (FileC
 	if from == nil || to == nil || from.Kind != tree.File || to.Kind != tree.File {
 		return c, nil
 	}
-	same, err := squashfs.Equal(ctx, from.Content, to.Content)
+	same, err := squashfs.Equal(ctx, from.Content, to.Content, shared)
 	if err != nil && ctx.Err() == nil {
 		err = manifests.Inputf("reading %q: %w", path, err)
 	}

@@ -54,10 +54,17 @@ func readTable(disk *io.SectionReader) (osimage.Table, error) {
 	return table, err
 }
 
-func (im *Image) readDisk(ctx context.Context, disk *io.SectionReader) error {
+// booted is the root that a disk's kernel image names, with the offsets of its two partitions.
+type booted struct {
+	boot         osimage.Boot
+	root, hashes int64
+}
+
+// readDisk reads all but the root.
+func (im *Image) readDisk(disk *io.SectionReader) (booted, error) {
 	table, err := readTable(disk)
 	if err != nil {
-		return err
+		return booted{}, err
 	}
 	d := &Disk{}
 	im.Report.Disk = d
@@ -67,11 +74,11 @@ func (im *Image) readDisk(ctx context.Context, disk *io.SectionReader) error {
 		}
 	}
 	if err := im.readESP(io.NewSectionReader(disk, table.Partitions[0].Start, table.Partitions[0].Size)); err != nil {
-		return fmt.Errorf("its ESP: %w", err)
+		return booted{}, fmt.Errorf("its ESP: %w", err)
 	}
 	boot, err := osimage.ParseCmdline(d.Cmdline)
 	if err != nil {
-		return err
+		return booted{}, err
 	}
 	d.RootHash, d.Slot = boot.RootHash.String(), boot.Slot
 
@@ -79,23 +86,32 @@ func (im *Image) readDisk(ctx context.Context, disk *io.SectionReader) error {
 	hashes, foundHashes := table.Find(boot.RootHash.VerityGUID())
 	switch {
 	case !foundData || !foundHashes || data.Size < boot.RootSize:
-		return errors.New("no partition holds the root that its kernel image names")
+		return booted{}, errors.New("no partition holds the root that its kernel image names")
 	case boot.RootSize > maxDisk:
-		return fmt.Errorf("its root is over the limit of %d GiB", maxDisk/osimage.GiB)
+		return booted{}, fmt.Errorf("its root is over the limit of %d GiB", maxDisk/osimage.GiB)
 	}
-	root := io.NewSectionReader(disk, data.Start, boot.RootSize)
+	return booted{boot, data.Start, hashes.Start}, nil
+}
+
+// readWhole checks the root against its root hash too.
+func (im *Image) readWhole(ctx context.Context, disk *io.SectionReader) error {
+	at, err := im.readDisk(disk)
+	if err != nil {
+		return err
+	}
+	root := io.NewSectionReader(disk, at.root, at.boot.RootSize)
 	hash, tree, err := verity.Hash(ctx, root)
 	if err != nil {
 		return err
 	}
 	stored := make([]byte, len(tree))
-	if err := record.Fill(disk, stored, uint64(hashes.Start)); err != nil {
+	if err := record.Fill(disk, stored, uint64(at.hashes)); err != nil {
 		return err
 	}
-	if hash != boot.RootHash || !bytes.Equal(stored[osimage.BlockSize:], tree[osimage.BlockSize:]) {
+	if hash != at.boot.RootHash || !bytes.Equal(stored[osimage.BlockSize:], tree[osimage.BlockSize:]) {
 		return errors.New("its root or hash tree does not match its root hash, so it is damaged or was altered; copy or build it again")
 	}
-	im.slot.root, im.slot.tree = root, tree
+	im.slot.tree = tree
 	return im.readRoot(root)
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/kiln/kiln/builder/format/vhd"
 	"github.com/kiln/kiln/builder/format/vmdk"
 	"github.com/kiln/kiln/builder/internal/record"
+	"github.com/kiln/kiln/builder/oci/artifact"
 	"github.com/kiln/kiln/builder/osimage"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
@@ -27,7 +28,7 @@ import (
 // maxDisk bounds how much of a disk is unpacked or hashed.
 const maxDisk = 64 * osimage.GiB
 
-// Image is an open image file.
+// Image is an open image.
 type Image struct {
 	Report Report
 	root   *tree.Tree
@@ -35,6 +36,9 @@ type Image struct {
 	// boot has the ESP's programs and the parts of the kernel image, as digests by name.
 	boot  map[string]string
 	files []*os.File
+	// chunks and rootChunks are set for an image in a registry.
+	chunks     *chunks
+	rootChunks []artifact.Chunk
 }
 
 // scratchError is the fault of the temporary folder, not of the image.
@@ -112,7 +116,7 @@ func (im *Image) read(ctx context.Context, f *os.File, scratch string) error {
 	if err != nil {
 		return err
 	}
-	return im.readDisk(ctx, disk)
+	return im.readWhole(ctx, disk)
 }
 
 const formatRoot = "squashfs"

@@ -16,9 +16,11 @@ const maxList = 16 * osimage.MiB
 
 // Report is what an image holds.
 type Report struct {
-	// Format is a name that kiln build --format takes, or squashfs for a root alone.
+	// Format is a name that kiln build --format takes, squashfs for a root alone, or FormatRegistry.
 	Format string `json:"format"`
 	Size   int64  `json:"size"`
+	// Origin is nil for a file.
+	Origin *Origin `json:"origin,omitempty"`
 	// Disk is nil for a root alone.
 	Disk       *Disk  `json:"disk,omitempty"`
 	Arch       string `json:"arch"`
@@ -28,6 +30,14 @@ type Report struct {
 	Components map[string]string   `json:"components"`
 	Packages   map[string]string   `json:"packages"`
 	Images     []osimage.Container `json:"images"`
+}
+
+// Origin is where in a registry an image is.
+type Origin struct {
+	// Reference has the digest.
+	Reference string `json:"reference"`
+	// Verified says that its signature was checked.
+	Verified bool `json:"verified"`
 }
 
 // File is what one path in the root is, but for a regular file's content.
@@ -65,7 +75,8 @@ func (im *Image) Files() []File {
 	return files
 }
 
-func (im *Image) readRoot(r io.ReaderAt) (err error) {
+func (im *Image) readRoot(r *io.SectionReader) (err error) {
+	im.slot.root = r
 	if im.root, err = squashfs.Open(r); err != nil {
 		return err
 	}

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"text/tabwriter"
 
@@ -13,40 +12,35 @@ import (
 )
 
 func newDiff() *cobra.Command {
-	var asJSON bool
+	var f inspectFlags
 	cmd := &cobra.Command{
 		Use:   "diff A B",
 		Short: "Say what changed between two images, by component and by file",
-		Long: `Say what changed from image A to image B, by component and by file. They may be in different formats.
+		Long: `Say what changed from image A to image B, by component and by file. Each is a file in any format, or is
+in a registry, from which only the chunks that describe it or that differ are fetched.
 
 Lines begin with + (added), - (removed) or ~ (changed). The exit code is 0 whether or not they differ.`,
 		Example: `  kiln diff old/demo.qcow2 out/demo.qcow2
+  kiln diff --key cosign.pub registry.example.com/os/kiln:v1 out/demo.qcow2
   kiln diff --json old/demo.raw out/demo.root.squashfs`,
 		Args: cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			var images [2]*inspect.Image
-			for i, path := range args {
-				im, err := inspect.Open(cmd.Context(), path, os.TempDir())
+			return f.with(cmd, args, func(images []*inspect.Image) error {
+				d, err := inspect.Diff(cmd.Context(), images[0], images[1])
 				if err != nil {
 					return err
 				}
-				defer im.Close()
-				images[i] = im
-			}
-			d, err := inspect.Diff(cmd.Context(), images[0], images[1])
-			if err != nil {
-				return err
-			}
-			if asJSON {
-				return printJSON(cmd.OutOrStdout(), d)
-			}
-			if len(d.Components)+len(d.Files) == 0 {
-				fmt.Fprintln(cmd.ErrOrStderr(), "The images hold the same.")
-			}
-			return printDifference(cmd.OutOrStdout(), d)
+				if f.asJSON {
+					return printJSON(cmd.OutOrStdout(), d)
+				}
+				if len(d.Components)+len(d.Files) == 0 {
+					fmt.Fprintln(cmd.ErrOrStderr(), "The images hold the same.")
+				}
+				return printDifference(cmd.OutOrStdout(), d)
+			})
 		},
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	f.register(cmd)
 	return cmd
 }
 

@@ -24,12 +24,16 @@ type pullFlags struct {
 }
 
 func (f *pullFlags) register(cmd *cobra.Command) {
+	f.registerReading(cmd)
+	cmd.Flags().StringVarP(&f.dir, "output", "o", "out", "the `folder` to write to")
+	cmd.Flags().BoolVar(&f.asJSON, "json", false, "print the reference and the files, with their sizes and digests, as JSON")
+}
+
+func (f *pullFlags) registerReading(cmd *cobra.Command) {
 	f.registry.register(cmd)
 	flags := cmd.Flags()
-	flags.StringVarP(&f.dir, "output", "o", "out", "the `folder` to write to")
 	flags.StringVar(&f.arch, "arch", "", "amd64 or arm64 (default: the only one, or amd64)")
 	flags.StringVar(&f.key, "key", "", "refuse an image that this public key `file` did not sign")
-	flags.BoolVar(&f.asJSON, "json", false, "print the reference and the files, with their sizes and digests, as JSON")
 }
 
 // pulling is an image whose description is read and verified.
@@ -54,13 +58,19 @@ func (f pullFlags) open(cmd *cobra.Command, target string, progress source.Progr
 	if p.access, err = f.registry.access(cmd, p.ref.Host); err != nil {
 		return p, err
 	}
+	err = p.read(cmd, f.arch, progress)
+	return p, err
+}
+
+// read fetches the description of the image that p.ref names.
+func (p *pulling) read(cmd *cobra.Command, arch string, progress source.Progress) error {
 	repository, err := oci.NewRepository(p.ref, p.access)
 	if err != nil {
-		return p, err
+		return err
 	}
 	limitMemory()
-	if p.Image, err = artifact.Open(cmd.Context(), repository, p.ref.Version(), f.arch, p.key); err != nil {
-		return p, err
+	if p.Image, err = artifact.Open(cmd.Context(), repository, p.ref.Version(), arch, p.key); err != nil {
+		return err
 	}
 	if p.ref.Digest = p.Image.Digest; p.key != nil {
 		progress.Phase("Verified the signature of " + p.ref.String())
@@ -69,11 +79,11 @@ func (f pullFlags) open(cmd *cobra.Command, target string, progress source.Progr
 	}
 	dir, err := cacheDir()
 	if err != nil {
-		return p, err
+		return err
 	}
 	p.Progress, p.Transfer = progress, watchTransfer(progress)
 	p.Cache, err = holdCache(cmd.Context(), dir)
-	return p, err
+	return err
 }
 
 type pullResult struct {

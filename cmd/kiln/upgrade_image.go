@@ -26,13 +26,20 @@ func (f *imageFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.repository, "repository", "", "the `REGISTRY/NAME` by which nodes reach the image, if it is another")
 }
 
-// open takes what looks like a path for one, so that a slip is not sent to a registry.
+// namesFile takes what looks like a path for one, so that a slip is not sent to a registry.
+func namesFile(arg string) bool {
+	_, missing := os.Stat(arg)
+	_, noReference := oci.ParseReference(arg)
+	return missing == nil || noReference != nil && !strings.ContainsAny(arg, ":@") || strings.HasPrefix(arg, ".")
+}
+
 func (f imageFlags) open(cmd *cobra.Command, arg string) (*operator.Image, error) {
 	limitMemory()
-	ref, err := oci.ParseReference(arg)
-	if _, missing := os.Stat(arg); missing == nil || err != nil && !strings.ContainsAny(arg, ":@") || strings.HasPrefix(arg, ".") {
+	if namesFile(arg) {
 		return f.openFile(cmd, arg)
-	} else if err != nil {
+	}
+	ref, err := oci.ParseReference(arg)
+	if err != nil {
 		return nil, err
 	}
 	return f.openRegistry(cmd, ref)

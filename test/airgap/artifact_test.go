@@ -48,6 +48,7 @@ func TestImageInARegistry(t *testing.T) {
 		run  func(pushed)
 	}{
 		{"pull", pullsWhatBuildWrote}, {"mishaps", refusesMishaps}, {"cosign", agreesWithCosign}, {"skopeo", survivesSkopeo}, {"one file", movesLittle},
+		{"inspect and diff", inspectsInPlace},
 	} {
 		t.Run(step.name, func(t *testing.T) {
 			own := p

@@ -24,6 +24,27 @@ type fileReader struct {
 	unread []byte
 }
 
+// place is where size bytes of a file are: in a block of their own, or at an offset in a fragment.
+type place struct {
+	start, size  uint64
+	word, offset uint32
+	inFragment   bool
+}
+
+// advance returns the place of the next block.
+func (f *fileReader) advance() place {
+	at := place{size: min(f.left.Size, blockSize)}
+	if at.size < blockSize && f.left.Fragment != none {
+		frag := lookup[fragment](&f.cursor, f.fs.super.FragmentTable, f.left.Fragment)
+		at.start, at.word, at.offset, at.inFragment = frag.Start, frag.Size, f.left.Offset, true
+	} else {
+		at.start, at.word = f.left.Start, next[uint32](&f.cursor)
+		f.left.Start += uint64(at.word &^ blockStored)
+	}
+	f.left.Size -= at.size
+	return at
+}
+
 // piece is a block of a file, which unpacks to size bytes.
 type piece struct {
 	data []byte
@@ -31,23 +52,17 @@ type piece struct {
 	size uint64
 }
 
-// fetch returns the next block. A part of a fragment comes unpacked, as if stored.
-func (f *fileReader) fetch() piece {
-	var err error
-	p := piece{size: min(f.left.Size, blockSize), word: blockStored}
-	if p.size < blockSize && f.left.Fragment != none {
-		frag := lookup[fragment](&f.cursor, f.fs.super.FragmentTable, f.left.Fragment)
-		p.data, err = f.fs.sharedBlock(frag.Start, frag.Size)
-		p.data = p.data[min(len(p.data), int(f.left.Offset)):]
-		p.data = p.data[:min(uint64(len(p.data)), p.size)]
-	} else {
-		p.word = next[uint32](&f.cursor)
-		p.data, err = f.fs.packed(f.left.Start, p.word)
-		f.left.Start += uint64(p.word &^ blockStored)
+// fetch reads a block. A part of a fragment comes unpacked, as if stored.
+func (f *fileReader) fetch(at place) piece {
+	if !at.inFragment {
+		data, err := f.fs.packed(at.start, at.word)
+		f.fail(err)
+		return piece{data, at.word, at.size}
 	}
+	data, err := f.fs.sharedBlock(at.start, at.word)
 	f.fail(err)
-	f.left.Size -= p.size
-	return p
+	data = data[min(len(data), int(at.offset)):]
+	return piece{data[:min(uint64(len(data)), at.size)], blockStored, at.size}
 }
 
 func (f *fileReader) unpack(p piece) []byte {
@@ -60,7 +75,7 @@ func (f *fileReader) unpack(p piece) []byte {
 
 func (f *fileReader) Read(p []byte) (int, error) {
 	if len(f.unread) == 0 && f.left.Size > 0 {
-		f.unread = f.unpack(f.fetch())
+		f.unread = f.unpack(f.fetch(f.advance()))
 	}
 	if f.err != nil || len(f.unread) == 0 {
 		return 0, cmp.Or(f.err, io.EOF)
@@ -73,8 +88,9 @@ func (f *fileReader) Read(p []byte) (int, error) {
 func (*fileReader) Close() error { return nil }
 
 // Equal reports whether two files that Open listed hold the same bytes. It unpacks
-// only the blocks that differ as they are stored.
-func Equal(ctx context.Context, a, b tree.Content) (bool, error) {
+// only the blocks that differ as they are stored, and does not read those for which
+// shared knows that the two file systems have the same bytes at those offsets.
+func Equal(ctx context.Context, a, b tree.Content, shared func(atA, atB, size int64) bool) (bool, error) {
 	if a.Size != b.Size {
 		return false, nil
 	}
@@ -86,8 +102,12 @@ func Equal(ctx context.Context, a, b tree.Content) (bool, error) {
 		return false, cmp.Or(errA, errB, errors.New("not a file of a squashfs"))
 	}
 	for x.left.Size > 0 {
-		p, q := x.fetch(), y.fetch()
-		same := p.word == q.word && bytes.Equal(p.data, q.data) || bytes.Equal(x.unpack(p), y.unpack(q))
+		m, n := x.advance(), y.advance()
+		same := m.word == n.word && m.offset == n.offset && shared(int64(m.start), int64(n.start), int64(m.word&^blockStored))
+		if !same {
+			p, q := x.fetch(m), y.fetch(n)
+			same = p.word == q.word && bytes.Equal(p.data, q.data) || bytes.Equal(x.unpack(p), y.unpack(q))
+		}
 		if err := cmp.Or(x.err, y.err, ctx.Err()); err != nil || !same {
 			return false, err
 		}
