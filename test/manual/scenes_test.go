@@ -117,6 +117,7 @@ var scenes = []scene{
 	{name: "images", folder: "demo", builds: true, tools: []string{"sfdisk", "jq", "fsck.vfat", "mcopy", "veritysetup", "unsquashfs", "sbverify"}, steps: []step{
 		own("rm -rf out old secureboot"),
 		doc(golden, "kiln lock"),
+		doc("concepts/builds.md", "kiln lock --update --dry-run").says("kiln.lock is as it was"),
 		doc(golden, "kiln build").shown(), own("kiln build"),
 		block("reference/disk.md", "sfdisk --verify").says(`"kubernetes"`), own("rm *.img"),
 		own("mv out old"),
@@ -134,6 +135,9 @@ var scenes = []scene{
 		doc(registries, "cosign generate"),
 		doc(registries, "kiln push").says("/os/kiln:v1@sha256:"),
 		doc(registries, "kiln pull").says("out/demo.qcow2"),
+		doc(registries, "kiln inspect").says("Signature +verified"),
+		own("kiln push --key cosign.key --set 'image.files=[{path: /etc/motd, content: two}]' $REGISTRY/os/kiln:v2"),
+		doc(registries, "kiln diff").shown(),
 		doc("guides/bare-metal.md", "kiln netboot").says("/srv/boot/demo-amd64.netboot.ipxe"),
 		block(registries, "cosign verify"),
 		own("kiln netboot --key cosign.pub $REGISTRY/site/kiln:v1 && rm -r out").says("Verified"),
@@ -179,13 +183,16 @@ var scenes = []scene{
 		doc(airGaps, "kiln lab up --from").says("get nodes"), own("kiln lab down && rm -r out && mv pulled out"),
 		doc(airGaps, "kiln lab up --image").says("get nodes"),
 	}},
-	{name: "lab", folder: "lab", builds: true, lab: true, tools: []string{"docker-registry", "cosign"}, steps: []step{
+	{name: "lab", folder: "lab", builds: true, lab: true, tools: []string{"docker-registry", "cosign", "skopeo"}, steps: []step{
 		oneNode,
 		doc(lab, "kiln lab up").says("get nodes"),
 		doc(lab, "kiln lab list").says("control-plane-1"),
 		doc(launching, "kiln kubeconfig"), own(".kiln/lab/kubectl --kubeconfig .kiln/kubeconfig get nodes").says("control-plane-1 +Ready"),
 		doc(launching, "kiln check"),
+		own("tar -cf layer.tar cluster.yaml"), own("skopeo copy tarball:layer.tar docker-archive:app.tar:app:v2"),
+		doc(lab, "kiln lab load").shown(),
 		doc("tasks/add-machines.md", "kiln lab add").says("worker-1"),
+		own("kiln lab exec worker-1 -- crictl images").says("library/app +v2"),
 
 		own("echo 'roles: {worker: {count: 1, kubelet: {config: {maxPods: 50}}}}' >> cluster.yaml"),
 		doc(changing, "kiln apply --dry-run").says("maxPods +restarts kubelet"),

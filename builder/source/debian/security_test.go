@@ -5,7 +5,10 @@ import "testing"
 func TestFixesAreThoseOfTheSecuritySuite(t *testing.T) {
 	a := newTestArchive(t, "copied 2", "overtaken 3", "plain 2", "fixed 1")
 	a.publish(securitySuite, "copied 2", "overtaken 2", "fixed 1+deb13u1")
-	fixes := must(a.Fixes(t.Context()))
+	fixes, err := a.Fixes(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
 	for move, want := range map[[3]string]bool{
 		{"fixed", "1", "1+deb13u1"}: true,
 		{"copied", "1", "2"}:        true,
