@@ -72,11 +72,13 @@ func (u Upgrade) Run(ctx context.Context, c *kube.Client) error {
 	if r.Before, err = r.Pods(ctx); err != nil {
 		return err
 	}
-	var old saved
-	if running == u.Image.Ref {
-		old, err = u.load(ctx, c)
-	} else {
-		old, err = u.write(ctx, c, running)
+	old, err := u.load(ctx, c)
+	// An earlier try may have changed a part, and then its copy is the only one of how things were.
+	if err == nil && running != u.Image.Ref && (old.From != running || old.To != u.Image.Ref) {
+		old, err = u.save(ctx, c, running)
+	}
+	if err == nil && running != u.Image.Ref {
+		err = u.write(ctx, c)
 	}
 	if err != nil || old.To != u.Image.Ref {
 		return err
@@ -85,7 +87,7 @@ func (u Upgrade) Run(ctx context.Context, c *kube.Client) error {
 	if _, fatal := errors.AsType[health.Fatal](err); fatal {
 		undoing := u.undo(ctx, r, old)
 		if undoing == nil {
-			// A copy that stays is replaced by the next upgrade.
+			// A copy that stays still says how things are.
 			_ = c.Delete(ctx, configMaps+u.savedName())
 		}
 		return health.Undone(u.Image.Name, err, undoing)
@@ -123,8 +125,7 @@ func (u Upgrade) load(ctx context.Context, c *kube.Client) (old saved, err error
 	return old, nil
 }
 
-// write saves the workload, and then changes it.
-func (u Upgrade) write(ctx context.Context, c *kube.Client, from string) (saved, error) {
+func (u Upgrade) save(ctx context.Context, c *kube.Client, from string) (saved, error) {
 	w, err := kube.Get[struct{ Spec manifests.Object }](ctx, c, u.Path)
 	var config ConfigMap
 	if err == nil && u.Config != "" {
@@ -136,17 +137,18 @@ func (u Upgrade) write(ctx context.Context, c *kube.Client, from string) (saved,
 		return old, err
 	}
 	m := ConfigMap{kube.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}, kube.ObjectMeta{Name: u.savedName()}, map[string]string{savedKey: string(text)}}
-	if err := kube.Apply(ctx, c, configMaps+m.Name, m); err != nil {
-		return old, err
-	}
+	return old, kube.Apply(ctx, c, configMaps+m.Name, m)
+}
+
+func (u Upgrade) write(ctx context.Context, c *kube.Client) error {
 	if err := u.Write(ctx); err != nil {
-		return old, err
+		return err
 	}
 	running, err := u.running(ctx, c)
 	if err == nil && running != u.Image.Ref {
 		err = fmt.Errorf("kubeadm leaves %s as it is while the pods of the API servers differ in their images", u.Image.Name)
 	}
-	return old, err
+	return err
 }
 
 // runs goes by an image's name and tag, since a webhook may have sent the pod to a mirror.

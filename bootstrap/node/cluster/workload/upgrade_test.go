@@ -206,3 +206,21 @@ func TestAChangedKubeProxyThatCrashesIsUndoneOnItsOneNode(t *testing.T) {
 		}
 	})
 }
+
+func TestATryThatBrokeOffDoesNotSpoilTheUndo(t *testing.T) {
+	forBoth(t, func(t *testing.T, c *cluster) {
+		halfway := errors.New("kubeadm broke off")
+		first := workload.Upgrade{Path: c.path, Image: c.image("new"), Write: func(context.Context) error {
+			c.Put(c.path, `{"spec": {"minReadySeconds": null}}`)
+			return halfway
+		}}
+		if c.name == osimage.Proxy {
+			first.Config = "kube-proxy"
+		}
+		if err := first.Run(t.Context(), c.client); !errors.Is(err, halfway) {
+			t.Fatal(err)
+		}
+		c.crashes = "b-worker"
+		c.wantUndone(t, c.upgrade(t.Context()), "does not start")
+	})
+}
