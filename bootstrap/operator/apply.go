@@ -9,7 +9,7 @@ import (
 )
 
 // ApplyStoppedAdvice says how to go on after an apply has stopped.
-const ApplyStoppedAdvice = "Mend the manifest, or put the old one back, and run kiln apply again."
+const ApplyStoppedAdvice = "Fix the manifest, or put the old one back, and run kiln apply again."
 
 // PlanApply says what the request's manifest would change. A plan with Consent deletes something.
 func (c *Cluster) PlanApply(ctx context.Context, r protocol.ChangeRequest) (protocol.ChangePlan, error) {
@@ -27,7 +27,7 @@ func (c *Cluster) Apply(ctx context.Context, r protocol.ChangeRequest, plan prot
 // FollowApply returns where the rollout last stood: once no live machine is behind or, without wait, at the first answer.
 func (c *Cluster) FollowApply(ctx context.Context, wait bool, timeout time.Duration, report Reporter) (last protocol.ChangeStatus, err error) {
 	var after string
-	f := follower{what: "rollout", timeout: timeout, every: 500 * time.Millisecond, show: func(line string) { report.send(Progress{line}) }}
+	f := follower{what: "rollout", timeout: timeout, every: 500 * time.Millisecond, show: func(lines []string) { report.send(Progress{lines}) }}
 	err = f.follow(ctx, func(ctx context.Context) ([]string, bool, error) {
 		status, err := c.Rendezvous.Status(ctx, after)
 		if err != nil {

@@ -10,7 +10,7 @@ import (
 // Event is one of the types below.
 type Event interface{ event() }
 
-// Reporter is called on the workflow's own goroutine. It may be nil.
+// Reporter is never called twice at once. It may be nil.
 type Reporter func(Event)
 
 func (r Reporter) send(e Event) {
@@ -19,15 +19,17 @@ func (r Reporter) send(e Event) {
 	}
 }
 
-// Progress is a new line of what an apply or a removal is doing, or waits for.
-type Progress struct{ Text string }
+// Progress is all that an apply or a removal is now doing or waits for, a line each.
+type Progress struct{ Lines []string }
 
 // UpgradeProgress is the same for an upgrade.
 type UpgradeProgress struct {
-	Text           string
-	Elapsed        time.Duration
+	Lines          []string
 	Done, Machines int
 }
+
+// Uploading is how many bytes of an image file the rendezvous has been sent, of those that it lacked.
+type Uploading struct{ Sent, Total int64 }
 
 // BackupWritten is a backup that is whole.
 type BackupWritten struct {
@@ -55,6 +57,7 @@ type FragmentLeftOut struct {
 
 func (Progress) event()        {}
 func (UpgradeProgress) event() {}
+func (Uploading) event()       {}
 func (BackupWritten) event()   {}
 func (BackupDeleted) event()   {}
 func (BackupFailed) event()    {}

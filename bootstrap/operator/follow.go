@@ -16,10 +16,10 @@ type follower struct {
 	what, advice string
 	// timeout is zero for none.
 	timeout, every time.Duration
-	show           func(line string)
+	show           func(lines []string)
 }
 
-// follow shows each line of look's when it appears, until look is done or the rendezvous refuses.
+// follow shows look's lines whenever they change, until look is done or the rendezvous refuses.
 // look's context ends with the timeout.
 func (f follower) follow(parent context.Context, look func(context.Context) (lines []string, done bool, err error)) error {
 	ctx := parent
@@ -42,10 +42,8 @@ func (f follower) follow(parent context.Context, look func(context.Context) (lin
 		default:
 			lines = []string{err.Error() + "; trying again"}
 		}
-		for _, line := range lines {
-			if !slices.Contains(shown, line) {
-				f.show(line)
-			}
+		if !slices.Equal(shown, lines) {
+			f.show(lines)
 		}
 		shown = lines
 		select {

@@ -22,7 +22,7 @@ func TestFollower(t *testing.T) {
 		looks              []look
 		timeout, interrupt time.Duration
 	}{
-		"[a b c a] <nil>":                  {looks: []look{{lines: "a b"}, {lines: "b c"}, {lines: "a"}, {done: true}}},
+		"[a b b c a] <nil>":                {looks: []look{{lines: "a b"}, {lines: "b c"}, {lines: "a"}, {done: true}}},
 		"[a away; trying again a] <nil>":   {looks: []look{{lines: "a"}, {err: errors.New("away")}, {err: errors.New("away")}, {lines: "a"}, {done: true}}},
 		"[] revoked":                       {looks: []look{{err: protocol.Errorf(protocol.CodeRefused, "revoked")}}},
 		"[] stopped":                       {looks: []look{{done: true, err: errors.New("stopped")}}},
@@ -37,7 +37,7 @@ func TestFollower(t *testing.T) {
 				time.AfterFunc(c.interrupt, cancel)
 			}
 			var shown []string
-			f, at := follower{what: "work", timeout: c.timeout, every: time.Second, show: func(line string) { shown = append(shown, line) }}, -1
+			f, at := follower{what: "work", timeout: c.timeout, every: time.Second, show: func(lines []string) { shown = append(shown, lines...) }}, -1
 			err := f.follow(ctx, func(context.Context) ([]string, bool, error) {
 				at = min(at+1, len(c.looks)-1)
 				return strings.Fields(c.looks[at].lines), c.looks[at].done, c.looks[at].err

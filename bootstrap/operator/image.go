@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sync/errgroup"
@@ -110,13 +111,20 @@ func (im *Image) addBuild(c artifact.Config) {
 }
 
 // upload sends the rendezvous what it lacks of a file.
-func (im *Image) upload(ctx context.Context, to *client.Client) error {
+func (im *Image) upload(ctx context.Context, to *client.Client, report Reporter) error {
 	if im == nil || im.file == nil {
 		return nil
 	}
 	missing, err := to.OfferImage(ctx, protocol.ImageOffer{Digests: slices.Collect(maps.Keys(im.blobs))})
 	if err != nil {
 		return err
+	}
+	var (
+		mu       sync.Mutex
+		progress Uploading
+	)
+	for _, name := range missing.Digests {
+		progress.Total += im.blobs[name].Size
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(3)
@@ -131,7 +139,14 @@ func (im *Image) upload(ctx context.Context, to *client.Client) error {
 			if err != nil {
 				return fmt.Errorf("reading the image file again: %w", err)
 			}
-			return to.PutImageBlob(ctx, protocol.ImageBlob{Digest: name, Data: data})
+			if err := to.PutImageBlob(ctx, protocol.ImageBlob{Digest: name, Data: data}); err != nil {
+				return err
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			progress.Sent += int64(len(data))
+			report.send(progress)
+			return nil
 		})
 	}
 	return group.Wait()

@@ -30,7 +30,7 @@ func (c *Cluster) Remove(ctx context.Context, plan RemovalPlan, timeout time.Dur
 	request := plan.request
 	err = follower{
 		what: "removal", advice: ", with --force to pass over disruption budgets, or with --cancel", timeout: timeout, every: 500 * time.Millisecond,
-		show: func(line string) { report.send(Progress{line}) },
+		show: func(lines []string) { report.send(Progress{lines}) },
 	}.follow(ctx, func(context.Context) (_ []string, _ bool, err error) {
 		// The timeout must not cut short the request that starts it.
 		if last, err = c.Rendezvous.Remove(ctx, request); err != nil || last.Done {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -31,7 +32,7 @@ func TestApplyConsentsToItsPlanAndReportsAStop(t *testing.T) {
 		t.Errorf("without waiting: %+v", last)
 	}
 	_, err := f.FollowApply(t.Context(), true, 0, f.report)
-	if !strings.Contains(fmt.Sprint(err), "stopped at cp1: no API") || !slices.Equal(f.events, []Event{Progress{"cp1"}}) {
+	if !strings.Contains(fmt.Sprint(err), "stopped at cp1: no API") || !reflect.DeepEqual(f.events, []Event{Progress{[]string{"cp1"}}}) {
 		t.Errorf("got %v, after %v", err, f.events)
 	}
 }
@@ -44,7 +45,7 @@ func TestRemovalStartsOnceAndMeansThePlannedMachine(t *testing.T) {
 		requests := answer(f, protocol.RouteRemove, inOrder[protocol.RemoveRequest](idle, draining, end))
 		plan := must.Get(f.PlanRemoval(t.Context(), protocol.RemoveRequest{Name: "w1"}))
 		_, err := f.Remove(t.Context(), plan, time.Minute, f.report)
-		if fmt.Sprint(err) != want || !plan.Destructive || !slices.Equal(f.events, []Event{Progress{"draining"}}) {
+		if fmt.Sprint(err) != want || !plan.Destructive || !reflect.DeepEqual(f.events, []Event{Progress{[]string{"draining"}}}) {
 			t.Errorf("got %v, after %+v and %v", err, plan, f.events)
 		}
 		if !slices.Equal(*requests, []protocol.RemoveRequest{{Name: "w1", DryRun: true}, {Name: "w1", Key: "k1"}, {Name: "w1", Key: "k1", DryRun: true}}) {
@@ -127,7 +128,7 @@ func TestHowAnUpgradeEnds(t *testing.T) {
 			if start := (*requests)[1]; start.DryRun || start.Image.Digest != "new" || slices.ContainsFunc((*requests)[2:], func(r protocol.UpgradeRequest) bool { return !r.DryRun }) {
 				t.Errorf("it asked %+v", *requests)
 			}
-			if len(f.events) != 2 || f.events[0].(BackupWritten).Path != result.Backup || f.events[1].(UpgradeProgress).Text != "draining w1" {
+			if len(f.events) != 2 || f.events[0].(BackupWritten).Path != result.Backup || f.events[1].(UpgradeProgress).Lines[0] != "draining w1" {
 				t.Errorf("events %+v", f.events)
 			}
 		})

@@ -79,7 +79,7 @@ func (c *Cluster) Upgrade(ctx context.Context, p UpgradePlan, to backup.Lock, re
 			return r, fmt.Errorf("%w: %w", ErrUpgradeBackup, err)
 		}
 	}
-	if err := o.Image.upload(ctx, c.Rendezvous); err != nil {
+	if err := o.Image.upload(ctx, c.Rendezvous, report); err != nil {
 		return r, err
 	}
 	r.UpgradePlan, err = c.Rendezvous.Upgrade(ctx, o.Request)
@@ -97,16 +97,16 @@ func (c *Cluster) Upgrade(ctx context.Context, p UpgradePlan, to backup.Lock, re
 }
 
 func (c *Cluster) followUpgrade(parent context.Context, plan protocol.UpgradePlan, o UpgradeOptions, report Reporter) (protocol.UpgradePlan, error) {
-	began, offered := time.Now(), time.Now()
+	offered := time.Now()
 	err := follower{
 		what: "upgrade", advice: ", with --force to pass over disruption budgets, or run kiln upgrade --cancel", timeout: o.Timeout, every: time.Second,
-		show: func(line string) {
-			report.send(UpgradeProgress{line, time.Since(began), plan.Rollout.Done, plan.Rollout.Machines})
+		show: func(lines []string) {
+			report.send(UpgradeProgress{lines, plan.Rollout.Done, plan.Rollout.Machines})
 		},
 	}.follow(parent, func(ctx context.Context) ([]string, bool, error) {
 		next, err := c.Rendezvous.Upgrade(ctx, protocol.UpgradeRequest{DryRun: true})
 		if err == nil && next.Rollout.UnderWay() && time.Since(offered) > offerEvery {
-			err, offered = o.Image.upload(parent, c.Rendezvous), time.Now()
+			err, offered = o.Image.upload(parent, c.Rendezvous, report), time.Now()
 		}
 		if err != nil {
 			return nil, false, err

@@ -53,10 +53,11 @@ func Fetch(ctx context.Context, f Fetchers, in Inputs) (Files, error) {
 	if err != nil {
 		return Files{}, err
 	}
+	archive.Count = f.Progress.Count
 	if files.Packages, err = archive.Unpack(ctx, pins); err != nil {
 		return Files{}, err
 	}
-	archive.Progress = f.Progress.Note
+	archive.Progress, archive.Count = f.Progress.Note, nil
 	requests := containerRequests(in.Official)
 	for _, name := range slices.Sorted(maps.Keys(requests)) {
 		if files.Tools[name], err = fetchTools(ctx, archive, f.Identity, in.Lock.Packages[in.Arch], requests[name]); err != nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/builder/source/download"
 	"github.com/kiln/kiln/builder/source/gobuild"
+	"github.com/kiln/kiln/builder/source/meter"
 	"github.com/kiln/kiln/builder/source/registry"
 	"github.com/kiln/kiln/manifests"
 )
@@ -45,9 +46,12 @@ type Options struct {
 type Progress struct {
 	// Phase is called as each phase starts.
 	Phase func(string)
-	// Note says how far the phase has come. It is called often.
+	// Note says what the phase is doing or waits for. It is called often.
 	Note func(string)
 	Warn func(string)
+	// Count says how far the phase has come, and Task hears of compiling and of each download. Both may be nil.
+	Count func(meter.Count)
+	Task  meter.Watcher
 }
 
 // Project is what is to be pinned.
@@ -75,7 +79,7 @@ type Fetchers struct {
 // Open sets up a build. It asks no server.
 func Open(ctx context.Context, img manifests.Image, o Options) (Project, Fetchers, error) {
 	identity, err := identify(ctx, o.Cache, o.Self)
-	d := &download.Client{Cache: o.Cache, Offline: o.Offline || o.From != nil, From: o.From}
+	d := &download.Client{Cache: o.Cache, Offline: o.Offline || o.From != nil, From: o.From, Task: o.Progress.Task}
 	o.Go.Offline = d.Offline
 	return Project{Image: img, Dir: o.Dir, Locked: o.Locked, Self: o.Self}, Fetchers{
 		Cache: o.Cache, Identity: identity, Progress: o.Progress,
@@ -83,7 +87,7 @@ func Open(ctx context.Context, img manifests.Image, o Options) (Project, Fetcher
 		archive:  debian.Archive{Download: d, Mirror: o.Mirror, Sources: img.Debian.Sources, Now: o.Now},
 		components: component.Resolver{
 			Cache: o.Cache, Download: d, Go: sync.OnceValues(func() (*gobuild.Tool, error) { return gobuild.Find(ctx, o.Go) }),
-			Dir: o.Dir, Mirror: img.Upstream.Files, Phase: o.Progress.Phase, Note: o.Progress.Note,
+			Dir: o.Dir, Mirror: img.Upstream.Files, Phase: o.Progress.Phase, Note: o.Progress.Note, Task: o.Progress.Task,
 		},
 		charts: chart.Renderer{Cache: o.Cache, Environ: o.Go.Environ, Offline: o.Offline},
 	}, err

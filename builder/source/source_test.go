@@ -25,7 +25,7 @@ func TestMuchDamageIsMendedInThreeRuns(t *testing.T) {
 		fixture.Must(t, os.WriteFile(blob, []byte("damaged"), 0o644))
 	}
 	runs, quiet := 0, func(string) {}
-	fixture.Must(t, Mend(t.Context(), c, Progress{quiet, quiet, quiet}, func() error {
+	fixture.Must(t, Mend(t.Context(), c, Progress{Phase: quiet, Note: quiet, Warn: quiet}, func() error {
 		runs++
 		for _, d := range digests {
 			if content, ok := c.Get(d); ok {

@@ -29,14 +29,14 @@ func newApply(g *globals) *cobra.Command {
 	var o applyOptions
 	cmd := &cobra.Command{
 		Use:   "apply",
-		Short: "Bring the cluster to a changed manifest",
-		Long: `Bring the cluster to a changed manifest.
+		Short: "Apply a changed manifest to the cluster",
+		Long: `Apply a changed manifest to the cluster.
 
 It shows its plan, and asks only if objects would be deleted or pods evicted.
 Only what a change touches restarts: on one control plane at a time, and then
-on workers in batches. A machine undoes a change that leaves it unhealthy, which
-stops the rollout until a manifest is applied again. The rendezvous carries the
-rollout through by itself; running the command again follows it.`,
+on workers in batches. A machine reverts a change that leaves it unhealthy, which
+stops the rollout until a manifest is applied again. The rollout continues if
+you interrupt it; running the command again follows it.`,
 		Example: `  kiln apply --dry-run
   kiln apply
   kiln apply --set roles.control-plane.count=3`,
@@ -93,7 +93,9 @@ func (o applyOptions) run(cmd *cobra.Command, op connection) error {
 		if err := o.start(cmd, op, plan); err != nil {
 			return err
 		}
-		result.Rollout, err = op.FollowApply(cmd.Context(), !o.noWait, o.timeout, reportTo(cmd))
+		report, done := watchRollout(cmd, "")
+		result.Rollout, err = op.FollowApply(cmd.Context(), !o.noWait, o.timeout, report)
+		done()
 	}
 	if o.asJSON {
 		return cmp.Or(err, printJSON(cmd.OutOrStdout(), result))
@@ -132,7 +134,7 @@ func (o applyOptions) summary(r applyResult) string {
 		text += "\nThe rollout goes on; kiln status shows it."
 	}
 	if away := r.Rollout.Away; len(away) > 0 {
-		text += "\nSilent, and changed when back: " + strings.Join(away, ", ") + "."
+		text += "\nNot reporting, and updated when they return: " + strings.Join(away, ", ") + "."
 	}
 	return text
 }

@@ -12,12 +12,8 @@ import (
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
-// showChange counts a plan as the result of a dry run, and otherwise as progress.
 func showChange(cmd *cobra.Command, dryRun bool, plan protocol.ChangePlan) {
-	w := cmd.ErrOrStderr()
-	if dryRun {
-		w = cmd.OutOrStdout()
-	}
+	w := planOutput(cmd, dryRun)
 	if len(plan.Keys) > 0 {
 		fmt.Fprintln(w, "Keys that differ:")
 		table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
@@ -50,6 +46,6 @@ func writeChange(w io.Writer, c protocol.ChangeStatus) {
 		fmt.Fprintf(w, "    %s\n", line)
 	}
 	if len(c.Away) > 0 {
-		fmt.Fprintf(w, "  behind the manifest, and changed when back: %s\n", strings.Join(c.Away, ", "))
+		fmt.Fprintf(w, "  out of date, and updated when they return: %s\n", strings.Join(c.Away, ", "))
 	}
 }

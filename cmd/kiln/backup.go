@@ -41,7 +41,7 @@ imported. What is in persistent volumes is not in a backup.`,
 	flags.StringVar(&o.Dir, "dir", ".", "the `folder` in which to write NAME-TIME.tar.zst.age")
 	flags.IntVar(&o.Keep, "keep", 0, "after a backup, delete all but this `many` of the cluster's in --dir (default: keep all)")
 	flags.DurationVar(&o.Every, "every", 0, "keep running, and take one whenever the newest in --dir is this old")
-	flags.StringArrayVar(&o.recipients, "recipient", nil, "encrypt to this public `key` of age, in place of a passphrase")
+	flags.StringArrayVar(&o.recipients, "recipient", nil, "encrypt to this age public `key`, in place of a passphrase")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "show the plan, and write nothing")
 	flags.BoolVar(&o.asJSON, "json", false, "print a line of JSON for each backup")
 	addYes(flags)
@@ -61,7 +61,7 @@ func (o backupOptions) check(cmd *cobra.Command) error {
 	case o.Dir == "":
 		return manifests.Inputf("--dir is empty; give it a value, or leave it out")
 	case err == nil && !info.Mode().IsRegular():
-		return manifests.Inputf("%s is not a plain file; name one, or give a folder as --dir", o.File)
+		return manifests.Inputf("%s is not a regular file; name one, or give a folder as --dir", o.File)
 	}
 	return nil
 }

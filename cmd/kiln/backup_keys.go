@@ -33,7 +33,7 @@ func (k backupKeys) lock(cmd *cobra.Command) (backup.Lock, error) {
 	if len(k.recipients) > 0 {
 		return backup.LockFor(k.recipients)
 	}
-	passphrase, err := k.passphrase(cmd, "--recipient", "Passphrase", "The same again")
+	passphrase, err := k.passphrase(cmd, "--recipient", "Passphrase", "Confirm passphrase")
 	if err != nil {
 		return nil, err
 	}

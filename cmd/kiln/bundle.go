@@ -51,6 +51,7 @@ func (f bundleFlags) verified(cmd *cobra.Command, path string) (*bundle.File, er
 	}
 	progress, done := watchBuild(cmd.ErrOrStderr())
 	defer done()
+	progress.Phase("Verifying " + path)
 	if err := file.Verify(cmd.Context(), key, watchTransfer(progress)); err != nil {
 		file.Close()
 		return nil, err
@@ -61,9 +62,9 @@ func (f bundleFlags) verified(cmd *cobra.Command, path string) (*bundle.File, er
 
 func bundleVerdict(file *bundle.File, key *cosign.PublicKey) string {
 	if key == nil {
-		return fmt.Sprintf("%s (%.19s) is whole; without --key no signature is checked", file.Path, file.ID)
+		return fmt.Sprintf("%s (%.19s) is intact; without --key no signature is checked", file.Path, file.ID)
 	}
-	return fmt.Sprintf("%s (%.19s) is whole, and the key signed it", file.Path, file.ID)
+	return fmt.Sprintf("%s (%.19s) is intact, and signed by the key", file.Path, file.ID)
 }
 
 // imageIn is the reference of the bundle's OS image, below a prefix, with the digest that it was stored under or else its own.

@@ -137,7 +137,7 @@ func (c bundleCreate) checkUsage(cmd *cobra.Command) error {
 	case !old.Mode().IsRegular():
 		return manifests.Inputf("-o: %s is not a file; give a name such as site.kiln", c.output)
 	case os.SameFile(old, base):
-		return manifests.Inputf("-o would replace the bundle that --since rests on; give another name")
+		return manifests.Inputf("-o would replace the bundle that --since depends on; give another name")
 	}
 	return nil
 }

@@ -26,11 +26,11 @@ func newCheck(g *globals) *cobra.Command {
 	var o checkOptions
 	cmd := &cobra.Command{
 		Use:   "check",
-		Short: "Prove that the cluster works",
-		Long: `Prove that the cluster works: the API and etcd are healthy, the manifest's nodes are Ready,
+		Short: "Check that the cluster works",
+		Long: `Check that the cluster works: the API and etcd are healthy, the manifest's nodes are Ready,
 the system pods run, a pod reaches a pod on another node, and a Service by its DNS name.
 
-It runs a few pods of the image's own probe in a namespace that it then deletes, and pulls nothing.`,
+It runs a few pods of the built-in probe image in a namespace that it then deletes, and pulls nothing.`,
 		Example: `  kiln check
   kiln check --kubeconfig admin.conf --json`,
 		Args: cobra.NoArgs,

@@ -13,7 +13,7 @@ import (
 )
 
 func newCredential(g *globals) *cobra.Command {
-	cmd := group("credential", "List, rotate and end the credentials in user-data", newCredentialList(g), newRotate(g), newCredentialRevoke(g))
+	cmd := group("credential", "List, rotate and revoke the credentials in user-data", newCredentialList(g), newRotate(g), newCredentialRevoke(g))
 	addYes(cmd.PersistentFlags())
 	return cmd
 }
@@ -70,8 +70,8 @@ func newRotate(g *globals) *cobra.Command {
 	var overlap time.Duration
 	cmd := &cobra.Command{
 		Use:   "rotate",
-		Short: "Start a new generation of credentials, and end the old after an overlap",
-		Long: `Start a new generation of credentials, and end the old after an overlap.
+		Short: "Start a new generation of credentials, and expire the old after an overlap",
+		Long: `Start a new generation of credentials, and expire the old after an overlap.
 
 From now on kiln render uses the new one. Render again, and replace the user-data
 wherever machines are started from it. Admitted machines are not affected.`,
@@ -88,7 +88,7 @@ wherever machines are started from it. Admitted machines are not affected.`,
 				return err
 			}
 			if err := o.Keyring.SetRenderKey(key); err != nil {
-				return fmt.Errorf("generation %d has begun, but its key was not kept: %w; mend that and rotate again", key.Generation, err)
+				return fmt.Errorf("generation %d has begun, but its key was not kept: %w; fix that and rotate again", key.Generation, err)
 			}
 			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Generation %d has begun. Render the user-data again: the old works for %s at most.\n", key.Generation, overlap)
 			return err
@@ -104,10 +104,10 @@ func newCredentialRevoke(g *globals) *cobra.Command {
 	var all bool
 	cmd := &cobra.Command{
 		Use:   "revoke (--role ROLE | --node NAME | --all | --operator NAME)",
-		Short: "End credentials, now or after a time",
-		Long: `End credentials, now or after a time.
+		Short: "Revoke credentials, now or after a time",
+		Long: `Revoke credentials, now or after a time.
 
-All that can be rendered for the role or node are ended, until the next kiln
+This covers every credential that can be rendered for the role or node, until the next kiln
 credential rotate. Admitted machines are not affected: see kiln node revoke.`,
 		Example: `  kiln credential revoke --role control-plane
   kiln credential revoke --all --after 72h
@@ -115,12 +115,12 @@ credential rotate. Admitted machines are not affected: see kiln node revoke.`,
 		Args: cobra.NoArgs,
 		RunE: g.asOperator(func(cmd *cobra.Command, o connection, _ []string) (err error) {
 			if !all && r.Role+r.Node+r.Operator == "" {
-				return manifests.Inputf("the name is empty; say whose credentials to end, or give --all")
+				return manifests.Inputf("the name is empty; say whose credentials to revoke, or give --all")
 			}
 			if r.Seconds, err = seconds("after", after); err != nil {
 				return err
 			}
-			if err := confirm(cmd, "End these credentials? That cannot be undone."); err != nil {
+			if err := confirm(cmd, "Revoke these credentials? That cannot be undone."); err != nil {
 				return err
 			}
 			left, err := o.Rendezvous.Expire(cmd.Context(), r)

@@ -93,7 +93,7 @@ func (g *globals) examineBuild(cmd *cobra.Command) (findings []finding) {
 	mirror, err := debian.ChooseMirror(debian.MirrorChoice{Getenv: os.Getenv, Manifest: m.Image.Debian, Host: os.DirFS("/")})
 	findings = append(findings, found("debian-mirror", building, download.Redact(mirror.Main)+", from "+mirror.From, err))
 
-	findings = append(findings, found("certificates", building, "the system's authorities, for HTTPS", examineAuthorities()))
+	findings = append(findings, found("certificates", building, "the system's CA certificates, for HTTPS", examineAuthorities()))
 
 	version, noGo := examineGo(cmd.Context())
 	findings = append(findings, found("go", building, version, noGo))
@@ -130,7 +130,7 @@ func examineCache() (string, error) {
 func examineAuthorities() error {
 	pool, err := x509.SystemCertPool()
 	if err == nil && pool.Equal(x509.NewCertPool()) {
-		return errors.New("this system trusts no authority, so every HTTPS download fails; install ca-certificates")
+		return errors.New("this system trusts no CA, so every HTTPS download fails; install ca-certificates")
 	}
 	return err
 }

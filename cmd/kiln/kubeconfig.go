@@ -16,7 +16,7 @@ func newKubeconfig(g *globals) *cobra.Command {
 		Long: `Print an administrator's kubeconfig for the cluster.
 
 Its key is made here and never sent. Kubernetes cannot revoke a certificate, so
-keep --life short and run this again when it ends.`,
+keep --life short and run this again when it expires.`,
 		Example: `  kiln kubeconfig > .kiln/kubeconfig && kubectl --kubeconfig .kiln/kubeconfig get nodes
   kiln kubeconfig --life 15m`,
 		Args: cobra.NoArgs,
@@ -32,6 +32,6 @@ keep --life short and run this again when it ends.`,
 			return err
 		}),
 	}
-	cmd.Flags().DurationVar(&life, "life", kubeconfigLife, "how long it works")
+	cmd.Flags().DurationVar(&life, "life", kubeconfigLife, "how long the certificate is valid")
 	return cmd
 }

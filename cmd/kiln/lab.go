@@ -32,7 +32,7 @@ kiln status, kubeconfig, check and node mean the lab and not the real cluster.`
 	cmd.Example = `  kiln lab up
   kiln lab add --role worker
   kiln lab down`
-	cmd.PersistentFlags().Var(&lg.driver, "driver", "vm or container: what up uses, and what the other commands insist on")
+	cmd.PersistentFlags().Var(&lg.driver, "driver", "vm or container: the driver that up uses, and that the other commands expect")
 	return cmd
 }
 

@@ -21,7 +21,7 @@ func newLabAdd(g *labGlobals) *cobra.Command {
 		Long: `Boot one more machine of a role, wait until it is Ready and print its name.
 
 A control plane or an etcd member needs a vacant place in its role's count, and is approved
-for it. A count that the manifest has raised since kiln lab up is taken over.`,
+for it. A count that the manifest has raised since kiln lab up is applied first.`,
 		Example: `  kiln lab add --role worker
   kiln lab add --role control-plane --set roles.control-plane.count=3`,
 		Args: cobra.NoArgs,

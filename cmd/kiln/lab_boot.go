@@ -89,6 +89,10 @@ func (up *labUp) create(cmd *cobra.Command, drivers []lab.Kind, image output.Res
 	if err != nil {
 		return nil, err
 	}
+	if !up.verbose {
+		say("The lab overrides %d settings in its copy of the manifest", len(overrides))
+		return l, nil
+	}
 	say("The lab's copy of the manifest, %s, overrides:", l.ManifestPath())
 	for _, o := range overrides {
 		say("  %s: %s", o.Setting, o.To)

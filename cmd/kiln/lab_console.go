@@ -15,6 +15,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/lab"
 	"github.com/kiln/kiln/bootstrap/lab/supervisor"
+	"github.com/kiln/kiln/cmd/kiln/internal/display"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -54,13 +55,13 @@ On a terminal it stays attached and passes your keys on, until Ctrl-].`,
 				return attach(cmd, l, names[0], log)
 			}
 			out := cmd.OutOrStdout()
-			if !takesEscapes(out) {
+			if !display.TerminalOf(out).Live() {
 				out = &plainText{w: out}
 			}
 			return copyLog(cmd.Context(), out, log, follow)
 		},
 	}
-	cmd.Flags().BoolVar(&follow, "follow", false, "go on printing, off a terminal too")
+	cmd.Flags().BoolVar(&follow, "follow", false, "go on printing, even when not on a terminal")
 	return cmd
 }
 

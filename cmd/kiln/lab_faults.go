@@ -18,11 +18,11 @@ func newLabFaults(g *labGlobals) []*cobra.Command {
 	heal := command(supervisor.Partition, "End a partition", "")
 	heal.Use, heal.Example, heal.Args = "heal", "  kiln lab heal", cobra.NoArgs
 	return []*cobra.Command{
-		command(supervisor.Stop, "Pull the plug of machines, or kill the rendezvous", "worker-1 rendezvous"),
+		command(supervisor.Stop, "Cut the power of machines, or kill the rendezvous", "worker-1 rendezvous"),
 		command(supervisor.Start, "Power machines or the rendezvous on", "worker-1 rendezvous"),
 		command(supervisor.Reboot, "Stop machines or the rendezvous, and start them again", "control-plane-1"),
-		command(supervisor.Pause, "Freeze machines or the rendezvous", "control-plane-1"),
-		command(supervisor.Resume, "Thaw what was paused", "control-plane-1"),
+		command(supervisor.Pause, "Pause machines or the rendezvous", "control-plane-1"),
+		command(supervisor.Resume, "Resume what was paused", "control-plane-1"),
 		command(supervisor.Partition, "Cut machines off from the others and from the rendezvous", "control-plane-1 worker-1"),
 		heal,
 	}

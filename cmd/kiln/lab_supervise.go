@@ -13,7 +13,7 @@ import (
 func newLabSupervise(g *labGlobals) *cobra.Command {
 	return &cobra.Command{
 		Use:     "supervise",
-		Short:   "Be the process that kiln lab up leaves running",
+		Short:   "Run the background process that kiln lab up starts",
 		Example: "  kiln lab supervise --state .kiln",
 		Hidden:  true,
 		Args:    cobra.NoArgs,

@@ -1,14 +1,16 @@
 package main
 
 import (
-	"fmt"
-	"slices"
+	"cmp"
+	"io"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/bootstrap/lab"
 	"github.com/kiln/kiln/bootstrap/lab/supervisor"
+	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/cmd/kiln/internal/display"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -31,12 +33,11 @@ func (f waitFlags) check() error {
 	return nil
 }
 
-// wait shows each node's phases until all are Ready.
+// wait shows each node's state until all are Ready.
 func (f waitFlags) wait(cmd *cobra.Command, l *lab.Lab, names []string) error {
 	if f.noWait || len(names) == 0 {
 		return nil
 	}
-	started := time.Now()
 	o, err := connectLab(l)
 	if err != nil {
 		return err
@@ -47,8 +48,36 @@ func (f waitFlags) wait(cmd *cobra.Command, l *lab.Lab, names []string) error {
 			f.timeout = time.Hour
 		}
 	}
-	width := len(slices.MaxFunc(names, func(a, b string) int { return len(a) - len(b) }))
-	return supervisor.Waiter{Lab: l, Rendezvous: o.Rendezvous, Timeout: f.timeout, Progress: func(name, text string) {
-		fmt.Fprintf(cmd.ErrOrStderr(), "%4.0fs  %-*s  %s\n", time.Since(started).Seconds(), width, name, text)
-	}}.Wait(cmd.Context(), names)
+	show, done := watchNodes(cmd.ErrOrStderr())
+	defer done()
+	return supervisor.Waiter{Lab: l, Rendezvous: o.Rendezvous, Timeout: f.timeout, Progress: show}.Wait(cmd.Context(), names)
+}
+
+// watchNodes returns the hook for a wait, and the function that ends the watch.
+func watchNodes(w io.Writer) (func([]supervisor.NodeProgress), func()) {
+	board := display.On(w).Board(time.Minute)
+	return func(nodes []supervisor.NodeProgress) {
+		var rows []display.Row
+		for _, n := range nodes {
+			rows = append(rows, nodeRow(n))
+		}
+		board.Show(rows)
+	}, board.Close
+}
+
+func nodeRow(n supervisor.NodeProgress) display.Row {
+	row := display.Row{Name: n.Name, State: n.State, Detail: n.Detail, Problem: n.Error, Done: n.Done}
+	switch protocol.Phase(n.State) {
+	case protocol.PhaseInit:
+		row.State = "running kubeadm init"
+	case protocol.PhaseJoining:
+		row.State = "joining the cluster"
+	case protocol.PhaseEnrolled, protocol.PhaseWaiting:
+		// What it waits for says it all.
+		row.State, row.Detail, row.Minor = cmp.Or(n.Detail, n.State), "", true
+	case protocol.PhasePreparing, protocol.PhaseStarting:
+		row.Minor = true
+	default:
+	}
+	return row
 }

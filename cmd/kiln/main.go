@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/kiln/kiln/cmd/kiln/internal/display"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -43,7 +44,8 @@ func run() int {
 	} else if !*started {
 		err = pointToHelp(cmd, err)
 	}
-	fmt.Fprintln(os.Stderr, "kiln:", err)
+	// An error may quote a node, or its console.
+	fmt.Fprintln(os.Stderr, display.TerminalOf(os.Stderr).Paint(display.Bad, "kiln:"), display.Plain(err.Error()))
 	if !*started || errors.Is(err, manifests.ErrInput) {
 		return 2
 	}

@@ -9,10 +9,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/cmd/kiln/internal/display"
 )
 
 func newNode(g *globals) *cobra.Command {
-	cmd := group("node", "Admit, remove, shut out or look into one machine", newApprove(g), newRemove(g), newRevoke(g), newLogs(g))
+	cmd := group("node", "Approve, remove or revoke a machine, or read its log", newApprove(g), newRemove(g), newRevoke(g), newLogs(g))
 	addYes(cmd.PersistentFlags())
 	return cmd
 }
@@ -25,7 +26,7 @@ func newApprove(g *globals) *cobra.Command {
 		Long: `Admit a machine that status shows as pending.
 
 If none waits under that name, the first to ask for it within an hour is
-admitted. Approval does not lift a role's count or any other refusal.`,
+admitted. Approval does not override a role's count or any other refusal.`,
 		Example: `  kiln node approve cp4
   kiln node approve cp4 --key 3fa85f64`,
 		Args: cobra.ExactArgs(1),
@@ -34,7 +35,7 @@ admitted. Approval does not lift a role's count or any other refusal.`,
 			switch {
 			case err != nil:
 			case a.Key == "":
-				_, err = fmt.Fprintf(cmd.OutOrStdout(), "No machine waits as %s. The first to ask before %s is approved.\n", a.Name, a.Expires.Format(time.RFC3339))
+				_, err = fmt.Fprintf(cmd.OutOrStdout(), "No machine is pending as %s. The first to ask before %s is approved.\n", a.Name, a.Expires.Format(time.RFC3339))
 			default:
 				_, err = fmt.Fprintf(cmd.OutOrStdout(), "Approved %s, with key %.16s.\n", a.Name, a.Key)
 			}
@@ -49,8 +50,8 @@ func newRevoke(g *globals) *cobra.Command {
 	var key string
 	cmd := &cobra.Command{
 		Use:   "revoke NAME",
-		Short: "Shut a machine out of the rendezvous for good, and free its name",
-		Long: `Shut a machine out of the rendezvous for good, and free its name.
+		Short: "Permanently revoke a machine's access to the rendezvous, and free its name",
+		Long: `Permanently revoke a machine's access to the rendezvous, and free its name.
 
 Its admission and tokens are deleted from the cluster. It is not drained or
 wiped, and its Node and etcd member stay: kiln node remove does all that.
@@ -84,7 +85,7 @@ func newLogs(g *globals) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			_, err = io.WriteString(cmd.OutOrStdout(), strings.TrimSuffix(log.Text, "\n")+"\n")
+			_, err = io.WriteString(cmd.OutOrStdout(), strings.TrimSuffix(display.Plain(log.Text), "\n")+"\n")
 			return err
 		}),
 	}

@@ -25,8 +25,8 @@ func newRemove(g *globals) *cobra.Command {
 		Long: `Drain a machine, take it out of etcd and the cluster, and wipe it.
 
 It works for a dead machine too, and refuses to break etcd's quorum. Afterwards
-another machine may take the name and the address. The rendezvous carries a
-removal through by itself; running the command again follows it.`,
+another machine may take the name and the address. The removal continues if
+you interrupt it; running the command again follows it.`,
 		Example: `  kiln node remove w3 --dry-run
   kiln node remove cp2 --yes
   kiln node remove --all`,
@@ -43,9 +43,9 @@ removal through by itself; running the command again follows it.`,
 		RunE: g.asOperator(func(cmd *cobra.Command, op connection, _ []string) error { return o.run(cmd, op) }),
 	}
 	flags := cmd.Flags()
-	flags.BoolVar(&o.request.All, "all", false, "wipe every machine, which ends the cluster")
+	flags.BoolVar(&o.request.All, "all", false, "wipe every machine, which destroys the cluster")
 	flags.BoolVar(&o.request.DryRun, "dry-run", false, "show the plan, and change nothing")
-	flags.BoolVar(&o.request.Force, "force", false, "delete its pods whatever their disruption budgets say")
+	flags.BoolVar(&o.request.Force, "force", false, "delete its pods even if that violates their disruption budgets")
 	flags.BoolVar(&o.request.Cancel, "cancel", false, "keep a node that is still being drained, and uncordon it")
 	flags.DurationVar(&o.timeout, "timeout", 10*time.Minute, "how long to follow the removal, which goes on afterwards")
 	flags.BoolVar(&o.asJSON, "json", false, "print JSON")
@@ -72,7 +72,9 @@ func (o removeOptions) run(cmd *cobra.Command, op connection) error {
 				return err
 			}
 		}
-		if plan, err = op.Remove(cmd.Context(), planned, o.timeout, reportTo(cmd)); err != nil {
+		report, done := watchRollout(cmd, plan.Name)
+		plan, err = op.Remove(cmd.Context(), planned, o.timeout, report)
+		if done(); err != nil {
 			return err
 		}
 	}
@@ -84,7 +86,7 @@ func (o removeOptions) run(cmd *cobra.Command, op connection) error {
 	case o.request.Cancel:
 		_, err = fmt.Fprintf(out, "%s stays in the cluster.\n", plan.Name)
 	case len(plan.Unwiped) > 0:
-		_, err = fmt.Fprintf(out, "%s is removed. Silent, and not known to be wiped: %s.\n", plan.Name, strings.Join(plan.Unwiped, ", "))
+		_, err = fmt.Fprintf(out, "%s is removed. Not reporting, and not known to be wiped: %s.\n", plan.Name, strings.Join(plan.Unwiped, ", "))
 	default:
 		_, err = fmt.Fprintf(out, "%s is removed, wiped and powered off.\n", plan.Name)
 	}

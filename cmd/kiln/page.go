@@ -80,7 +80,7 @@ func (p pageOptions) run(cmd *cobra.Command, o connection) error {
 	}
 	relay := &http.Server{Handler: page.Relay(anonymous), ReadHeaderTimeout: 30 * time.Second}
 	defer context.AfterFunc(cmd.Context(), func() { _ = relay.Close() })()
-	if err := printLink(cmd, "http://"+l.Addr().String(), link, "The page needs this command; Ctrl-C ends it."); err != nil {
+	if err := printLink(cmd, "http://"+l.Addr().String(), link, "The page needs this command; Ctrl-C stops it."); err != nil {
 		return err
 	}
 	if err := relay.Serve(l); cmd.Context().Err() == nil {

@@ -9,7 +9,6 @@ import (
 	"os"
 	"runtime/debug"
 	"strings"
-	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -19,6 +18,7 @@ import (
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/cosign"
 	"github.com/kiln/kiln/builder/source"
+	"github.com/kiln/kiln/builder/source/meter"
 	"github.com/kiln/kiln/builder/source/registry"
 	"github.com/kiln/kiln/manifests"
 )
@@ -74,7 +74,7 @@ func storedLogin(ctx context.Context, host string) (oci.Login, error) {
 	}
 	login, err := registry.StoredLogin(ctx, authn.DefaultKeychain, target)
 	if err != nil {
-		return login, fmt.Errorf("%w; mend it, or give --username and --password-file", err)
+		return login, fmt.Errorf("%w; fix it, or give --username and --password-file", err)
 	}
 	return login, nil
 }
@@ -137,16 +137,10 @@ func loadKey[K cosign.PublicKey | cosign.PrivateKey](cmd *cobra.Command, path st
 	return key, nil
 }
 
-// watchTransfer returns a transfer that says every two seconds how far it has come.
+// watchTransfer returns a transfer that moves the bar of the phase under way.
 func watchTransfer(progress source.Progress) *oci.Transfer {
-	var said time.Time
 	return &oci.Transfer{Progress: func(s oci.Stats) {
-		if now := time.Now(); said.IsZero() {
-			said = now
-		} else if now.Sub(said) >= 2*time.Second && s.Moved+s.Skipped < s.Total {
-			said = now
-			progress.Phase(fmt.Sprintf("  %d%%: %s", 100*(s.Moved+s.Skipped)/s.Total, s))
-		}
+		progress.Count(meter.Count{Done: s.Moved + s.Skipped, Total: s.Total, Unit: meter.Bytes})
 	}}
 }
 

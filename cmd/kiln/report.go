@@ -2,21 +2,19 @@ package main
 
 import (
 	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/bootstrap/operator"
+	"github.com/kiln/kiln/cmd/kiln/internal/display"
 )
 
-// reportTo prints a workflow's events as progress.
+// reportTo prints the events that need no live line.
 func reportTo(cmd *cobra.Command) operator.Reporter {
 	w := cmd.ErrOrStderr()
 	return func(event operator.Event) {
 		switch e := event.(type) {
-		case operator.Progress:
-			fmt.Fprintln(w, e.Text)
-		case operator.UpgradeProgress:
-			fmt.Fprintf(w, "%7s  %d/%d  %s\n", age(e.Elapsed), e.Done, e.Machines, e.Text)
 		case operator.BackupWritten:
 			fmt.Fprintln(w, "Wrote", e.Path)
 		case operator.BackupDeleted:
@@ -31,17 +29,22 @@ func reportTo(cmd *cobra.Command) operator.Reporter {
 	}
 }
 
-// showPlan counts a plan as the result of a dry run, and otherwise as progress.
-func showPlan(cmd *cobra.Command, dryRun bool, title string, steps, notes []string) {
-	w := cmd.ErrOrStderr()
+// planOutput counts a plan as the result of a dry run, and otherwise as progress.
+func planOutput(cmd *cobra.Command, dryRun bool) io.Writer {
 	if dryRun {
-		w = cmd.OutOrStdout()
+		return cmd.OutOrStdout()
 	}
-	fmt.Fprintf(w, "%s:\n", title)
+	return cmd.ErrOrStderr()
+}
+
+func showPlan(cmd *cobra.Command, dryRun bool, title string, steps, notes []string) {
+	w := planOutput(cmd, dryRun)
+	t := display.On(w).Terminal()
+	fmt.Fprintln(w, t.Wrap("", display.Plain(title)+":"))
 	for i, step := range steps {
-		fmt.Fprintf(w, "  %d. %s\n", i+1, step)
+		fmt.Fprintln(w, t.Wrap(fmt.Sprintf("  %d. ", i+1), display.Plain(step)))
 	}
 	for _, note := range notes {
-		fmt.Fprintln(w, note)
+		fmt.Fprintln(w, t.Wrap("", display.Plain(note)))
 	}
 }

@@ -25,8 +25,8 @@ func newRestore(g *globals) *cobra.Command {
 	var o restoreOptions
 	cmd := &cobra.Command{
 		Use:   "restore FILE",
-		Short: "Bring a cluster back from a backup, on fresh control planes",
-		Long: `Bring a cluster back from a backup, on fresh control planes.
+		Short: "Restore a cluster from a backup, on fresh control planes",
+		Long: `Restore a cluster from a backup, on fresh control planes.
 
 It checks the whole file, and then fills the state folder. Run it where the
 rendezvous is to run, at its old URL, while that is stopped; with several
@@ -39,8 +39,8 @@ machines with their old user-data. The workers come back by themselves.`,
 		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, g, args[0]) },
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&o.identityFile, "identity", "", "the `file` of a secret key of age, in place of a passphrase")
-	flags.BoolVar(&o.rendezvousOnly, "rendezvous-only", false, "bring back only the rendezvous, for a cluster that still runs")
+	flags.StringVar(&o.identityFile, "identity", "", "the `file` of an age secret key, in place of a passphrase")
+	flags.BoolVar(&o.rendezvousOnly, "rendezvous-only", false, "restore only the rendezvous, for a cluster that still runs")
 	flags.BoolVar(&o.dryRun, "dry-run", false, "check the backup and show the plan, and change nothing")
 	flags.BoolVar(&o.asJSON, "json", false, "print JSON")
 	addYes(flags)

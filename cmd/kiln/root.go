@@ -8,14 +8,16 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/cmd/kiln/internal/display"
 	"github.com/kiln/kiln/manifests"
 )
 
 // globals are the flags that every command takes.
 type globals struct {
-	file  string
-	state string
-	sets  []string
+	file    string
+	state   string
+	sets    []string
+	verbose bool
 }
 
 // newRoot also returns whether a command got past cobra's checks of its
@@ -32,6 +34,9 @@ func newRoot() (root *cobra.Command, started *bool) {
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
 			err := cmp.Or(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups(), refuseEmpty(cmd))
 			*started = err == nil
+			progress := display.New(cmd.ErrOrStderr(), g.verbose)
+			cmd.SetErr(progress)
+			cmd.SetOut(progress.Results(cmd.OutOrStdout()))
 			return err
 		},
 	}
@@ -39,6 +44,7 @@ func newRoot() (root *cobra.Command, started *bool) {
 	flags.StringVarP(&g.file, "file", "f", "cluster.yaml", "the manifest")
 	flags.StringVar(&g.state, "state", "", "the folder of the cluster's secrets (default: .kiln beside the manifest)")
 	flags.StringArrayVar(&g.sets, "set", nil, "override a manifest setting, as `path=value`")
+	flags.BoolVar(&g.verbose, "verbose", false, "print every step and passing error, as plain lines")
 
 	// Verbs, in the order of a cluster's life.
 

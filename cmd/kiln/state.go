@@ -23,7 +23,7 @@ func (g *globals) openKeyring(cmd *cobra.Command, m manifests.Manifest) (*keyrin
 }
 
 func newState(g *globals) *cobra.Command {
-	return group("state", "Carry credentials to another machine", newStateExport(g), newStateImport(g))
+	return group("state", "Move credentials to another machine", newStateExport(g), newStateImport(g))
 }
 
 type exportOptions struct {
@@ -35,8 +35,8 @@ func newStateExport(g *globals) *cobra.Command {
 	var o exportOptions
 	cmd := &cobra.Command{
 		Use:   "export --as server|renderer|operator",
-		Short: "Write one kind of user's credentials, and no more",
-		Long: `Write one kind of user's credentials, and no more.
+		Short: "Export the credentials that one kind of user needs",
+		Long: `Export the credentials that one kind of user needs.
 
   server    runs a member of the rendezvous, and can do all that the others can
   renderer  makes user-data for any role, until the next kiln credential rotate
@@ -51,7 +51,7 @@ The export is not encrypted. It does not hold the store.`,
 	flags := cmd.Flags()
 	flags.StringVar(&o.part, "as", "", "server, renderer or operator")
 	flags.StringVar(&o.name, "name", "operator", "the operator's name, for the audit log and for revoking")
-	flags.DurationVar(&o.life, "life", 90*24*time.Hour, "how long the operator's certificate works")
+	flags.DurationVar(&o.life, "life", 90*24*time.Hour, "how long the operator's certificate is valid")
 	flags.StringVarP(&o.file, "output", "o", "", "the `file` to write (default: standard output)")
 	return cmd
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/cmd/kiln/internal/display"
 )
 
 // firstEnd is the date on which a node's next certificate ends, or the time if that is near.
@@ -25,7 +26,7 @@ func printCertificates(w io.Writer, s protocol.Status) error {
 	fmt.Fprintln(table, "NODE\tCERTIFICATE\tENDS\tLEFT")
 	for _, n := range append([]protocol.NodeStatus{{Name: "-", Certificates: s.Certificates}}, s.Nodes...) {
 		for _, c := range n.Certificates {
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", n.Name, c.Name, c.Expires.UTC().Format(time.RFC3339), age(c.Expires.Sub(s.Time)))
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", n.Name, display.Line(c.Name), c.Expires.UTC().Format(time.RFC3339), display.Age(c.Expires.Sub(s.Time)))
 		}
 	}
 	return table.Flush()

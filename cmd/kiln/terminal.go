@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -30,6 +31,9 @@ func confirm(cmd *cobra.Command, question string) error {
 	}
 	fmt.Fprintf(cmd.ErrOrStderr(), "%s [y/N] ", question)
 	line, _ := interruptible(cmd.Context(), func() ([]byte, error) { return bufio.NewReader(os.Stdin).ReadBytes('\n') }) // No answer is a no.
+	if !bytes.HasSuffix(line, []byte("\n")) {
+		fmt.Fprintln(cmd.ErrOrStderr()) // Ctrl-C and Ctrl-D leave the cursor after the question.
+	}
 	if a := strings.ToLower(strings.TrimSpace(string(line))); a != "y" && a != "yes" {
 		return cmp.Or(cmd.Context().Err(), errors.New("nothing was changed"))
 	}
@@ -67,12 +71,6 @@ func readPassword(ctx context.Context) ([]byte, error) {
 	}
 	defer term.Restore(fd, before) //nolint:errcheck // Nothing more can be done for the terminal.
 	return interruptible(ctx, func() ([]byte, error) { return term.ReadPassword(fd) })
-}
-
-// takesEscapes says whether w is a terminal whose user has not asked for plain text.
-func takesEscapes(w io.Writer) bool {
-	file, ok := w.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 }
 
 // plainText drops the escape sequences and control characters that firmware

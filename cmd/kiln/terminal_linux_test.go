@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/kiln/kiln/cmd/kiln/internal/display"
 	"github.com/kiln/kiln/test/harness"
 )
 
@@ -60,7 +61,7 @@ func TestEscapesGoOnlyToATerminalThatWantsThem(t *testing.T) {
 	}{{terminal, "xterm", "", true}, {terminal, "xterm", "1", false}, {terminal, "dumb", "", false}, {log, "xterm", "", false}} {
 		t.Setenv("TERM", c.term)
 		t.Setenv("NO_COLOR", c.noColor)
-		if got := takesEscapes(c.to); got != c.want {
+		if got := display.TerminalOf(c.to).Live(); got != c.want {
 			t.Errorf("%s with TERM=%s NO_COLOR=%s: got %t", c.to.Name(), c.term, c.noColor, got)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/operator"
 	"github.com/kiln/kiln/bootstrap/operator/backup"
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/cmd/kiln/internal/display"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -33,8 +34,8 @@ func newUpgrade(g *globals) *cobra.Command {
 
 IMAGE is a reference in a registry, or a disk file of kiln build. After a backup,
 each machine writes it to its idle slot, is drained and reboots. One that does not
-become ready goes back by itself, and the upgrade stops. The rendezvous carries an
-upgrade through; running the command again follows it, or resumes it if it has
+become ready rolls back by itself, and the upgrade stops. The upgrade continues if
+you interrupt it; running the command again follows it, or resumes it if it has
 stopped. Without IMAGE, it follows the one that is under way.`,
 		Example: `  kiln upgrade out/demo.raw --dry-run
   kiln upgrade registry.example.com/os/demo:v2 --key cosign.pub --batch 5
@@ -46,14 +47,14 @@ stopped. Without IMAGE, it follows the one that is under way.`,
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&o.request.DryRun, "dry-run", false, "show the plan, and change nothing")
-	flags.BoolVar(&o.request.Cancel, "cancel", false, "give no more machines a turn")
+	flags.BoolVar(&o.request.Cancel, "cancel", false, "stop after the machines that are being upgraded")
 	flags.StringSliceVar(&o.request.Only, "only", nil, "upgrade only the nodes and roles of these `names`")
 	flags.IntVar(&o.request.Batch, "batch", 0, "upgrade this `many` workers at once (default: a tenth of them)")
-	flags.BoolVar(&o.request.Force, "force", false, "delete pods whatever their disruption budgets say")
-	flags.DurationVar(&o.patience, "patience", 10*time.Minute, "how long a rebooted machine gets to become ready before it goes back")
+	flags.BoolVar(&o.request.Force, "force", false, "delete pods even if that violates their disruption budgets")
+	flags.DurationVar(&o.patience, "patience", 10*time.Minute, "how long a rebooted machine gets to become ready before it rolls back")
 	flags.DurationVar(&o.timeout, "timeout", 0, "how long to follow the upgrade, which goes on afterwards (default: to its end)")
 	flags.StringVar(&o.backupDir, "backup-dir", ".", "the `folder` in which to write the backup")
-	flags.StringArrayVar(&o.recipients, "recipient", nil, "encrypt the backup to this public `key` of age, in place of a passphrase")
+	flags.StringArrayVar(&o.recipients, "recipient", nil, "encrypt the backup to this age public `key`, in place of a passphrase")
 	flags.BoolVar(&o.noBackup, "no-backup", false, "take no backup first")
 	flags.BoolVar(&o.asJSON, "json", false, "print JSON")
 	addYes(flags)
@@ -131,7 +132,9 @@ func (o *upgradeOptions) run(cmd *cobra.Command, op connection, args []string) e
 			return fmt.Errorf("%w: %w", operator.ErrUpgradeBackup, err)
 		}
 	}
-	result, err = op.Upgrade(cmd.Context(), plan, to, reportTo(cmd))
+	report, done := watchRollout(cmd, "")
+	result, err = op.Upgrade(cmd.Context(), plan, to, report)
+	done()
 	if err != nil && !errors.Is(err, operator.ErrUpgradeStopped) {
 		return err
 	}
@@ -172,7 +175,7 @@ func (o *upgradeOptions) print(cmd *cobra.Command, result operator.UpgradeResult
 	if o.asJSON {
 		return printJSON(cmd.OutOrStdout(), result)
 	}
-	_, err := fmt.Fprint(cmd.OutOrStdout(), text)
+	_, err := fmt.Fprint(cmd.OutOrStdout(), display.Plain(text))
 	return err
 }
 
@@ -183,7 +186,7 @@ func formatRollout(r protocol.Rollout, indent string) string {
 	}
 	text := fmt.Sprintf("%supgrade to %.19s (Kubernetes %s) %s: %d of %d machines done", indent, r.Digest, r.Kubernetes, r.State, r.Done, r.Machines)
 	if r.UnderWay() {
-		text += fmt.Sprintf(", %d at their turn, %d staged", r.Busy, r.Staged)
+		text += fmt.Sprintf(", %d in progress, %d staged", r.Busy, r.Staged)
 	}
 	for _, line := range slices.Concat([]string{r.Reason}, r.Doing) {
 		if line != "" {

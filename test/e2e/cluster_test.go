@@ -3,7 +3,9 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -27,11 +29,16 @@ func TestContainerCluster(t *testing.T) {
 	labs.Enter(t)
 	need.Root(t)
 	p := harness.New(t, manifests.Starter())
-	p.Run("build")
+	p.Run("build") // This fills the cache, if no other test has.
+	harness.Must(t, errors.Join(os.Remove(p.Path("kiln.lock")), os.RemoveAll(p.Path("out"))))
 	before := inspectHost(t)
 	started := time.Now()
-	next := p.Up().Stdout
-	t.Logf("with the image built, kiln lab up took %s", time.Since(started).Round(time.Second))
+	up := p.Up()
+	next := up.Stdout
+	t.Logf("with a warm cache, kiln lab up took %s", time.Since(started).Round(time.Second))
+	if said := up.Stderr + up.Stdout; strings.Count(said, "\n") > 25 {
+		t.Errorf("piped, kiln lab up is to print at most 25 lines:\n%s", said)
+	}
 
 	t.Run("the printed command shows Ready nodes", func(t *testing.T) {
 		shell := exec.Command("/bin/sh", "-c", next)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/gobuild"
+	"github.com/kiln/kiln/builder/source/meter"
 	"github.com/kiln/kiln/test/harness"
 )
 
@@ -89,7 +90,7 @@ func TestAComponentCompilesTheSameFromEmptyCaches(t *testing.T) {
 		})
 		tool, err := gobuild.Find(t.Context(), gobuild.Host{Environ: environ})
 		harness.Must(t, err)
-		paths, err := tool.Compile(t.Context(), gobuild.Job{Dir: t.TempDir(), Note: func(string) {}}, recipe, *cni.Go, "amd64")
+		paths, err := tool.Compile(t.Context(), gobuild.Job{Dir: t.TempDir(), Count: func(meter.Count) {}}, recipe, *cni.Go, "amd64")
 		harness.Must(t, err)
 		if got, locked := harness.SHA256(t, paths["host-local"]), cni.Programs["amd64"]["host-local"].Hex(); got != locked {
 			t.Errorf("with %s it is %s, and the lock says %s", setting, got, locked)

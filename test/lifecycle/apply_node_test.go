@@ -67,7 +67,7 @@ func badKubeletFlag(c edited) {
 func catchUp(c edited) {
 	c.Run("lab", "stop", theWorker)
 	c.awaitNode(theWorker, "is silent", silent)
-	c.wantIn(c.apply("roles.worker.kubelet.config.maxPods=66", "roles.worker.network.searchDomains=[late.example]"), "changed when back: worker-1")
+	c.wantIn(c.apply("roles.worker.kubelet.config.maxPods=66", "roles.worker.network.searchDomains=[late.example]"), "updated when they return: worker-1")
 	c.Run("lab", "start", theWorker)
 	c.awaitText(nodes+theWorker, `"pods":"66"`)
 	c.apply()

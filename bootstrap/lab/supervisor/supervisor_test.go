@@ -171,8 +171,8 @@ func TestStanding(t *testing.T) {
 		{protocol.NodeStatus{Phase: protocol.PhaseStarting, Step: protocol.StepRun}, 101, manifests.PluginNone, "joined; Ready once you install a pod network", true},
 	} {
 		c.node.Name, c.node.Seen = plane, time.Unix(c.seen, 0)
-		if got, done := progressOf(on, protocol.Status{Nodes: []protocol.NodeStatus{c.node}}, c.plugin); got != c.want || done != c.done {
-			t.Errorf("%+v: %q, %t", c, got, done)
+		if got := ProgressOf(on, protocol.Status{Nodes: []protocol.NodeStatus{c.node}}, c.plugin); got.String() != c.want || got.Done != c.done {
+			t.Errorf("%+v: %q, %t", c, got, got.Done)
 		}
 	}
 }

@@ -18,8 +18,20 @@ type Waiter struct {
 	Lab        *lab.Lab
 	Rendezvous *client.Client
 	Timeout    time.Duration
-	// Progress is told each change in where a node stands.
-	Progress func(name, text string)
+	// Progress is told where the nodes stand, each time that the rendezvous answers.
+	Progress func([]NodeProgress)
+}
+
+// NodeProgress is how far a node has come on its way to Ready.
+type NodeProgress struct {
+	Name string
+	// State is the node's phase, or what the lab knows better.
+	State, Detail, Error string
+	Done                 bool
+}
+
+func (p NodeProgress) String() string {
+	return strings.Join(slices.DeleteFunc([]string{p.State, p.Detail, p.Error}, func(s string) bool { return s == "" }), ": ")
 }
 
 // Wait returns once all the nodes are Ready. Without a pod network none can
@@ -29,7 +41,6 @@ func (w Waiter) Wait(ctx context.Context, names []string) error {
 	if err != nil {
 		return err
 	}
-	shown := map[string]string{}
 	for deadline := time.Now().Add(w.Timeout); ; {
 		states, err := Do(ctx, w.Lab, Request{Verb: List})
 		if err != nil {
@@ -42,19 +53,21 @@ func (w Waiter) Wait(ctx context.Context, names []string) error {
 		status, err := w.Rendezvous.Status(asking, "")
 		cancel()
 
-		var behind []string
+		var (
+			nodes  []NodeProgress
+			behind []string
+		)
 		for _, state := range states {
 			if !slices.Contains(names, state.Name) {
 				continue
 			}
-			text, done := progressOf(state, status, m.Cluster.Network.Plugin)
-			if err == nil && shown[state.Name] != text {
-				shown[state.Name] = text
-				w.Progress(state.Name, text)
+			p := ProgressOf(state, status, m.Cluster.Network.Plugin)
+			if nodes = append(nodes, p); !p.Done {
+				behind = append(behind, p.Name+": "+p.String())
 			}
-			if !done {
-				behind = append(behind, state.Name+": "+text)
-			}
+		}
+		if err == nil {
+			w.Progress(nodes)
 		}
 		switch late := time.Now().After(deadline); {
 		case len(behind) == 0:
@@ -79,7 +92,7 @@ func (w Waiter) checkAlive(states []State, names []string) error {
 		awaited := slices.Contains(names, s.Name)
 		switch {
 		case s.Error != "" && (awaited || !isNode):
-			return fmt.Errorf("%s died (%s). Its last words:\n%s", s.Name, s.Error, lastLines(w.Lab.ConsolePath(s.Name), 10))
+			return fmt.Errorf("%s died (%s). The end of its console:\n%s", s.Name, s.Error, lastLines(w.Lab.ConsolePath(s.Name), 10))
 		case awaited && s.Power == Off:
 			return fmt.Errorf("%s was powered off; kiln lab start %[1]s powers it on", s.Name)
 		}
@@ -87,33 +100,35 @@ func (w Waiter) checkAlive(states []State, names []string) error {
 	return nil
 }
 
-func progressOf(machine State, status protocol.Status, plugin manifests.Plugin) (text string, done bool) {
+// ProgressOf combines what the lab and the rendezvous know of a machine.
+func ProgressOf(machine State, status protocol.Status, plugin manifests.Plugin) NodeProgress {
+	name := machine.Name
 	switch {
 	case machine.Power == Paused:
-		return "paused", false
+		return NodeProgress{Name: name, State: "paused"}
 	case machine.Partitioned:
-		return "partitioned", false
+		return NodeProgress{Name: name, State: "partitioned"}
 	}
 	for _, n := range status.Nodes {
 		// What the rendezvous heard before this boot says nothing of it.
-		if n.Name != machine.Name || n.Seen.Before(machine.Started) {
+		if n.Name != name || n.Seen.Before(machine.Started) {
 			continue
 		}
 		joined := n.Step == protocol.StepRun && (n.Phase == protocol.PhaseStarting || n.Phase == protocol.PhaseNotReady)
 		switch {
 		case n.Ready:
-			return "Ready", true
+			return NodeProgress{Name: name, State: "Ready", Done: true}
 		case joined && plugin == manifests.PluginNone:
-			return "joined; Ready once you install a pod network", true
+			return NodeProgress{Name: name, State: "joined; Ready once you install a pod network", Done: true}
 		case n.Phase == protocol.PhaseReady:
-			return "finishing", false
+			return NodeProgress{Name: name, State: string(protocol.PhaseStarting)}
 		}
-		return strings.Join(slices.DeleteFunc([]string{string(n.Phase), n.Detail, n.Error}, func(s string) bool { return s == "" }), ": "), false
+		return NodeProgress{Name: name, State: string(n.Phase), Detail: n.Detail, Error: n.Error}
 	}
 	for _, a := range status.Applicants {
-		if a.Name == machine.Name {
-			return "not admitted: " + a.Reason, false
+		if a.Name == name {
+			return NodeProgress{Name: name, State: "not admitted", Error: a.Reason}
 		}
 	}
-	return "booting", false
+	return NodeProgress{Name: name, State: "booting"}
 }

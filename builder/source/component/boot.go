@@ -56,7 +56,7 @@ func (s Resolver) WantBoot(ctx context.Context, self Self, was lock.Component, a
 		return w, err
 	case was.Version != self.Version && self.Boots == "" && errors.Is(err, gobuild.ErrToolchain):
 		// Pinned like any other component, it can be compiled with whatever Go the lock names. A packed kiln had better get its own back.
-		s.Phase("The Go that compiled this release is not to be had here, so the lock gets a kiln-boot of its own")
+		s.Phase("The Go that compiled this release is not available here, so the lock gets a kiln-boot of its own")
 		return fromModule, nil
 	}
 	return w, fmt.Errorf("%w\nNor could it be compiled: %w", missing, err)
@@ -69,9 +69,8 @@ func (s Resolver) bootOfRelease(ctx context.Context, self Self, arch string) (tr
 		if err != nil {
 			return nil, err
 		}
-		s.Phase(fmt.Sprintf("Compiling kiln-boot %s for %s", self.Version, arch))
 		programs := map[string]tree.Content{}
-		return programs, s.job(func(job gobuild.Job) error {
+		return programs, s.job(fmt.Sprintf("Compiling kiln-boot %s for %s", self.Version, arch), func(job gobuild.Job) error {
 			path, err := t.CompileRelease(ctx, job, module.Version{Path: gobuild.KilnModule, Version: "v" + self.Version}, self.Sum, bootProgram, arch)
 			if err == nil {
 				programs[Boot], err = s.Cache.PutFile(path)
@@ -100,8 +99,7 @@ func (s Resolver) bootFrom(ctx context.Context, checkout, arch string) (program 
 	if err != nil {
 		return program, err
 	}
-	s.Phase(fmt.Sprintf("Compiling kiln-boot for %s, from %s", arch, checkout))
-	err = s.job(func(job gobuild.Job) error {
+	err = s.job(fmt.Sprintf("Compiling kiln-boot for %s, from %s", arch, checkout), func(job gobuild.Job) error {
 		path, err := t.CompileIn(ctx, job, checkout, bootProgram, arch)
 		if err == nil {
 			program, err = s.storeSmall(path)

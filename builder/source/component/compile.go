@@ -11,6 +11,7 @@ import (
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/gobuild"
+	"github.com/kiln/kiln/builder/source/meter"
 	"github.com/kiln/kiln/layers/tree"
 )
 
@@ -31,14 +32,15 @@ func (s Resolver) tool(component, purpose string) (*gobuild.Tool, error) {
 }
 
 // job gives work a folder, and removes it afterwards.
-func (s Resolver) job(work func(gobuild.Job) error) error {
+func (s Resolver) job(title string, work func(gobuild.Job) error) error {
 	dir, err := s.Cache.TempDir()
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	defer s.Note("")
-	err = work(gobuild.Job{Dir: dir, Note: s.Note})
+	count, end := s.Task.Start(meter.Task{Title: title})
+	err = work(gobuild.Job{Dir: dir, Count: count})
+	end(err)
 	if err != nil && s.Download.Offline {
 		err = fmt.Errorf("%w\n--offline keeps the go command to its module cache", err)
 	}
@@ -57,8 +59,7 @@ func (s Resolver) resolve(ctx context.Context, w Want, was lock.Component) (*loc
 	}
 	r := catalogue[w.Name].recipe(w.Version)
 	pins, err := cache.Memo(ctx, s.Cache, fmt.Sprintln("go modules", r.Digest(), toolchain, runtime.Version()), func() (pins lock.GoPins, err error) {
-		s.Phase(fmt.Sprintf("Resolving the Go modules of %s %s", w.Name, w.Version))
-		err = s.job(func(job gobuild.Job) error {
+		err = s.job(fmt.Sprintf("Resolving the Go modules of %s %s", w.Name, w.Version), func(job gobuild.Job) error {
 			pins, err = t.Resolve(ctx, job, r, toolchain)
 			return err
 		})
@@ -92,13 +93,8 @@ func (s Resolver) compile(ctx context.Context, w Want, pins lock.GoPins, arch st
 			}
 			defer s.compiling.Release(1)
 		}
-		phase := fmt.Sprintf("Compiling %s %s for %s", w.Name, w.Version, arch)
-		if w.Name == Kubernetes {
-			phase += " (once; about ten minutes on two cores)"
-		}
-		s.Phase(phase)
 		programs := map[string]tree.Content{}
-		return programs, s.job(func(job gobuild.Job) error {
+		return programs, s.job(fmt.Sprintf("Compiling %s %s for %s", w.Name, w.Version, arch), func(job gobuild.Job) error {
 			paths, err := t.Compile(ctx, job, r, pins, arch)
 			for name, path := range paths {
 				if programs[name], err = s.Cache.PutFile(path); err != nil {

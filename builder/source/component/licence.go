@@ -36,8 +36,7 @@ func (s Resolver) licence(ctx context.Context, w Want, pin lock.Component, arch 
 		if err != nil {
 			return nil, err
 		}
-		s.Phase(fmt.Sprintf("Gathering the licences of %s %s", w.Name, w.Version))
-		err = s.job(func(job gobuild.Job) error {
+		err = s.job(fmt.Sprintf("Gathering the licences of %s %s", w.Name, w.Version), func(job gobuild.Job) error {
 			text, err = t.Licences(ctx, job, r, *pin.Go, arch)
 			return err
 		})

@@ -13,6 +13,7 @@ import (
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/download"
 	"github.com/kiln/kiln/builder/source/gobuild"
+	"github.com/kiln/kiln/builder/source/meter"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 )
@@ -29,8 +30,10 @@ type Resolver struct {
 	Dir string
 	// Mirror is image.upstream.files.
 	Mirror string
-	// Phase announces slow work, and Note says how far it has come.
+	// Phase announces slow work, and Note says what it waits for.
 	Phase, Note func(string)
+	// Task hears of the go command's work.
+	Task meter.Watcher
 
 	// compiling, if not nil, lets one component compile at a time.
 	compiling *semaphore.Weighted

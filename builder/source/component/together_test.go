@@ -52,11 +52,11 @@ func TestWithoutGoTheFirstComponentIsNamed(t *testing.T) {
 func TestProgressNamesEachComponentAtWork(t *testing.T) {
 	var said string
 	c := sharedProgress{note: func(text string) { said = text }, notes: map[string]string{}}
-	c.say(Kubernetes, "9 packages compiled")
-	c.say(Crictl, "1 packages compiled")
-	c.say(Etcd, "2 modules downloaded")
+	c.say(Kubernetes, "waiting")
+	c.say(Crictl, "waiting")
+	c.say(Etcd, "waiting too")
 	c.say(Crictl, "")
-	if want := "etcd: 2 modules downloaded; kubernetes: 9 packages compiled"; said != want {
+	if want := "etcd: waiting too; kubernetes: waiting"; said != want {
 		t.Errorf("got %q, want %q", said, want)
 	}
 }

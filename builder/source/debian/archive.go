@@ -9,6 +9,7 @@ import (
 	"github.com/ProtonMail/go-crypto/openpgp"
 
 	"github.com/kiln/kiln/builder/source/download"
+	"github.com/kiln/kiln/builder/source/meter"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -23,6 +24,8 @@ type Archive struct {
 	Now time.Time
 	// Progress, if set, is told of slow steps, by one goroutine at a time.
 	Progress func(string)
+	// Count, if set, is told how much of the packages is unpacked, once one of them was not in the cache.
+	Count func(meter.Count)
 
 	// keys stand in for Debian's in tests.
 	keys []string

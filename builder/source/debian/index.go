@@ -33,7 +33,7 @@ func (a *Archive) index(ctx context.Context) ([]lock.Package, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.say("reading Debian's indexes for %s from %s (%s)", a.Arch, download.Redact(a.Mirror.Main), a.Mirror.From)
+	a.say("reading the indexes for %s from %s (%s)", a.Arch, download.Redact(a.Mirror.Main), a.Mirror.From)
 	lists, errs := make([][]lock.Package, len(suites)), make([]error, len(suites))
 	var reading sync.WaitGroup
 	for i, s := range suites {

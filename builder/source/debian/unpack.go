@@ -18,6 +18,7 @@ import (
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/download"
+	"github.com/kiln/kiln/builder/source/meter"
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/manifests"
 )
@@ -58,11 +59,12 @@ func (a *Archive) Unpack(ctx context.Context, pins []lock.Package) ([]Unpacked, 
 	var (
 		out      = make([]Unpacked, len(pins))
 		cores    = semaphore.NewWeighted(int64(min(runtime.GOMAXPROCS(0), parallelUnpacks)))
-		announce = sync.OnceFunc(func() { a.say("fetching and unpacking Debian packages (%d in all)", len(pins)) })
+		progress = unpacking{archive: a, packages: len(pins), count: meter.Count{Unit: meter.Bytes}}
 		order    = make([]int, len(pins))
 	)
 	for i := range order {
 		order[i] = i
+		progress.count.Total += pins[i].Size
 	}
 	// The largest first, so that the kernel does not run on alone at the end.
 	slices.SortStableFunc(order, func(i, j int) int { return cmp.Compare(pins[j].Size, pins[i].Size) })
@@ -71,7 +73,7 @@ func (a *Archive) Unpack(ctx context.Context, pins []lock.Package) ([]Unpacked, 
 	for _, i := range order {
 		group.Go(func() error {
 			entries, err := a.Download.Cache.Entries(ctx, "deb 1 "+pins[i].SHA256.Hex(), func(store tree.Store) ([]tree.Entry, error) {
-				announce()
+				progress.announce()
 				return a.unpack(ctx, pins[i], cores, store)
 			})
 			if err == nil {
@@ -80,10 +82,38 @@ func (a *Archive) Unpack(ctx context.Context, pins []lock.Package) ([]Unpacked, 
 			if err != nil {
 				return fmt.Errorf("package %s: %w", pins[i], err)
 			}
+			progress.add(pins[i].Size)
 			return nil
 		})
 	}
 	return out, group.Wait()
+}
+
+// unpacking is the progress of Unpack, which says nothing while the cache has everything.
+type unpacking struct {
+	archive  *Archive
+	packages int
+
+	mu        sync.Mutex
+	announced bool
+	count     meter.Count
+}
+
+func (u *unpacking) announce() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if !u.announced {
+		u.announced = true
+		u.archive.say("fetching and unpacking %d packages", u.packages)
+	}
+}
+
+func (u *unpacking) add(size int64) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.count.Done += size; u.announced && u.archive.Count != nil {
+		u.archive.Count(u.count)
+	}
 }
 
 func (a *Archive) unpack(ctx context.Context, p lock.Package, cores *semaphore.Weighted, store tree.Store) (entries []tree.Entry, err error) {

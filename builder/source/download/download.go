@@ -11,12 +11,14 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path"
 	"strings"
 	"time"
 
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/oci/retry"
 	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/source/meter"
 	"github.com/kiln/kiln/layers/tree"
 )
 
@@ -43,6 +45,8 @@ type Client struct {
 	Backoff time.Duration
 	// Stall is how long a server may send nothing, a minute by default.
 	Stall time.Duration
+	// Task hears of each file that is not in the cache.
+	Task meter.Watcher
 }
 
 // File is something to download whose digest is known.
@@ -56,10 +60,17 @@ type File struct {
 // Fetch returns the file from the cache, downloading it first if need be. A
 // download that is cut, or whose process is killed, resumes where it stopped.
 func (c *Client) Fetch(ctx context.Context, f File) (tree.Content, error) {
+	progress := &counter{total: f.Size}
 	resume := func(offset int64) (io.ReadCloser, error) {
-		return c.retrying().Open(ctx, offset, func(h http.Header) (*http.Response, error) { return c.get(ctx, f.URL, h) })
+		return c.retrying().Open(ctx, offset, func(h http.Header) (*http.Response, error) {
+			resp, err := c.get(ctx, f.URL, h)
+			if err == nil && resp.StatusCode == http.StatusOK {
+				progress.total = cmp.Or(f.Size, max(resp.ContentLength, 0))
+			}
+			return resp, err
+		})
 	}
-	return c.FetchWith(ctx, f, func(offset int64) (io.ReadCloser, error) { return c.open(f.URL, offset, resume) })
+	return c.fetchCounted(ctx, f, progress, func(offset int64) (io.ReadCloser, error) { return c.open(f.URL, offset, resume) })
 }
 
 // Opener reads a file from an offset to its end, and does its own retrying.
@@ -67,6 +78,10 @@ type Opener func(offset int64) (io.ReadCloser, error)
 
 // FetchWith is Fetch through open, which must obey Offline. The URL only names the file in errors.
 func (c *Client) FetchWith(ctx context.Context, f File, open Opener) (tree.Content, error) {
+	return c.fetchCounted(ctx, f, &counter{total: f.Size}, open)
+}
+
+func (c *Client) fetchCounted(ctx context.Context, f File, progress *counter, open Opener) (tree.Content, error) {
 	cached := func() (tree.Content, bool) {
 		content, ok := c.Cache.Get(f.SHA256)
 		return content, ok && (f.Size == 0 || content.Size == f.Size)
@@ -88,11 +103,14 @@ func (c *Client) FetchWith(ctx context.Context, f File, open Opener) (tree.Conte
 			return content, err
 		}
 	}
+	count, end := c.Task.Start(meter.Task{Title: "Downloading " + path.Base(Redact(f.URL)), Minor: true})
+	open = progress.watch(open, count)
 	content, resumed, err := c.fetch(f, open, c.Cache.Partial(key))
 	if resumed && errors.Is(err, ErrChecksum) || errors.Is(err, retry.ErrRange) {
 		// The fault may lie in the part that an earlier run left.
 		content, _, err = c.fetch(f, open, c.Cache.Partial(key))
 	}
+	end(err)
 	return content, describe(f.URL, err)
 }
 

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/builder/oci/retry"
+	"github.com/kiln/kiln/builder/source/meter"
 )
 
 // tries is how often in a row a download may fail without getting further.
@@ -91,4 +92,28 @@ func receive(to io.Writer, have, limit int64, open Opener) (int64, error) {
 		err = fmt.Errorf("%w: the limit is %d bytes", errTooLarge, limit)
 	}
 	return have + n, err
+}
+
+// counter reports the bytes of one download as they are read.
+type counter struct {
+	io.ReadCloser
+	done, total int64
+	count       func(meter.Count)
+}
+
+func (c *counter) watch(open Opener, count func(meter.Count)) Opener {
+	return func(offset int64) (_ io.ReadCloser, err error) {
+		c.done, c.count = offset, count
+		if c.ReadCloser, err = open(offset); err != nil {
+			return nil, err
+		}
+		return c, nil
+	}
+}
+
+func (c *counter) Read(p []byte) (int, error) {
+	n, err := c.ReadCloser.Read(p)
+	c.done += int64(n)
+	c.count(meter.Count{Done: c.done, Total: c.total, Unit: meter.Bytes})
+	return n, err
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/builder/lock"
+	"github.com/kiln/kiln/builder/source/meter"
 )
 
 // Compile builds the recipe's programs, and returns their paths, below job.Dir,
@@ -21,17 +22,42 @@ func (t *Tool) Compile(ctx context.Context, job Job, r Recipe, p lock.GoPins, ar
 	for _, variable := range r.TimeStamps {
 		stamps = append(stamps, variable+"="+p.Released.UTC().Format(time.RFC3339))
 	}
-	paths := map[string]string{}
-	for _, program := range r.Programs {
-		path, err := t.build(ctx, job, job.Dir, t.target(p.Toolchain, arch), program, stamps)
-		if err != nil {
-			if p.Toolchain != t.version {
-				err = fmt.Errorf("%w\nit is locked to %s and this machine has %s; if the go command cannot fetch that release, "+
-					"install it, or move the lock to this one with `kiln lock --update`", err, p.Toolchain, t.version)
-			}
-			return nil, fmt.Errorf("compiling %s %s: %w", r.Name, r.Version, err)
+	paths, err := t.buildAll(ctx, job, t.target(p.Toolchain, arch), r.Programs, stamps)
+	if err != nil {
+		if p.Toolchain != t.version {
+			err = fmt.Errorf("%w\nit is locked to %s and this machine has %s; if the go command cannot fetch that release, "+
+				"install it, or move the lock to this one with `kiln lock --update`", err, p.Toolchain, t.version)
 		}
-		paths[program.Name] = path
+		return nil, fmt.Errorf("compiling %s %s: %w", r.Name, r.Version, err)
+	}
+	return paths, nil
+}
+
+// buildAll first asks which packages Go's cache lacks, so that the count has a total.
+func (t *Tool) buildAll(ctx context.Context, job Job, env []string, programs []Program, stamps []string) (paths map[string]string, err error) {
+	var stale []string
+	for _, program := range programs {
+		out, err := t.run(ctx, job.Dir, slices.Concat(env, t.listing), job.Count,
+			"list", "-deps", "-trimpath", "-buildvcs=false", "-tags="+program.Tags, "-f={{if .Stale}}{{.ImportPath}}{{end}}", program.Package)
+		if err != nil {
+			return nil, err
+		}
+		stale = append(stale, strings.Fields(string(out))...)
+	}
+	slices.Sort(stale)
+	count, all := job.Count, meter.Count{Total: int64(len(slices.Compact(stale))), Unit: meter.Packages}
+	job.listed, job.Count = true, func(c meter.Count) {
+		if c.Unit == meter.Packages {
+			all.Done++
+			all.Total = max(all.Total, all.Done)
+			count(all)
+		}
+	}
+	paths = map[string]string{}
+	for _, program := range programs {
+		if paths[program.Name], err = t.build(ctx, job, job.Dir, env, program, stamps); err != nil {
+			return nil, err
+		}
 	}
 	return paths, nil
 }
@@ -48,15 +74,15 @@ func (t *Tool) CompileIn(ctx context.Context, job Job, dir string, program Progr
 
 func (t *Tool) build(ctx context.Context, job Job, dir string, env []string, program Program, stamps []string) (string, error) {
 	path := filepath.Join(job.Dir, "bin", program.Name)
-	if t.threads != nil {
+	if t.threads != nil && !job.listed {
 		// With one thread, the build would download one module at a time.
-		_, err := t.run(ctx, dir, slices.Concat(env, t.listing), job.Note, "list", "-buildvcs=false", "-tags="+program.Tags, program.Package)
+		_, err := t.run(ctx, dir, slices.Concat(env, t.listing), job.Count, "list", "-buildvcs=false", "-tags="+program.Tags, program.Package)
 		if err != nil {
 			return "", err
 		}
 	}
 	ldflags := strings.Join(slices.Concat([]string{"-s -w"}, stamps), " -X ")
-	_, err := t.run(ctx, dir, slices.Concat(env, t.collecting, t.threads, []string{"GOTMPDIR=" + job.Dir}), job.Note,
+	_, err := t.run(ctx, dir, slices.Concat(env, t.collecting, t.threads, []string{"GOTMPDIR=" + job.Dir}), job.Count,
 		"build", "-v", "-trimpath", "-buildvcs=false", "-tags="+program.Tags, "-ldflags="+ldflags, "-o", path, program.Package)
 	return path, err
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/mod/module"
 
 	"github.com/kiln/kiln/builder/lock"
+	"github.com/kiln/kiln/builder/source/meter"
 	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/test/must"
 	"github.com/kiln/kiln/test/need"
@@ -85,7 +86,7 @@ func tool(t *testing.T, proxy string, env ...string) *Tool {
 	return found
 }
 
-func job(t *testing.T) Job { return Job{Dir: t.TempDir(), Note: func(string) {}} }
+func job(t *testing.T) Job { return Job{Dir: t.TempDir(), Count: func(meter.Count) {}} }
 
 func TestTheEnvironmentDoesNotReachTheProgram(t *testing.T) {
 	served := proxy(t)
@@ -160,7 +161,7 @@ func TestAnOldGoGivesWayToKilnsOwnAndNotToAnUnpatchedOne(t *testing.T) {
 
 func TestResolveIgnoresAModuleAroundTheCache(t *testing.T) {
 	g, checkout := tool(t, proxy(t)), t.TempDir()
-	inside := Job{Dir: filepath.Join(checkout, "cache"), Note: func(string) {}}
+	inside := Job{Dir: filepath.Join(checkout, "cache"), Count: func(meter.Count) {}}
 	must.Do(os.Mkdir(inside.Dir, 0o755))
 	must.Do(os.WriteFile(filepath.Join(checkout, "go.mod"), []byte("module theirs\ngo 1.999.0\n"), 0o644))
 	_, err := g.Resolve(t.Context(), inside, project, g.Version())

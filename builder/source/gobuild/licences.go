@@ -63,7 +63,7 @@ func (t *Tool) folders(ctx context.Context, job Job, r Recipe, p lock.GoPins, ar
 	const format = `{{if and .Module (not .Module.Main)}}{{.Module.Path}} {{.ImportPath}} {{.Dir}}{{end}}`
 	folders := map[string]string{}
 	for tags, packages := range r.packagesByTags() {
-		out, err := t.run(ctx, job.Dir, t.target(p.Toolchain, arch), job.Note,
+		out, err := t.run(ctx, job.Dir, t.target(p.Toolchain, arch), job.Count,
 			slices.Concat([]string{"list", "-buildvcs=false", "-deps", "-tags=" + tags, "-f", format}, packages)...)
 		if err != nil {
 			return nil, err

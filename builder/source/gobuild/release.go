@@ -37,7 +37,7 @@ func (t *Tool) CompileRelease(ctx context.Context, job Job, m module.Version, su
 		toolchain = goMod.Toolchain.Name
 	}
 	env := t.target(toolchain, arch)
-	if _, err := t.run(ctx, job.Dir, env, job.Note, "version"); err != nil && ctx.Err() == nil {
+	if _, err := t.run(ctx, job.Dir, env, job.Count, "version"); err != nil && ctx.Err() == nil {
 		return "", fmt.Errorf("%s is compiled with %s, this machine has %s, and %w: %w", m, toolchain, t.version, ErrToolchain, err)
 	}
 	path, err := t.build(ctx, job, dir, env, program, nil)
@@ -56,7 +56,7 @@ func (t *Tool) download(ctx context.Context, job Job, m module.Version, sum stri
 	if err := job.standAlone(); err != nil {
 		return "", err
 	}
-	out, err := t.run(ctx, job.Dir, env, job.Note, "mod", "download", "-json", m.String())
+	out, err := t.run(ctx, job.Dir, env, job.Count, "mod", "download", "-json", m.String())
 	var got struct{ Dir, Sum, Error string }
 	switch unread := json.Unmarshal(out, &got); {
 	case got.Error != "":

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/mod/module"
 
 	"github.com/kiln/kiln/builder/lock"
+	"github.com/kiln/kiln/builder/source/meter"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -26,8 +27,11 @@ import (
 type Job struct {
 	// Dir is an empty folder, which the caller removes.
 	Dir string
-	// Note is told how far the work has come.
-	Note func(string)
+	// Count is told how far the work has come.
+	Count func(meter.Count)
+
+	// listed is true once the modules are downloaded.
+	listed bool
 }
 
 // standAlone keeps the go command from the go.mod of a folder above, such as a checkout that holds the cache.
@@ -65,7 +69,7 @@ func (t *Tool) resolve(ctx context.Context, job Job, r Recipe, toolchain string)
 	used := map[string]bool{}
 	for tags, packages := range r.packagesByTags() {
 		for _, arch := range []string{"amd64", "arm64"} {
-			out, err := t.run(ctx, job.Dir, append(t.target(p.Toolchain, arch), t.listing...), job.Note,
+			out, err := t.run(ctx, job.Dir, append(t.target(p.Toolchain, arch), t.listing...), job.Count,
 				slices.Concat([]string{"list", "-mod=mod", "-buildvcs=false", "-deps", "-tags=" + tags, "-f", format}, packages)...)
 			if err != nil {
 				return lock.GoPins{}, err
@@ -88,7 +92,7 @@ func (t *Tool) seed(ctx context.Context, job Job, r Recipe) (lock.GoPins, error)
 	if err := job.standAlone(); err != nil {
 		return lock.GoPins{}, err
 	}
-	out, err := t.run(ctx, job.Dir, []string{"GOTOOLCHAIN=local"}, job.Note, "list", "-m", "-json", r.Modules[0]+"@"+r.Version)
+	out, err := t.run(ctx, job.Dir, []string{"GOTOOLCHAIN=local"}, job.Count, "list", "-m", "-json", r.Modules[0]+"@"+r.Version)
 	if err != nil && notServed.MatchString(err.Error()) {
 		return lock.GoPins{}, manifests.Inputf("the module proxy has no such version; check it, or set image.source to upstream: %w", err)
 	}

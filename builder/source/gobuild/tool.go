@@ -18,6 +18,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/kiln/kiln/builder/source/meter"
 )
 
 // Host is what the go command takes from the machine.
@@ -157,8 +159,8 @@ func (t *Tool) target(toolchain, arch string) []string {
 	return []string{"GOTOOLCHAIN=" + toolchain, "GOOS=" + system, "GOARCH=" + arch}
 }
 
-// run returns the command's output. What it says of its progress goes to note.
-func (t *Tool) run(ctx context.Context, dir string, env []string, note func(string), args ...string) ([]byte, error) {
+// run returns the command's output. What it says of its progress goes to count.
+func (t *Tool) run(ctx context.Context, dir string, env []string, count func(meter.Count), args ...string) ([]byte, error) {
 	cmd := exec.CommandContext(ctx, t.path, args...)
 	cmd.Dir, cmd.Env = dir, slices.Concat(t.env, env, []string{"PWD=" + dir})
 	stopWithChildren(cmd)
@@ -172,7 +174,7 @@ func (t *Tool) run(ctx context.Context, dir string, env []string, note func(stri
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	complaints := sift(stderr, note)
+	complaints := sift(stderr, count)
 	if err := cmd.Wait(); err != nil {
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
@@ -182,19 +184,19 @@ func (t *Tool) run(ctx context.Context, dir string, env []string, note func(stri
 	return stdout.Bytes(), nil
 }
 
-// sift turns lines of progress into notes, and returns the first of the rest.
-func sift(r io.Reader, note func(string)) (complaints []string) {
+// sift turns lines of progress into counts, and returns the first of the rest.
+func sift(r io.Reader, count func(meter.Count)) (complaints []string) {
 	const enough = 12
-	var modules, packages int
+	var modules, packages int64
 	lines := bufio.NewScanner(r)
 	for lines.Scan() {
 		switch line := lines.Text(); {
-		case note != nil && strings.HasPrefix(line, "go: downloading "):
+		case count != nil && strings.HasPrefix(line, "go: downloading "):
 			modules++
-			note(fmt.Sprintf("%d modules downloaded", modules))
-		case note != nil && line != "" && !strings.ContainsAny(line, " \t:"):
+			count(meter.Count{Done: modules, Unit: meter.Modules})
+		case count != nil && line != "" && !strings.ContainsAny(line, " \t:"):
 			packages++
-			note(fmt.Sprintf("%d packages compiled", packages))
+			count(meter.Count{Done: packages, Unit: meter.Packages})
 		case len(complaints) < enough:
 			complaints = append(complaints, "  "+line)
 		}

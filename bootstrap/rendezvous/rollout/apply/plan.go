@@ -120,7 +120,7 @@ func (p *Planner) notes(keyHolders []group, silent []*membership.Node) (notes []
 		notes = append(notes, "With one control plane, the API is away while its server restarts. Pods keep running.")
 	}
 	if silent != nil {
-		notes = append(notes, "Silent, and changed when back: "+rollout.Names(silent)+".")
+		notes = append(notes, "Not reporting, and updated when they return: "+rollout.Names(silent)+".")
 	}
 	if p.stored.Stopped != "" {
 		notes = append(notes, "The last rollout had stopped at "+p.stored.Stopped)
