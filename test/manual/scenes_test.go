@@ -38,6 +38,7 @@ var notRun = []excuse{
 	{"contributing/testing.md", "it is a test itself, of a reader's own inventories", []string{"KILN_INVENTORIES="}},
 	{"contributing/README.md", "it tags the checkout; make test-vm packs a copy", []string{"git tag"}},
 	{install, "they need a release, and install it on this machine; make test-vm does the like in a folder", []string{"sha256sum", "sudo tar", "sudo apt", "go install"}},
+	{golden, "it downloads a database; make test-vm runs it with one of its own", []string{"grype"}},
 	{platforms, "they need a hypervisor or a cloud's account", []string{"virt-install", "qm ", "openstack ", "aws "}},
 	{"reference/network.md", "it is typed on a node, with the layer debug", []string{"ping"}},
 	{rendezvous, "they change this machine's users and services", []string{"sudo useradd", "sudo install -d", "sudo cp", "sudo systemctl"}},

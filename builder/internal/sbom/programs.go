@@ -28,6 +28,8 @@ type program struct {
 	modules []module
 }
 
+const stdlib = "stdlib"
+
 // module is a Go module, or stdlib.
 type module struct{ Path, Version string }
 
@@ -95,7 +97,7 @@ func readModules(c *cache.Cache, content tree.Content) (modules []module, err er
 
 func listModules(info *buildinfo.BuildInfo) []module {
 	version, _, _ := strings.Cut(strings.TrimPrefix(info.GoVersion, "go"), " ")
-	modules := []module{{"stdlib", "v" + version}}
+	modules := []module{{stdlib, "v" + version}}
 	for _, m := range append(info.Deps, &info.Main) {
 		// A replacement by a folder has no version; then the one required is all that is known.
 		if m.Replace != nil && strings.HasPrefix(m.Replace.Version, "v") {

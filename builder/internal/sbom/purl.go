@@ -24,6 +24,10 @@ func purl(kind, name, version string, qualifiers url.Values) string {
 // source returns the name and version of the package that p was built from.
 func source(p lock.Package) (name, version string) {
 	name, version, _ = strings.Cut(p.Source, " ")
+	// A signed kernel's source package holds only signatures. Debian's advisories name the kernel's own.
+	if name == "linux-signed-"+p.Arch {
+		return "linux", p.Version
+	}
 	return cmp.Or(name, p.Name), cmp.Or(strings.Trim(version, "()"), p.Version)
 }
 

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	cdx "github.com/CycloneDX/cyclonedx-go"
@@ -69,7 +70,7 @@ func CycloneDX(ctx context.Context, c *cache.Cache, im Subject) ([]byte, error) 
 		}
 		for _, owner := range owners {
 			for _, m := range p.modules {
-				g.add(owner, cdx.Component{Type: cdx.ComponentTypeLibrary, Name: m.Path, Version: m.Version, PackageURL: purl("golang", m.Path, m.Version, nil)})
+				g.add(owner, moduleComponent(m))
 			}
 		}
 	}
@@ -109,6 +110,15 @@ func hashes(d lock.Digest) *[]cdx.Hash {
 
 func programComponent(ref, name string, digest lock.Digest) cdx.Component {
 	return cdx.Component{BOMRef: ref, Type: cdx.ComponentTypeApplication, Name: name, Hashes: hashes(digest)}
+}
+
+func moduleComponent(m module) cdx.Component {
+	c := cdx.Component{Type: cdx.ComponentTypeLibrary, Name: m.Path, Version: m.Version, PackageURL: purl("golang", m.Path, m.Version, nil)}
+	if m.Path == stdlib {
+		// Grype finds the advisories of Go itself by CPE alone.
+		c.CPE = "cpe:2.3:a:golang:go:" + strings.TrimPrefix(m.Version, "v") + ":-:*:*:*:*:*:*"
+	}
+	return c
 }
 
 func packageComponent(p lock.Package) cdx.Component {

@@ -90,6 +90,16 @@ func TestCycloneDX(t *testing.T) {
 	}
 }
 
+func TestWhatAdvisoriesCallTheKernelAndGo(t *testing.T) {
+	kernel := lock.Package{Name: "linux-image-cloud-arm64", Version: "6.12.9-1", Arch: "arm64", Source: "linux-signed-arm64 (6.12.9+1)", Archive: "debian"}
+	if got := packageURL(kernel); !strings.HasSuffix(got, "&upstream=linux") {
+		t.Error(got)
+	}
+	if got := moduleComponent(module{stdlib, "v1.26.8"}).CPE; !strings.HasPrefix(got, "cpe:2.3:a:golang:go:1.26.8:") {
+		t.Error(got)
+	}
+}
+
 func TestModulesAreListedAsTheyWereCompiled(t *testing.T) {
 	info := &debug.BuildInfo{GoVersion: "go1.26.1 X:boringcrypto", Main: debug.Module{Path: "wrapper", Version: "(devel)"}, Deps: []*debug.Module{
 		{Path: "a", Version: "v1.0.0"},
