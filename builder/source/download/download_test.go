@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/builder/source/cache"
+	"github.com/kiln/kiln/builder/source/meter"
 )
 
 var body = bytes.Repeat([]byte("0123456789"), 1000)
@@ -188,5 +189,21 @@ func TestRedactHidesALoginEvenWithoutAScheme(t *testing.T) {
 		if got := Redact(address); strings.Contains(got, "secret") {
 			t.Errorf("%s is shown as %s", address, got)
 		}
+	}
+}
+
+func TestADownloadOfUnknownSizeIsCountedAcrossACut(t *testing.T) {
+	s := serve(t, cut(4000), send(body))
+	var (
+		last  meter.Count
+		ended []error
+	)
+	s.file.Size, s.client.Task = 0, func(meter.Task) (func(meter.Count), func(error)) {
+		return func(c meter.Count) { last = c }, func(err error) { ended = append(ended, err) }
+	}
+	s.expect(t, "", "bytes=4000-")
+	s.expect(t, "", "bytes=4000-") // From the cache, which is no task.
+	if size := int64(len(body)); last != (meter.Count{Done: size, Total: size, Unit: meter.Bytes}) || !slices.Equal(ended, []error{nil}) {
+		t.Errorf("it counted %v, and ended with %v", last, ended)
 	}
 }

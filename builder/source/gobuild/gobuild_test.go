@@ -243,3 +243,23 @@ func TestAReleaseCompilesAsItsCheckoutDoes(t *testing.T) {
 		t.Errorf("with a toolchain that is not served: %v", err)
 	}
 }
+
+func TestTheTotalLeavesOutWhatGoHasCached(t *testing.T) {
+	g := tool(t, proxy(t), "GOCACHE="+t.TempDir())
+	pins, err := g.Resolve(t.Context(), job(t), project, g.Version())
+	must.Do(err)
+	compile := func() (counts []meter.Count) {
+		_, err := g.Compile(t.Context(), Job{Dir: t.TempDir(), Count: func(c meter.Count) { counts = append(counts, c) }}, project, pins, runtime.GOARCH)
+		must.Do(err)
+		return counts
+	}
+	cold := compile()
+	if total := int64(len(cold)); total < 3 || cold[0] != (meter.Count{Done: 1, Total: total, Unit: meter.Packages}) {
+		t.Errorf("with an empty cache it counted %v", cold)
+	}
+	for _, c := range compile() {
+		if c.Total > 1 {
+			t.Errorf("with only the link left it counted %v", c)
+		}
+	}
+}

@@ -31,7 +31,9 @@ func newScreen(t *testing.T, rows int) (screen, *Display) {
 	harness.Must(t, unix.IoctlSetWinsize(int(terminal.Fd()), unix.TIOCSWINSZ, &unix.Winsize{Row: uint16(rows), Col: 80}))
 	s := screen{vt10x.New(vt10x.WithSize(80, rows)), t, keyboard}
 	go func() {
-		for r := bufio.NewReader(keyboard); s.Parse(r) == nil; {
+		r := bufio.NewReader(keyboard)
+		for err := error(nil); err == nil; {
+			err = s.Parse(r)
 		}
 	}()
 	return s, New(terminal, false)
