@@ -22,6 +22,7 @@ func watchRollout(cmd *cobra.Command, machine string) (operator.Reporter, func()
 			board.Show(rolloutRows(machine, e.Lines))
 		case operator.UpgradeProgress:
 			total := display.Row{
+				ID:    "all machines",
 				State: fmt.Sprintf("%d of %d machines upgraded", e.Done, e.Machines),
 				Count: meter.Count{Done: int64(e.Done), Total: int64(e.Machines)},
 			}

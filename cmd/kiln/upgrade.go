@@ -175,7 +175,7 @@ func (o *upgradeOptions) print(cmd *cobra.Command, result operator.UpgradeResult
 	if o.asJSON {
 		return printJSON(cmd.OutOrStdout(), result)
 	}
-	_, err := fmt.Fprint(cmd.OutOrStdout(), display.Plain(text))
+	_, err := fmt.Fprint(cmd.OutOrStdout(), wrapLines(display.TerminalOf(cmd.OutOrStdout()), text))
 	return err
 }
 

@@ -37,7 +37,7 @@ func (t *Tool) Compile(ctx context.Context, job Job, r Recipe, p lock.GoPins, ar
 func (t *Tool) buildAll(ctx context.Context, job Job, env []string, programs []Program, stamps []string) (paths map[string]string, err error) {
 	var stale []string
 	for _, program := range programs {
-		out, err := t.run(ctx, job.Dir, slices.Concat(env, t.listing), job.Count,
+		out, err := t.run(ctx, job.Dir, slices.Concat(env, t.listing, []string{"GOTMPDIR=" + job.Dir}), job.Count,
 			"list", "-deps", "-trimpath", "-buildvcs=false", "-tags="+program.Tags, "-f={{if .Stale}}{{.ImportPath}}{{end}}", program.Package)
 		if err != nil {
 			return nil, err

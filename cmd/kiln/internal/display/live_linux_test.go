@@ -60,7 +60,7 @@ func TestStepsLeaveOnlyWhatHasHappened(t *testing.T) {
 	count(meter.Count{Total: 100, Unit: meter.Packages})
 	count(meter.Count{Done: 50, Total: 100, Unit: meter.Packages})
 	const read = `✓ Reading.*`
-	screen.shows(read, `. Compiling etcd long.*… ━{6}─{6} 50/100 packages +\d+s left`, `. Compiling runc +\d+s`)
+	screen.shows(read, `. Compiling etcd long.*… ━{6}─{6}  50/100 packages +\d+s left`, `. Compiling runc +\d+s`)
 
 	s.Warn("careful")
 	endRunc(nil)

@@ -13,7 +13,9 @@ import (
 
 // Row is where one machine or step stands.
 type Row struct {
-	// Name is a machine's. A row without one is known by its State.
+	// ID tells a row from one Show to the next. The default is its Name, or without one its State.
+	ID string
+	// Name is a machine's.
 	Name string
 	// State is what a person cares about, and Detail what changes too often for a log.
 	State, Detail string
@@ -38,7 +40,7 @@ type entry struct {
 	saidState, saidText, saidProblem string
 }
 
-func (r Row) key() string { return cmp.Or(r.Name, r.State) }
+func (r Row) key() string { return cmp.Or(r.ID, r.Name, r.State) }
 
 func (e *entry) update(r Row, now time.Time) {
 	if e.Problem == "" {
@@ -63,8 +65,8 @@ func join(separator string, parts ...string) (text string) {
 	return text
 }
 
-func (e *entry) amount() string {
-	c, unit := e.Count, string(e.Count.Unit)
+func amount(c meter.Count) string {
+	unit := string(c.Unit)
 	if c.Unit == meter.Bytes {
 		c.Done, c.Total, unit = c.Done>>20, c.Total>>20, "MiB"
 	}
@@ -88,7 +90,7 @@ func (e *entry) estimate(now time.Time) string {
 
 // text is all that there is to say of a row but its name and its problem.
 func (e *entry) text(now time.Time) string {
-	return join(": ", e.State, e.Detail, join(", ", e.amount(), e.estimate(now)))
+	return join(": ", e.State, e.Detail, join(", ", amount(e.Count), e.estimate(now)))
 }
 
 func (e *entry) bar(t Terminal) string {
@@ -116,7 +118,9 @@ func (e *entry) render(t Terminal, nameWidth int, now time.Time) string {
 	}
 	numbers := t.Paint(Faint, Age(now.Sub(e.began)))
 	if e.Count != (meter.Count{}) {
-		numbers = join(" ", e.bar(t), e.amount(), fmt.Sprintf("%10s", cmp.Or(e.estimate(now), Age(now.Sub(e.began)))))
+		// With room for the last amount, the bar stays where it is.
+		last := amount(meter.Count{Done: e.Count.Total, Total: e.Count.Total, Unit: e.Count.Unit})
+		numbers = join(" ", e.bar(t), fmt.Sprintf("%*s", len(last), amount(e.Count)), fmt.Sprintf("%10s", cmp.Or(e.estimate(now), Age(now.Sub(e.began)))))
 	}
 	// On a wide terminal the numbers stay near their words.
 	return t.Paint(tone, mark) + " " + fit(words, min(t.Width, 120)-4-lipgloss.Width(numbers)) + " " + numbers
