@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // asText returns "" for JSON that is not text.
@@ -30,6 +31,32 @@ func (m Manifest) cloudAccounts() (names []string) {
 	})
 	// Every image has these already.
 	return slices.DeleteFunc(names, func(name string) bool { return slices.Contains([]string{"", "root", "kiln"}, name) })
+}
+
+// usualAccounts are the users and groups of Debian's base system and of Kiln, and cloud-init's words for no change.
+var usualAccounts = strings.Fields(`root kiln adm audio backup bin cdrom daemon dialout dip disk fax floppy games input irc kmem kvm list lp mail man
+	messagebus news nobody nogroup operator plugdev proxy render sasl shadow src sshd staff sudo sync sys tape tty users utmp uucp video voice www-data none -1`)
+
+// checkOwners only warns, since just the built image knows all its accounts. It is silent where the manifest may make one.
+func (m Manifest) checkOwners(r *report) {
+	if len(m.Image.Packages) > 0 || slices.ContainsFunc(m.Image.Layers, func(layer string) bool { return KindOfLayer(layer) != LayerBuiltin }) {
+		return
+	}
+	makers := sync.OnceValue(func() string {
+		text := slices.Concat(mustJSON(m.Image.Files), mustJSON(m.cloudAccounts()))
+		m.eachPlace(func(s Settings, _ keyPath) { text = append(text, s.UserData.CloudInit["bootcmd"]...) })
+		return string(text)
+	})
+	m.eachPlace(func(s Settings, p keyPath) {
+		for i, file := range asList(s.UserData.CloudInit["write_files"]) {
+			for name := range strings.SplitSeq(asText(asObject(file)["owner"]), ":") {
+				if name = strings.TrimSpace(name); name != "" && !slices.Contains(usualAccounts, name) && !strings.HasPrefix(name, "systemd-") && !strings.Contains(makers(), name) {
+					p := p.key("userData", "cloudInit", "write_files").index(i).key("owner")
+					r.warn(r.nearest(p).value, p, "nothing in the manifest makes the account %s, and cloud-init fails on an owner that is not there; use root or kiln, or add it to users and set defer: true", quote(name))
+				}
+			}
+		}
+	})
 }
 
 var octalMode = regexp.MustCompile(`^(0o)?[0-7]+$`)

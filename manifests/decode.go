@@ -48,7 +48,11 @@ func shapeOf(t reflect.Type) kind {
 }
 
 // decoder stores values in a manifest's settings.
-type decoder struct{ *report }
+type decoder struct {
+	*report
+	// trial is set where all that counts is whether the value fits.
+	trial bool
+}
 
 // decode stores v over the defaults in dst, and records where it was written.
 func (d decoder) decode(dst reflect.Value, v *value, p keyPath, key Position) {
@@ -131,7 +135,8 @@ func (d decoder) decodeStruct(dst reflect.Value, v *value, p keyPath) {
 }
 
 func (d decoder) unknownKey(all []field, in *value, e entry, p keyPath) {
-	if d.full() {
+	if d.full() || d.trial {
+		d.failAt(e.at, p.key(e.key), "unknown key")
 		return
 	}
 	keys := make([]string, len(all))
@@ -140,7 +145,7 @@ func (d decoder) unknownKey(all []field, in *value, e entry, p keyPath) {
 	}
 	meant := closest(e.key, keys)
 	remedy := suggest(e.key, keys)
-	switch homes := homesOf(e.key, reflect.TypeFor[Manifest](), ""); {
+	switch homes := likelyHomes(e, p); {
 	case len(homes) == 0:
 	case meant != "":
 		remedy += " As it is spelt, it belongs under " + either(homes)
@@ -158,31 +163,6 @@ func (d decoder) unknownKey(all []field, in *value, e entry, p keyPath) {
 	if meant != "" && in.find(meant) < 0 {
 		d.refuse(p.key(meant))
 	}
-}
-
-const topLevel = "the top level"
-
-// homesOf lists the places below p where a key is known.
-func homesOf(key string, t reflect.Type, p keyPath) []string {
-	switch {
-	case shapeOf(t) == kindScalar:
-		return nil
-	case t.Kind() == reflect.Slice:
-		return homesOf(key, t.Elem(), p)
-	case t.Kind() == reflect.Map:
-		return homesOf(key, t.Elem(), p.key("NAME"))
-	}
-	var homes []string
-	for _, f := range fields(t) {
-		if f.key == key && p == "" {
-			return []string{topLevel}
-		}
-		if f.key == key {
-			homes = append(homes, p.String())
-		}
-		homes = append(homes, homesOf(key, f.Type, p.key(f.key))...)
-	}
-	return homes
 }
 
 func (d decoder) decodeScalar(dst reflect.Value, text string, p keyPath) {

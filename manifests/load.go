@@ -27,16 +27,23 @@ func Load(path string, sets []string) (Manifest, error) {
 
 // Parse is Load for a manifest in memory. Messages call it name.
 func Parse(name string, data []byte, sets []string) (Manifest, error) {
-	doc, err := parse(name, data, sets, nil)
+	doc, err := reading{sets: sets}.parse(name, data)
 	return doc.Manifest, err
+}
+
+// ParseInUse is OpenInUse for a manifest in memory.
+func ParseInUse(name string, data []byte) (Document, error) {
+	return reading{inUse: true}.parse(name, data)
 }
 
 // Document is a manifest that knows where each of its settings came from.
 type Document struct {
 	Manifest Manifest
 	// Unread lists the secrets whose values OpenWithSecrets could not get.
-	Unread  Problems
-	origins map[keyPath]origin
+	Unread Problems
+	// Warnings are the settings that may be mistakes.
+	Warnings Problems
+	origins  map[keyPath]origin
 }
 
 // Open is Load for those who will ask where a setting came from.
@@ -45,6 +52,23 @@ func Open(path string, sets []string) (Document, error) { return OpenWithSecrets
 // OpenWithSecrets is Open that, given an environment, also reads and checks the
 // values of secrets. Those that are not to be had on this machine are no error.
 func OpenWithSecrets(path string, sets []string, getenv func(string) string) (Document, error) {
+	return reading{sets: sets, getenv: getenv}.open(path)
+}
+
+// OpenInUse is OpenWithSecrets for the work on a cluster that may be running with
+// the manifest, which its Mistakes must not stop. They are among the Warnings.
+func OpenInUse(path string, sets []string, getenv func(string) string) (Document, error) {
+	return reading{sets: sets, getenv: getenv, inUse: true}.open(path)
+}
+
+// reading is how a manifest is read.
+type reading struct {
+	sets   []string
+	getenv func(string) string
+	inUse  bool
+}
+
+func (how reading) open(path string) (Document, error) {
 	f, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Document{}, Inputf("there is no manifest at %s; write one with kiln init, or name one with -f", path)
@@ -57,10 +81,10 @@ func OpenWithSecrets(path string, sets []string, getenv func(string) string) (Do
 	if err != nil {
 		return Document{}, Inputf("reading the manifest: %w; give -f a file such as cluster.yaml", err)
 	}
-	return parse(path, data, sets, getenv)
+	return how.parse(path, data)
 }
 
-func parse(name string, data []byte, sets []string, getenv func(string) string) (Document, error) {
+func (how reading) parse(name string, data []byte) (Document, error) {
 	r := newReport(name)
 	text, ok := r.readText(name, data)
 	if !ok {
@@ -70,24 +94,27 @@ func parse(name string, data []byte, sets []string, getenv func(string) string) 
 	if root == nil || !root.isManifest(r) {
 		return Document{}, r.err()
 	}
-	root = r.override(root, sets)
+	root = r.override(root, how.sets)
 	if !r.knownVersion(root) {
 		return Document{}, r.err()
 	}
 
 	m := defaults()
-	decoder{r}.decode(reflect.ValueOf(&m).Elem(), root, "", r.origins[""].key)
+	decoder{report: r}.decode(reflect.ValueOf(&m).Elem(), root, "", r.origins[""].key)
 	m.complete(r)
 	m.check(r)
 	var unread Problems
-	if getenv != nil {
-		unread = m.readSecrets(r, filepath.Dir(name), getenv)
+	if how.getenv != nil {
+		unread = m.readSecrets(r, filepath.Dir(name), how.getenv)
 	}
 	m.checkCertificateValues(r)
-	if err := r.err(); err != nil {
+	m.checkOwners(r)
+	usable := how.inUse && len(r.problems) == 0
+	m.checkPassedOn(r)
+	if err := r.err(); err != nil && !usable {
 		return Document{}, err
 	}
-	return Document{m, unread, r.origins}, nil
+	return Document{m, unread, append(r.problems, r.warnings...), r.origins}, nil
 }
 
 func (v *value) isManifest(r *report) bool {

@@ -127,7 +127,7 @@ image:
 cluster:
   node:
     labels: {a: no, b: 1.30, c: 0x1F, d: null, e: , f: 2026-01-01, 1e3: True}
-    kubelet: {config: {a: 1.30, b: "1.30", c: True, d: "no", e: 10s, f: [1, ~], g: !!str 1, h: 9007199254740993}}
+    containerd: {config: {a: 1.30, b: "1.30", c: True, d: "no", e: 10s, f: [1], i: ~, g: !!str 1, h: 9007199254740993}}
 `)
 	wantJSON(t, m.Image.Kubernetes, `"1.36.3"`)
 	wantJSON(t, m.Image.Sysctl, `{"a.b":"0644","a.c":"18446744073709551616","a.tabs":"4096\t87380"}`)
@@ -135,14 +135,14 @@ cluster:
 		`{"path":"/c","content":"","mode":"4755"},{"path":"/d","content":"ends in a space ","mode":"0644"}]`)
 	wantJSON(t, m.Image.Disk, `{"slot":"1536MiB","size":"1TiB"}`)
 	wantJSON(t, m.Cluster.Node.Labels, `{"1e3":"True","a":"no","b":"1.30","c":"0x1F","d":"null","e":"","f":"2026-01-01"}`)
-	wantJSON(t, m.Cluster.Node.Kubelet.Config, `{"a":1.30,"b":"1.30","c":true,"d":"no","e":"10s","f":[1,null],"g":"1","h":9007199254740993}`)
+	wantJSON(t, m.Cluster.Node.Containerd.Config, `{"a":1.30,"b":"1.30","c":true,"d":"no","e":"10s","f":[1],"g":"1","h":9007199254740993,"i":null}`)
 }
 
 func TestAnyTextSurvivesEveryForm(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text := rapid.OneOf(rapid.String(), rapid.StringOf(rapid.RuneFrom([]rune(" \t\n\r'\"\\#:-|<~0.e\u0085\u2028\ufeff\x7f")))).Draw(t, "text")
 		m := mustParse(t, head, "image.files[0].path=/a", "image.files[0].content="+text)
-		m.Cluster.KubeProxy.Config = Object{text: mustJSON(text)}
+		m.Cluster.Node.Containerd.Config = Object{text: mustJSON(text)}
 		asYAML, err := YAML(m)
 		if err != nil {
 			t.Fatal(err)
@@ -227,9 +227,10 @@ func TestProblemsAreCapped(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add(readFile(f, "testdata/full.yaml"), "nodes.a.b.ip=192.0.2.1")
+	f.Add(readFile(f, "testdata/passed-on.yaml"), "cluster.kubeProxy.config.conntrack.min=1")
 	f.Add(Starter(), "image.files[0]={path: /a}")
 	f.Fuzz(func(t *testing.T, text, set string) {
-		doc, err := parse("c.yaml", []byte(text), []string{set}, nil)
+		doc, err := reading{sets: []string{set}}.parse("c.yaml", []byte(text))
 		if err != nil {
 			if !errors.Is(err, ErrInput) {
 				t.Fatalf("not marked as wrong input: %v", err)

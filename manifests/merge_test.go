@@ -11,13 +11,13 @@ cluster:
     sshKeys: ["` + testKey + `\n"]
     labels: {a: all, b: all, c: all}
     taints: ["t=all:NoSchedule", "t:NoExecute"]
-    kubelet: {args: {v: 1}, config: {maxPods: 50, evictionHard: {x: 1, y: 1}, clusterDNS: [a]}}
+    kubelet: {args: {v: 1}, config: {maxPods: 50, evictionHard: {x: 1%, y: 1%}, clusterDNS: [a]}}
 roles:
   worker:
     count: 2
     sshKeys: [` + testKey + `]
     labels: {b: role, c: role}
-    kubelet: {config: {evictionHard: {y: 2}, clusterDNS: [b]}}
+    kubelet: {config: {evictionHard: {y: 2%}, clusterDNS: [b]}}
 nodes:
   w1.example.com:
     ip: 192.0.2.5
@@ -35,7 +35,7 @@ func TestNarrowerSettingsWin(t *testing.T) {
 	}
 	wantJSON(t, node, `{"name":"w1.example.com","role":"worker","ip":"192.0.2.5","runs":["worker"],"sshKeys":["`+testKey+`"],`+
 		`"labels":{"a":"all","b":"role","c":"node"},"taints":["t=node:NoSchedule","t:NoExecute"],`+
-		`"kubelet":{"args":{"v":"3"},"config":{"clusterDNS":["b"],"evictionHard":{"x":1,"y":2},"maxPods":50}}}`)
+		`"kubelet":{"args":{"v":"3"},"config":{"clusterDNS":["b"],"evictionHard":{"x":"1%","y":"2%"},"maxPods":50}}}`)
 
 	node.Labels["a"], node.Runs[0], node.Taints[0], node.Kubelet.Config["maxPods"] = "x", LB, "x", nil
 	wantJSON(t, m, before)
@@ -61,13 +61,13 @@ func TestOverridesWinOnEveryMachineTheyCover(t *testing.T) {
 func TestOverridePaths(t *testing.T) {
 	m := mustParse(t, head+"image: {packages: [aa, bb]}",
 		"name=x", "name=y", "image.sysctl.vm.max_map_count=010", "image.packages[1]=cc", "image.packages[2]=dd", "image.modules=[a, b]",
-		"nodes.new.example.com.ip=192.0.2.9", `nodes.a\.ip.role=etcd`, "nodes.whole.entry={}", "cluster.apiServer.args.x=a=b,[c]",
+		"nodes.new.example.com.ip=192.0.2.9", `nodes.a\.ip.role=etcd`, "nodes.whole.entry={}", "cluster.apiServer.args.vmodule=a=b,[c]",
 		`cluster.node.containerd.config.plugins.io\.x.on=true`, "cluster.node.containerd.config.n=[1]", "cluster.node.containerd.config.n[1]=2")
 	wantJSON(t, m.Name, `"y"`)
 	wantJSON(t, m.Image.Sysctl, `{"vm.max_map_count":"010"}`)
 	wantJSON(t, append(m.Image.Packages, m.Image.Modules...), `["aa","cc","dd","a","b"]`)
 	wantJSON(t, sortedKeys(m.Nodes), `["a.ip","new.example.com","whole.entry"]`)
-	wantJSON(t, m.Cluster.APIServer.Args, `{"x":"a=b,[c]"}`)
+	wantJSON(t, m.Cluster.APIServer.Args, `{"vmodule":"a=b,[c]"}`)
 	wantJSON(t, m.Cluster.Node.Containerd.Config, `{"n":[1,2],"plugins":{"io.x":{"on":true}}}`)
 }
 

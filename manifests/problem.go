@@ -103,8 +103,9 @@ type origin struct{ key, value Position }
 
 // report gathers problems, and sees to it that one mistake gives one message.
 type report struct {
-	problems Problems
-	origins  map[keyPath]origin
+	// warnings are what may be a mistake.
+	problems, warnings Problems
+	origins            map[keyPath]origin
 	// blanks are keys without a value, which count as left out.
 	blanks map[keyPath]Position
 	// refused holds the settings that have had their message, and flawed those
@@ -134,6 +135,14 @@ func (r *report) failAt(at Position, p keyPath, format string, args ...any) {
 		r.problems = append(r.problems, problem)
 	}
 	r.flaw(p)
+}
+
+func (r *report) warn(at Position, p keyPath, format string, args ...any) {
+	if warning := (Problem{Position: at, Message: fmt.Sprintf(format, args...)}); !r.said[warning] {
+		r.said[warning] = true
+		warning.Path = p.String()
+		r.warnings = append(r.warnings, warning)
+	}
 }
 
 // full reports that no more problems are wanted, so none is worth a search for its remedy.

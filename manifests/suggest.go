@@ -7,17 +7,21 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
+var withoutDashes = strings.NewReplacer("-", "", "_", "")
+
+// fold gives one form to the ways of writing a name of several words.
+func fold(name string) string { return withoutDashes.Replace(strings.ToLower(name)) }
+
 // closest returns the name that was probably meant, or "".
 func closest[S ~string](wrong string, names []S) S {
-	fold := strings.NewReplacer("-", "", "_", "")
-	wrong = fold.Replace(strings.ToLower(wrong))
+	wrong = fold(wrong)
 	if len(wrong) > 64 {
 		return ""
 	}
 	var best S
 	least := max(len(wrong)/3, min(len(wrong)/2, 2), 1) + 1
 	for _, name := range names {
-		right := fold.Replace(strings.ToLower(string(name)))
+		right := fold(string(name))
 		distance := levenshtein.ComputeDistance(wrong, right)
 		if min(len(wrong), len(right)) >= 3 && (strings.HasPrefix(wrong, right) || strings.HasPrefix(right, wrong)) {
 			distance = min(distance, 2)

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -110,6 +111,39 @@ func (o Object) checkIgnition(r *report, p keyPath) {
 	for _, key := range []string{"directories", "files", "links"} {
 		r.checkFragmentFiles(storage[key], p.key("storage", key))
 	}
+}
+
+// checkIgnitionModes refuses a mode that was meant as octal, since Ignition's are decimal.
+func (o Object) checkIgnitionModes(r *report, p keyPath) {
+	storage := asObject(o["storage"])
+	for _, key := range []string{"directories", "files"} {
+		for i, item := range asList(storage[key]) {
+			mode, p := asObject(item)["mode"], p.key("storage", key).index(i).key("mode")
+			text := strings.TrimPrefix(strings.Trim(string(mode), `"`), "0o")
+			switch octal, err := strconv.ParseUint(text, 8, 12); {
+			case err != nil:
+			case mode[0] == '"':
+				r.fail(p, "Ignition takes a mode as a decimal number, not as text; write %d for %04o", octal, octal)
+			case meantAsOctal(text, octal):
+				decimal, _ := strconv.Atoi(text)
+				r.fail(p, "Ignition would read %s as a decimal number, which is the mode %04o; write %d for %04o", text, decimal, octal, octal)
+			}
+		}
+	}
+}
+
+// meantAsOctal reports whether digits are a likely mode in octal, and an unlikely one in decimal.
+func meantAsOctal(digits string, octal uint64) bool {
+	likely := func(mode uint64) bool {
+		owner, group, others := mode>>6&7, mode>>3&7, mode&7
+		// Nothing is both sticky and setuid, and the sticky bit is for folders that can be written.
+		sticky := mode&0o1000 != 0
+		return mode <= 0o7777 && owner&4 != 0 && (group|others)&^owner == 0 && (!sticky || owner == 7 && mode < 0o4000) &&
+			group&6 != 2 && (others&6 != 2 || sticky)
+	}
+	decimal, _ := strconv.ParseUint(digits, 10, 64)
+	// 500 is 0764 in decimal, which is possible, but far rarer.
+	return likely(octal) && (!likely(decimal) || decimal == 500)
 }
 
 // writableFolders are those of a node that its image does not fill.

@@ -147,10 +147,11 @@ func (l *Lab) SaveManifest(m manifests.Manifest) (manifests.Manifest, error) {
 func reread(m manifests.Manifest) (manifests.Manifest, []byte, error) {
 	m.Secrets, m.Objects = nil, nil
 	data, err := json.MarshalIndent(m, "", "  ")
-	if err == nil {
-		m, err = manifests.Parse("the lab's copy of the manifest", data, nil)
+	if err != nil {
+		return m, nil, err
 	}
-	return m, data, err
+	doc, err := manifests.ParseInUse("the lab's copy of the manifest", data)
+	return doc.Manifest, data, err
 }
 
 // makeKeys gives every member of the rendezvous a state folder with the same keys.

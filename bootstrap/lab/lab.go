@@ -181,7 +181,10 @@ func (l *Lab) Home(name string) string { return l.Path("machines", name) }
 func (l *Lab) ConsolePath(name string) string { return l.Path("consoles", name+".log") }
 
 // Manifest reads the lab's manifest.
-func (l *Lab) Manifest() (manifests.Manifest, error) { return manifests.Load(l.ManifestPath(), nil) }
+func (l *Lab) Manifest() (manifests.Manifest, error) {
+	doc, err := manifests.OpenInUse(l.ManifestPath(), nil, nil)
+	return doc.Manifest, err
+}
 
 // Keyring opens the lab's own secrets, which are no real cluster's.
 func (l *Lab) Keyring() (*keyring.Keyring, error) {

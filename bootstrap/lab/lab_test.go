@@ -110,6 +110,15 @@ func TestAnUnchangedManifestIsWhatTheLabServes(t *testing.T) {
 	}
 }
 
+func TestALabWithAMistakeInItsManifestOpens(t *testing.T) {
+	w := options(t, "", containers)
+	w.Manifest.Cluster.FeatureGates = map[string]bool{"Gone": true}
+	l, _ := create(t, w)
+	if m, err := l.Manifest(); err != nil || len(m.Mistakes()) != 1 {
+		t.Errorf("got %v, and the mistakes %q", err, m.Mistakes())
+	}
+}
+
 func TestOverrides(t *testing.T) {
 	for _, c := range []struct {
 		name, manifest string
@@ -132,6 +141,9 @@ func TestOverrides(t *testing.T) {
 			_, m := create(t, options(t, c.manifest, c.platform))
 			if text, _ := json.Marshal(m); !strings.Contains(string(text), c.has) || strings.Contains(string(text), c.lacks) {
 				t.Errorf("want %s and no %s in %s", c.has, c.lacks, text)
+			}
+			if mistakes := m.Mistakes(); mistakes != nil {
+				t.Errorf("the lab adds %q", mistakes)
 			}
 		})
 	}

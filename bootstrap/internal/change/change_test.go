@@ -83,7 +83,7 @@ func TestWhatAKeyTouches(t *testing.T) {
 		{"apiServer: {certSANs: [a.example]}", "apiServer.certSANs", "certificate", "", "kubeadm"},
 		{"apiServer: {podSecurity: {warn: baseline}}", "apiServer.podSecurity.warn", "kube-apiserver", "", "kubeadm"},
 		{"etcd: {args: {snapshot-count: 5}}", "etcd.args.snapshot-count", "etcd", "", "kubeadm"},
-		{"featureGates: {Some: false}", "featureGates.Some", programs, "kubelet", "kubeadm kube-proxy"},
+		{"featureGates: {AllBeta: false}", "featureGates.AllBeta", programs, "kubelet", "kubeadm kube-proxy"},
 		{"certificateLife: 24h", "certificateLife", "kube-controller-manager", "", "kubeadm"},
 		{"kubeProxy: {mode: iptables}", "kubeProxy.mode", "", "", "kube-proxy"},
 		{"dns: {upstreams: [192.0.2.1]}", "dns.upstreams", "", "", "corefile"},

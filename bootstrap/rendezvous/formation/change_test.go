@@ -168,7 +168,7 @@ func TestChangeGoesInStages(t *testing.T) {
 
 func TestAFailureStopsUntilAManifestIsApplied(t *testing.T) {
 	f := newCrew(t, 3, 0, 1)
-	f.change("apiServer: {args: {bad: 1}}")
+	f.change("apiServer: {args: {event-ttl: soon}}")
 	f.steps()
 	f.end(f.named("cp1"), "unknown flag")
 	f.restart()
@@ -180,11 +180,11 @@ func TestAFailureStopsUntilAManifestIsApplied(t *testing.T) {
 	f.goes("")
 
 	// A failure under a manifest that has been mended since stops nothing.
-	f.change("apiServer: {args: {bad: 1}}")
+	f.change("apiServer: {args: {event-ttl: soon}}")
 	f.steps()
 	cp1 := f.named("cp1")
 	step := f.desired(cp1).ApplyStep
-	f.change("apiServer: {args: {good: 1}}")
+	f.change("apiServer: {args: {profiling: false}}")
 	cp1.step = protocol.ApplyReport{Number: step.Number, Manifest: step.Manifest, Failure: "unknown flag"}
 	f.goes("cp1", "cp2", "cp3", "cp1[kubeadm]", "")
 }
@@ -212,7 +212,7 @@ func TestWhatIsDownCanBeMended(t *testing.T) {
 	f.named("cp1").sick, f.named("cp2").sick = true, true
 	f.change("etcd: {args: {snapshot-count: 5}}")
 	f.goes("")
-	f.change("apiServer: {args: {good: 1}}")
+	f.change("apiServer: {args: {profiling: false}}")
 	for _, r := range f.all[:2] {
 		// The second has healthy company, so its own health is asked for.
 		if _, got := f.steps(); got != r.Hostname || f.desired(r).ApplyStep.Mending != (got == "cp1") {

@@ -115,7 +115,7 @@ func TestTheNextBackupIsAnotherControlPlanes(t *testing.T) {
 }
 
 func TestServingAManifestResumesNothing(t *testing.T) {
-	const bad = "apiServer: {args: {bad: 1}}"
+	const bad = "apiServer: {args: {event-ttl: soon}}"
 	enlarge := func(f *crew) {
 		f.ok(f.Apply(f.now, parse("roles: {control-plane: {count: 3}, etcd: {count: 0}, worker: {count: 9}}\ncluster: {"+bad+"}")))
 	}
