@@ -26,6 +26,8 @@ type conversion struct {
 	changes  []string
 	planes   []any
 	hasLB    bool
+	// fatal has the mistakes in the input that would give another cluster.
+	fatal manifests.Problems
 	// sharing counts the machines with each ansible_host.
 	sharing     map[string]int
 	expressions map[string]jinja.Template
@@ -182,8 +184,7 @@ func (u use) apply(r *rule) {
 	case r.Read != "" && u.variable.Unresolved != "":
 		u.unresolved(u.value, r.Read)
 	case r.Read != "":
-		u.variable.settle(Mapped, "")
-		u.variable.addKey(r.Read)
+		u.variable.serve(r.Read)
 	case r.If == "" && vars.Empty(u.value), r.If == "" && r.Unsupported != "" && u.value != 0 && isOff(u.value):
 		u.variable.settle(Default, "is off or empty")
 	case r.Unsupported != "":
@@ -191,6 +192,7 @@ func (u use) apply(r *rule) {
 	case r.On != "" && !u.host.plays(r.On):
 		u.variable.settle(NotNeeded, fmt.Sprintf("is set for no machine that runs %s", r.On))
 	default:
+		u.variable.changed = u.variable.changed || r.Change != "" && !u.variable.implicit
 		for _, t := range append([]target{r.target}, r.Also...) {
 			u.assign(t)
 		}
@@ -201,16 +203,20 @@ func (u use) apply(r *rule) {
 			u.run.changes = slices.Insert(u.run.changes, 1, text)
 		}
 		u.run.change(r.Change)
-		if r.Key != "" && !u.variable.implicit {
-			u.variable.settle(Mapped, "")
-			u.variable.addKey(r.Key)
-		}
 	}
 }
 
 // lose reports that the variable, or a part of it, is not in the manifest.
 func (u use) lose(format string, args ...any) {
 	u.variable.settle(Unsupported, u.run.table.advise(fmt.Sprintf(format, args...)))
+}
+
+// refuse stops the import at a variable.
+func (c *conversion) refuse(def *vars.Var, format string, args ...any) {
+	problem := vars.Notef(def.At, format, args...)
+	if problem.Path = def.Name; !slices.Contains(c.fatal, problem) {
+		c.fatal = append(c.fatal, problem)
+	}
 }
 
 func (u use) unresolved(v any, key string) bool {
@@ -233,6 +239,9 @@ func shownKey(key string) string {
 }
 
 func (u use) assign(t target) {
+	if key := shownKey(t.Key); !slices.Contains(u.variable.targets, key) {
+		u.variable.targets = append(u.variable.targets, key)
+	}
 	v := u.value
 	if t.Value != "" {
 		v = u.evaluate(t.Value)

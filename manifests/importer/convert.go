@@ -166,8 +166,7 @@ func (u use) version(v any) any {
 		return had
 	}
 	u.run.changes[0] = fmt.Sprintf("Kubernetes is %s, not %s, which Kiln does not build. Check your workloads for APIs that were removed in between.", stock, had)
-	u.variable.settle(Mapped, "")
-	u.variable.addKey("image.kubernetes")
+	u.variable.changed = true
 	return stock
 }
 

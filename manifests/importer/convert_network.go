@@ -14,6 +14,8 @@ var (
 	defaultRouteFact = regexp.MustCompile(`^(ansible_(facts\.)?default_ipv4\.address|ipaddress|networking\.ip)$`)
 	interfaceFact    = regexp.MustCompile(`^(?:ansible_(?:facts\.)?(.+)\.ipv4\.address|ipaddress_(.+)|networking\.interfaces\.['"]?(.+?)['"]?\.(?:ip|bindings\.0\.address))$`)
 	dottedDigits     = regexp.MustCompile(`^\d+(\.\d+){3}$`)
+	// numericEnd matches what no host's name is, such as the remains of an address.
+	numericEnd = regexp.MustCompile(`(^|\.)\d+\.?$|^$|:`)
 )
 
 // address turns a fact into Kiln's way to say the same.
@@ -56,15 +58,23 @@ func (u use) sshAddress(v any) any {
 func (u use) member(v any) any {
 	members := hiera.Members(v)
 	if members == nil {
-		u.lose("is not NAME=URL,NAME=URL; correct it, or list the machines under nodes")
-		return nil
+		u.run.refuse(u.def, "is not NAME=URL,NAME=URL, so the control planes are not known; correct it")
 	}
-	u.variable.settle(Mapped, "")
-	u.variable.addKey("nodes")
+	u.variable.serve("nodes")
 	for _, m := range members {
 		name := strings.ToLower(m.Name)
-		if dottedDigits.MatchString(m.Host) && (strings.HasPrefix(u.host.name+".", name+".") || strings.HasPrefix(name, u.host.name+".")) {
+		address, err := netip.ParseAddr(m.Host)
+		switch {
+		case !strings.HasPrefix(u.host.name+".", name+".") && !strings.HasPrefix(name, u.host.name+"."):
+		case dottedDigits.MatchString(m.Host):
 			return map[string]any{"ip": m.Host}
+		case err != nil && numericEnd.MatchString(m.Host):
+			u.run.refuse(u.def, "%q is neither an address nor a name, so the address of %s is not known; correct it", m.Host, m.Name)
+		case address.Is6():
+			u.lose("the members' IPv6 addresses are left out, since a node's own address is IPv4; set nodes.*.ip")
+			u.run.warn(u.def.At, "the address %s of %s is left out, since a node's own address is IPv4; set nodes.%s.ip", m.Host, m.Name, u.host.name)
+		case u.host.lookup(hiera.Prefix+"etcd_ip") == nil:
+			u.run.warn(u.def.At, "%s is given by a name, which Kiln does not look up; set nodes.%s.ip unless it is the address of its default route", m.Name, u.host.name)
 		}
 	}
 	return nil

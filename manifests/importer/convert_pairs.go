@@ -54,7 +54,6 @@ func (u use) gates(v any) any {
 			gates[name] = on
 		}
 	}
-	u.run.change("<flags>")
 	return u.orNil(gates)
 }
 

@@ -52,7 +52,9 @@ func Import(in Input) (Report, error) {
 	if err := c.nameHosts(); err != nil {
 		return Report{}, err
 	}
-	c.applyRules()
+	if c.applyRules(); len(c.fatal) > 0 {
+		return Report{}, refusal(c.fatal)
+	}
 	c.addressNamedHosts()
 	if in.Name != "" {
 		c.cluster.set(&setting{path: []string{"name"}, value: in.Name, at: manifests.Position{File: "--name"}, vital: true})

@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf16"
@@ -34,21 +36,33 @@ func whole(t testing.TB, in Input) string {
 	t.Helper()
 	r, err := Import(in)
 	must(t, err)
-	m, err := manifests.Parse("cluster.yaml", []byte(r.Manifest), nil)
+	_, err = manifests.Parse("cluster.yaml", []byte(r.Manifest), nil)
 	must(t, err)
 	data, err := json.Marshal(r)
 	must(t, err)
 	if all := strings.ToLower(string(data) + r.Summary()); strings.Contains(all, "hunter2") || strings.Contains(all, vars.Withheld) {
 		t.Errorf("a secret is in %s", data)
 	}
+	tree, err := manifests.ParseTree("cluster.yaml", r.Manifest)
+	must(t, err)
 	text := r.Manifest + "---\n" + r.Summary() + "---\n"
 	for _, v := range r.Variables {
+		if v.Status == Mapped && (len(v.Keys) == 0 || slices.ContainsFunc(v.Keys, func(key string) bool { return !has(tree, strings.Split(key, ".")) })) {
+			t.Errorf("%s is mapped to %v, which is not all in\n%s", v.Name, v.Keys, r.Manifest)
+		}
 		text += strings.TrimSpace(fmt.Sprintf("%s:%d %s %s %v %s", filepath.Base(v.File), v.Line, v.Name, v.Status, v.Keys, v.Note)) + "\n"
 	}
-	if !strings.Contains(r.Manifest, m.Image.Kubernetes) {
-		text = strings.ReplaceAll(text, m.Image.Kubernetes, "DEFAULT")
-	}
-	return text
+	stock, err := manifests.Parse("", []byte("{apiVersion: kiln/v1, name: a}"), nil)
+	must(t, err)
+	return strings.ReplaceAll(text, stock.Image.Kubernetes, "DEFAULT")
+}
+
+// has reports whether a path, in which * is any key, is in the tree.
+func has(tree manifests.Tree, path []string) bool {
+	return len(path) == 0 || slices.ContainsFunc(tree.Children, func(child manifests.Tree) bool {
+		n := strings.Count(child.Key, ".") + 1
+		return path[0] == "*" && has(child, path[1:]) || n <= len(path) && child.Key == strings.Join(path[:n], ".") && has(child, path[n:])
+	})
 }
 
 func TestFixtures(t *testing.T) {
@@ -286,7 +300,7 @@ func TestTablesAreWellFormed(t *testing.T) {
 					key = "nodes.a" + key[len("node"):]
 				}
 				_, err := manifests.Parse("", []byte("{apiVersion: kiln/v1, name: "+stock.Name+"}"), []string{key + "={}"})
-				if converters[target.As] == nil || key != "" && strings.Contains(fmt.Sprint(err), "unknown key") {
+				if converters[target.As] == nil || key != "" && regexp.MustCompile("unknown key|no such").MatchString(fmt.Sprint(err)) {
 					t.Errorf("%s: as %q: %v", r.Vars, target.As, err)
 				}
 			}

@@ -99,6 +99,9 @@ func (c *conversion) validManifest() (string, error) {
 		problems, invalid := errors.AsType[manifests.Problems](err)
 		if !invalid {
 			credit(all)
+			c.creditServants(all)
+			doc, err := manifests.ParseInUse("the imported manifest", []byte(text))
+			c.warnings = append(c.warnings, doc.Warnings...)
 			return text, err
 		}
 		if fatal := c.prune(all, problems); len(fatal) > 0 {
@@ -173,23 +176,4 @@ func (s *setting) variables() []*Variable {
 		return nil
 	}
 	return append(slices.Clip(s.more), s.from)
-}
-
-// credit tells each variable where it ended up.
-func credit(all []placed) {
-	for _, p := range all {
-		for _, s := range p.settings {
-			if s.from == nil {
-				continue
-			}
-			shown := slices.Clone(p.path[:len(p.path)-len(s.path)+s.depth])
-			if shown[0] == "nodes" {
-				shown[1] = "*"
-			}
-			for _, v := range s.variables() {
-				v.settle(Mapped, "")
-				v.addKey(strings.Join(shown, "."))
-			}
-		}
-	}
 }

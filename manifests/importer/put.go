@@ -44,7 +44,7 @@ func (u use) put(t target, path []string, v any) {
 	case old != nil && old.from == u.variable && !list && !t.perNode() && !reflect.DeepEqual(old.value, v):
 		u.lose("differs between machines, and %s holds for all; the value at %s is used", t.Key, old.at)
 	default:
-		s.stock = u.run.isStock(t, path, v)
+		s.stock = !u.variable.changed && u.run.isStock(t, path, v)
 		into.set(s)
 		u.variable.settle(Default, "")
 		if s.stock {

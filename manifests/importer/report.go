@@ -52,8 +52,19 @@ type Variable struct {
 	// implicit is set for a default of the installer's, and reached once a machine has the variable.
 	implicit, reached    bool
 	stockKey, replacedBy string
+	// changed is set if Kiln puts something else in its place, which is written even if it is the default.
+	changed bool
 	// refusal says why validation left out what the variable set.
 	refusal string
+	// targets are the keys that it was to set, and serves those into which it goes by way of others.
+	targets, serves []string
+}
+
+// serve notes that the variable is mapped if one of some keys, with spaces between them, is in the manifest.
+func (v *Variable) serve(keys string) {
+	if !slices.Contains(v.serves, keys) {
+		v.serves = append(v.serves, keys)
+	}
 }
 
 // settle keeps, of all that happens to a variable on all machines, what says most.

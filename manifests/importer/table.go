@@ -61,7 +61,7 @@ type rule struct {
 	target `yaml:",inline"`
 	// Also sets further keys.
 	Also []target
-	// Read is the key of a variable that is used in finding the machines.
+	// Read is the key into which a variable goes by way of another, or of the list of machines. Of several, the first that is there counts.
 	Read string
 	// Change is said at the top of the report.
 	Change string

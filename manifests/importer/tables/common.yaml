@@ -15,7 +15,7 @@ advice:
   builtin: "becomes Kiln's built-in pod network, which does not enforce NetworkPolicy. To keep it, set cluster.network.plugin: none and apply its own manifests or chart"
   containerd: The container runtime is containerd, not Docker or CRI-O.
   port: The API servers listen on port 6443. Point any balancer's back ends there.
-  flags: Flags and feature gates are copied as they are. One that this Kubernetes no longer has keeps its program from starting.
+  flags: Kiln checks the names of flags, but copies their values as they are. A value that this Kubernetes refuses, such as an old gate in feature-gates, keeps its program from starting.
   layer: bring it in a layer of your own; see docs/reference/layers.md
   unknown: Kiln has no mapping for it; if it matters, look for its key in docs/reference/manifest.md, or pass it in a program's args or config
 

@@ -60,7 +60,7 @@ rules:
   - {vars: openshift_public_hostname, key: node.publicName, value: value | lower}
   - {vars: openshift_hostname openshift_kubelet_name_override, read: nodes}
   - {vars: openshift_schedulable, if: "not value | bool and inventory_hostname not in groups.masters", key: node.taints, value: "['unschedulable:NoSchedule']"}
-  - {vars: openshift_schedulable, read: nodes.*.runs}
+  - {vars: openshift_schedulable, read: nodes.*.runs nodes.*.role}
   - {vars: openshift_node_group_name, key: node, as: nodeGroup}
   - {vars: openshift_node_groups, needs: openshift_node_group_name is defined, read: nodes.*.labels}
   - {vars: openshift_node_labels, key: node.labels, as: labels}

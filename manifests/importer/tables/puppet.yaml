@@ -32,7 +32,7 @@ rules:
   - {vars: metrics_bind_address, key: cluster.kubeProxy.config.metricsBindAddress, default: 127.0.0.1}
 
   # Machines.
-  - {vars: controller worker schedule_on_controller, read: nodes.*.role}
+  - {vars: controller worker schedule_on_controller, read: nodes.*.role roles}
   - {vars: node_name node_label, read: nodes}
   - {vars: node_extra_taints, key: node.taints, as: taints}
   - {vars: api_server_count, if: "'' in control_planes", read: roles.control-plane.count}

@@ -95,7 +95,7 @@ var (
 )
 
 // eachIn calls f with what a folder holds, in order.
-func eachIn(folder string, depth int, f func(name, path string) error) error {
+func (inv *Inventory) eachIn(folder string, depth int, f func(name, path string) error) error {
 	if depth > maxFolders {
 		return manifests.Inputf("%s is more than %d folders deep, the limit; look for a link to a folder above it", folder, maxFolders)
 	}
@@ -104,7 +104,9 @@ func eachIn(folder string, depth int, f func(name, path string) error) error {
 		return manifests.Inputf("%w; check the path", err)
 	}
 	for _, e := range entries {
-		if err := f(e.Name(), filepath.Join(folder, e.Name())); err != nil {
+		if path := filepath.Join(folder, e.Name()); vars.IsBrokenLink(e, path) {
+			inv.warn(manifests.Position{File: path}, vars.BrokenLink)
+		} else if err := f(e.Name(), path); err != nil {
 			return err
 		}
 	}
@@ -113,7 +115,7 @@ func eachIn(folder string, depth int, f func(name, path string) error) error {
 
 func (inv *Inventory) readSource(path string, depth int) error {
 	if isFolder(path) {
-		return eachIn(path, depth, func(name, path string) error {
+		return inv.eachIn(path, depth, func(name, path string) error {
 			if notInventory.MatchString(name) {
 				return nil
 			}
@@ -166,7 +168,7 @@ func (inv *Inventory) readVarsFolder(folder, noun string, owner func(name string
 	if !isFolder(folder) {
 		return nil
 	}
-	return eachIn(folder, 0, func(name, path string) error {
+	return inv.eachIn(folder, 0, func(name, path string) error {
 		if name[0] == '.' {
 			return nil
 		}
@@ -193,7 +195,7 @@ func (inv *Inventory) readVarsFolder(folder, noun string, owner func(name string
 
 func (inv *Inventory) readVars(path string, depth int, into vars.Set) error {
 	if isFolder(path) {
-		return eachIn(path, depth, func(name, path string) error {
+		return inv.eachIn(path, depth, func(name, path string) error {
 			ext := filepath.Ext(name)
 			if name[0] == '.' || strings.HasSuffix(name, "~") || !slices.Contains(extensions, ext) || ext != "" && isFolder(path) {
 				return nil

@@ -76,7 +76,7 @@ func (d *Data) open(path string) (loose []*file, err error) {
 		path = filepath.Join(path, "hiera.yaml")
 	}
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		err = walk(path, func(name string) error {
+		err = d.walk(path, func(name string) error {
 			f, err := d.read(filepath.Join(path, name))
 			loose = append(loose, f)
 			return err

@@ -61,6 +61,8 @@ func (d *Data) readHierarchy(config string, top map[string]any, at manifests.Pos
 	if len(entries) == 0 {
 		return vars.Errorf(at, "there is no hierarchy here; list its levels, or name the data files in its place")
 	}
+	var missing error
+	levels := len(d.levels)
 	for _, entry := range entries {
 		e, _ := entry.(map[string]any)
 		var patterns []any
@@ -78,13 +80,18 @@ func (d *Data) readHierarchy(config string, top map[string]any, at manifests.Pos
 		inherited, _ := defaults["datadir"].(string)
 		folder, err := dataFolder(filepath.Dir(config), cmp.Or(dir, inherited, "data"), at)
 		if err != nil {
-			return err
+			missing = cmp.Or(missing, err)
+			d.warn(at, "the datadir %s is not beside this file, so the level %s is skipped; copy it there if it holds settings", cmp.Or(dir, inherited, "data"), vars.Text(e["name"]))
+			continue
 		}
 		for _, pattern := range patterns {
 			if err := d.addLevel(folder, vars.Text(pattern)); err != nil {
 				return err
 			}
 		}
+	}
+	if len(d.levels) == levels {
+		return missing
 	}
 	return nil
 }
@@ -115,7 +122,7 @@ func (d *Data) addLevel(folder, pattern string) error {
 		syntax += strings.NewReplacer(`\*\*/`, `(?:.*/)?`, `\*`, `[^/]*`, `\?`, `[^/]`).Replace(regexp.QuoteMeta(literal))
 	}
 	matcher, l := regexp.MustCompile(syntax+"$"), level{pattern: pattern}
-	err := walk(folder, func(name string) error {
+	err := d.walk(folder, func(name string) error {
 		m := matcher.FindStringSubmatch(name)
 		if m == nil {
 			return nil
@@ -131,7 +138,7 @@ func (d *Data) addLevel(folder, pattern string) error {
 	return err
 }
 
-func walk(folder string, f func(name string) error) error {
+func (d *Data) walk(folder string, f func(name string) error) error {
 	seen := 0
 	return fs.WalkDir(os.DirFS(folder), ".", func(name string, e fs.DirEntry, err error) error {
 		switch seen++; {
@@ -141,6 +148,9 @@ func walk(folder string, f func(name string) error) error {
 			return manifests.Inputf("%s holds more than %d files, the limit; name the folder of Hiera's data", folder, maxFiles)
 		case e.IsDir() && name != "." && e.Name()[0] == '.':
 			return fs.SkipDir
+		case vars.IsBrokenLink(e, filepath.Join(folder, name)):
+			d.warn(manifests.Position{File: filepath.Join(folder, name)}, vars.BrokenLink)
+			return nil
 		case e.IsDir() || !slices.Contains([]string{".yaml", ".yml", ".eyaml", ".json"}, path.Ext(name)):
 			return nil
 		}

@@ -1,8 +1,10 @@
 package vars
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"regexp"
 	"strconv"
@@ -41,6 +43,18 @@ func ReadText(path string) (string, error) {
 		return "", manifests.Inputf("%w; name a file", err)
 	}
 	return manifests.Text(path, data)
+}
+
+// BrokenLink is the warning for an entry of a folder that IsBrokenLink.
+const BrokenLink = "is a link that leads nowhere, so it is skipped; put its file in place if it holds settings"
+
+// IsBrokenLink reports whether a folder's entry is a link to nothing, as one to a file that stayed on the server is.
+func IsBrokenLink(e fs.DirEntry, path string) bool {
+	if e.Type()&fs.ModeSymlink == 0 {
+		return false
+	}
+	_, err := os.Stat(path)
+	return err != nil && !errors.Is(err, fs.ErrPermission)
 }
 
 // ParseYAML reads a mapping of variables.
