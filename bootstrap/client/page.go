@@ -27,6 +27,10 @@ func (c *Client) Send(ctx context.Context, method, path string, body []byte) (*h
 		}
 		response, err := c.transport.RoundTrip(request)
 		switch {
+		case err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
+			// The next call is spared a member that hangs.
+			c.current.Store(int64((at + 1) % len(c.urls)))
+			return nil, fmt.Errorf("calling the rendezvous at %s: %w", c.urls[at], unreachable{err})
 		case err != nil:
 			failures = errors.Join(failures, fmt.Errorf("calling the rendezvous at %s: %w", c.urls[at], unreachable{err}))
 		case response.StatusCode == http.StatusServiceUnavailable && i < len(c.urls)-1:

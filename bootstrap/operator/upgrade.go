@@ -112,7 +112,7 @@ func (c *Cluster) followUpgrade(parent context.Context, plan protocol.UpgradePla
 			return nil, false, err
 		}
 		if !next.Rollout.Began.Equal(plan.Rollout.Began) {
-			return nil, true, fmt.Errorf("the upgrade to %s has ended, and the rendezvous has gone on to something else; kiln status says what", plan.Rollout.Digest)
+			return nil, true, fmt.Errorf("the upgrade to %s has ended, and the rendezvous has gone on to something else; kiln status says what", plan.Rollout.ImageName())
 		}
 		lines := next.Rollout.Doing
 		if plan = next; plan.Rollout.State == protocol.RolloutStopping {

@@ -107,6 +107,8 @@ type ChangeStatus struct {
 	Stopped string `json:"stopped,omitempty"`
 	// Away names the silent machines that catch up when they are back.
 	Away []string `json:"away,omitempty"`
+	// Frozen means that the manifest is a backup's, and that neither settings nor add-ons are applied.
+	Frozen bool `json:"frozen,omitempty"`
 }
 
 // LabelsAndTaints are a Node's labels and taints.

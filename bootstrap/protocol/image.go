@@ -1,6 +1,9 @@
 package protocol
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // The routes by which an image file reaches nodes. Its blobs wait on the disk of
 // the member that leads, so the operator offers them again when another does.
@@ -54,6 +57,22 @@ func (i Image) Build(arch string) (ImageBuild, bool) {
 		return ImageBuild{}, false
 	}
 	return i.Builds[at], true
+}
+
+// ImageName is what people know an image by: the start of its root hash, which a node,
+// a disk file and a registry all agree on.
+func ImageName(rootHash string) string { return rootHash[:min(len(rootHash), 12)] }
+
+// Name is the ImageName, or each architecture's if there are several.
+func (i Image) Name() string {
+	if len(i.Builds) == 1 {
+		return ImageName(i.Builds[0].RootHash)
+	}
+	var names []string
+	for _, b := range i.Builds {
+		names = append(names, ImageName(b.RootHash)+" ("+b.Arch+")")
+	}
+	return strings.Join(names, " or ")
 }
 
 // IdleState is what the slot that a node does not run from holds.

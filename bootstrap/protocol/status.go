@@ -20,6 +20,8 @@ const (
 	HealthDown Health = "down"
 	// HealthQuorumLost means that half or more of the etcd members are silent.
 	HealthQuorumLost Health = "quorum-lost"
+	// HealthUnknown means that the rendezvous has just started, and a control plane has yet to call.
+	HealthUnknown Health = "unknown"
 )
 
 // Status is what an operator sees. It holds no secret.
@@ -48,6 +50,14 @@ type Status struct {
 	Nodes []NodeStatus `json:"nodes"`
 	// Applicants have a genuine credential but were not admitted.
 	Applicants []Applicant `json:"applicants"`
+	// OtherCA is absent unless machines call that expect another rendezvous.
+	OtherCA OtherCA `json:"otherCA,omitzero"`
+}
+
+// OtherCA is who has refused the rendezvous' certificate in the last minutes. A connection's source is all that is known of them.
+type OtherCA struct {
+	Sources []netip.Addr `json:"sources"`
+	Advice  string       `json:"advice"`
 }
 
 // NodeStatus is one admitted machine.
@@ -64,12 +74,14 @@ type NodeStatus struct {
 	Since  time.Time `json:"since"`
 	Detail string    `json:"detail,omitempty"`
 	BootID string    `json:"bootID,omitempty"`
-	// Ready means that the node says so, is not silent, and has no token left.
+	// Ready means that the node says so, has been heard lately, and has no token left.
 	Ready bool `json:"ready"`
 	// Serving is true for a control plane whose API server is ready.
 	Serving bool `json:"serving,omitempty"`
 	// Silent is true when its heartbeats have stopped.
 	Silent bool `json:"silent,omitempty"`
+	// Silence is set for a silent node, and for one not heard since the rendezvous started.
+	Silence Silence `json:"silence,omitzero"`
 	// Seen is unset for a node not heard since the rendezvous started. Of a ready node only reports count.
 	Seen  time.Time `json:"seen,omitzero"`
 	Error string    `json:"error,omitempty"`
@@ -79,10 +91,60 @@ type NodeStatus struct {
 	Slots Slots `json:"slots,omitzero"`
 	// Upgrade says what the node's upgrade is doing, while it has a step.
 	Upgrade string `json:"upgrade,omitempty"`
-	// Certificates are the machine's, soonest to end first. A silent node may have none listed.
+	// Certificates are the machine's, soonest to end first, as it last reported them.
 	Certificates []Certificate `json:"certificates,omitempty"`
 	// Advice names each thing that is wrong, and what to do.
 	Advice []string `json:"advice,omitempty"`
+}
+
+// Silence is how long a node has not been heard.
+type Silence struct {
+	Since time.Time `json:"since"`
+	// Longer means that Since is a start of the rendezvous, and that the node was last heard at some time before.
+	Longer bool `json:"longer,omitempty"`
+}
+
+// NodeState sums a node up. It stands in for the phase, which a node could set to ever new values.
+type NodeState string
+
+// The states of a node.
+const (
+	NodeReady    NodeState = "ready"
+	NodeStarting NodeState = "starting"
+	NodeFailing  NodeState = "failing"
+	NodeSilent   NodeState = "silent"
+	// NodeUnknown has not called since the rendezvous started, and is not overdue yet.
+	NodeUnknown NodeState = "unknown"
+)
+
+// State is the same in kiln status, the page and the metrics.
+func (n NodeStatus) State() NodeState {
+	switch {
+	case n.Ready:
+		return NodeReady
+	case n.Silent:
+		return NodeSilent
+	case !n.Silence.Since.IsZero():
+		return NodeUnknown
+	case n.Error != "" || n.Phase == PhaseNotReady:
+		return NodeFailing
+	}
+	return NodeStarting
+}
+
+// Remark says what the node is busy with, or what it last said if it is not heard.
+func (n NodeStatus) Remark() string {
+	switch state := n.State(); {
+	case n.Removal != "":
+		return "being removed: " + n.Removal
+	case n.Upgrade != "":
+		return "being upgraded: " + n.Upgrade
+	case state == NodeSilent:
+		return "last phase: " + string(n.Phase)
+	case state == NodeUnknown:
+		return "has not called since the rendezvous started"
+	}
+	return n.Detail
 }
 
 // Applicant is a machine that asked to enrol in the last minutes, in vain.

@@ -1,6 +1,9 @@
 package protocol
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // The routes of an upgrade.
 const (
@@ -59,6 +62,8 @@ type Rollout struct {
 	State      RolloutState `json:"state"`
 	Repository string       `json:"repository,omitempty"`
 	Digest     string       `json:"digest"`
+	// Image is the image's Name.
+	Image string `json:"image,omitempty"`
 	// From is the cluster's Kubernetes when it began, and Kubernetes the image's.
 	From       string    `json:"from"`
 	Kubernetes string    `json:"kubernetes"`
@@ -76,6 +81,9 @@ type Rollout struct {
 	// Reason says why it stops.
 	Reason string `json:"reason,omitempty"`
 }
+
+// ImageName is the digest if the rendezvous is of a release that sends no name.
+func (r Rollout) ImageName() string { return cmp.Or(r.Image, r.Digest) }
 
 // UnderWay reports whether machines may still be changed.
 func (r Rollout) UnderWay() bool { return r.State == RolloutRunning || r.State == RolloutStopping }

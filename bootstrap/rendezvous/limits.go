@@ -32,6 +32,9 @@ var (
 	perRole        = allowance{500, 10000}
 	// strangers' failures are always answered, but only so many are logged.
 	strangers = allowance{1, 20}
+	// Of the callers that expect another CA, so many are noted for the status, and so many logged.
+	otherPins       = allowance{10, 256}
+	otherPinsLogged = allowance{1.0 / 60, 1}
 )
 
 type limits struct {

@@ -57,7 +57,7 @@ var (
 	leaderMetric     = prometheus.NewDesc("kiln_rendezvous_leader", "Whether this member leads. Only the leader reports on the cluster.", nil, nil)
 	healthMetric     = prometheus.NewDesc("kiln_cluster_health", "1 for the cluster's health, 0 for the others.", []string{"health"}, nil)
 	expectedMetric   = prometheus.NewDesc("kiln_nodes_expected", "Machines in the manifest.", nil, nil)
-	nodesMetric      = prometheus.NewDesc("kiln_nodes", "Admitted machines, by role and by state: ready, silent, failing or starting.", []string{"role", "state"}, nil)
+	nodesMetric      = prometheus.NewDesc("kiln_nodes", "Admitted machines, by role and by state: ready, silent, unknown, failing or starting.", []string{"role", "state"}, nil)
 	applicantsMetric = prometheus.NewDesc("kiln_applicants", "Machines that are pending or refused.", []string{"state"}, nil)
 	tasksMetric      = prometheus.NewDesc("kiln_chores", "Tokens and admissions that wait for a control plane.", nil, nil)
 )
@@ -105,12 +105,12 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	gauge(expectedMetric, status.Expected)
 	gauge(tasksMetric, tasks)
 	is := map[protocol.Health]int{status.Health: 1}
-	for _, h := range []protocol.Health{protocol.HealthForming, protocol.HealthRunning, protocol.HealthDown, protocol.HealthQuorumLost, protocol.HealthRestoring, protocol.HealthWiped} {
+	for _, h := range []protocol.Health{protocol.HealthForming, protocol.HealthRunning, protocol.HealthDown, protocol.HealthQuorumLost, protocol.HealthRestoring, protocol.HealthWiped, protocol.HealthUnknown} {
 		gauge(healthMetric, is[h], string(h))
 	}
 	nodes := map[[2]string]int{}
 	for _, n := range status.Nodes {
-		nodes[[2]string{n.Role, stateOf(n)}]++
+		nodes[[2]string{n.Role, string(n.State())}]++
 	}
 	for labels, count := range nodes {
 		gauge(nodesMetric, count, labels[:]...)
@@ -121,17 +121,4 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	}
 	gauge(applicantsMetric, pending[true], "pending")
 	gauge(applicantsMetric, pending[false], "refused")
-}
-
-// stateOf stands in for the phase, which a node could set to ever new values.
-func stateOf(n protocol.NodeStatus) string {
-	switch {
-	case n.Ready:
-		return "ready"
-	case n.Silent:
-		return "silent"
-	case n.Error != "" || n.Phase == protocol.PhaseNotReady:
-		return "failing"
-	}
-	return "starting"
 }

@@ -21,9 +21,14 @@ const (
 )
 
 func (c operatorCall) status(p protocol.Poll) (protocol.Status, error) {
-	deadline := time.NewTimer(protocol.PollWait)
+	return c.awaitStatus(p.After, protocol.PollWait)
+}
+
+// awaitStatus answers once the revision is another than after, or the wait is over.
+func (c operatorCall) awaitStatus(after string, wait time.Duration) (protocol.Status, error) {
+	deadline := time.NewTimer(wait)
 	defer deadline.Stop()
-	for after := p.After; ; after = "" {
+	for ; ; after = "" {
 		var status protocol.Status
 		var unchanged <-chan struct{}
 		err := c.do(func(s *formation.State, now time.Time) error {

@@ -78,7 +78,7 @@ func (c pageCall) pageView(r pageRequest) (v page.View, err error) {
 	if err != nil {
 		return v, err
 	}
-	status, err := operatorCall(c).status(protocol.Poll{After: r.After})
+	status, err := operatorCall(c).awaitStatus(r.After, page.ViewWait)
 	if err != nil {
 		return v, err
 	}
@@ -87,7 +87,7 @@ func (c pageCall) pageView(r pageRequest) (v page.View, err error) {
 		return v, err
 	}
 	// The search is the viewer's to choose, so it runs without the ledger's lock.
-	v = page.NewView(status, r.Query, stateOf)
+	v = page.NewView(status, r.Query)
 	v.Login = login
 	err = c.do(func(s *formation.State, _ time.Time) error {
 		v.Shape = s.View().Shape()

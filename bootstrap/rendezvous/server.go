@@ -77,15 +77,16 @@ func Serve(ctx context.Context, o Options) error {
 	}
 	defer s.audit.close()
 	defer s.toLeader.CloseIdleConnections()
-	config, err := s.tlsConfig()
+	pins := &pinWatch{refused: s.refusedBy}
+	config, err := s.tlsConfig(pins)
 	if err != nil {
 		return err
 	}
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.lead(running) })
-	group.Go(func() error { return serveHTTP(running, o.Listener, config, s.handler()) })
+	group.Go(func() error { return serveHTTP(running, o.Listener, config, pins.connState, s.handler()) })
 	if o.Monitor != nil {
-		group.Go(func() error { return serveHTTP(running, o.Monitor, nil, s.monitorHandler()) })
+		group.Go(func() error { return serveHTTP(running, o.Monitor, nil, nil, s.monitorHandler()) })
 	}
 	if err := group.Wait(); ctx.Err() == nil {
 		return err
@@ -122,7 +123,7 @@ func (s *server) issue(leaf pki.Leaf) (*tls.Certificate, error) {
 	return pair.TLS()
 }
 
-func (s *server) tlsConfig() (*tls.Config, error) {
+func (s *server) tlsConfig(pins *pinWatch) (*tls.Config, error) {
 	// Kiln's own clients go by the pin. The names are for others, such as a health check.
 	leaf := pki.Leaf{Name: "kiln-rendezvous-server", Server: true, Hosts: []string{"localhost", "127.0.0.1", "::1"}}
 	for _, raw := range s.Manifest.Rendezvous.URLs {
@@ -143,17 +144,19 @@ func (s *server) tlsConfig() (*tls.Config, error) {
 		// request, where a refusal can say what to do.
 		ClientAuth:             tls.RequestClientCert,
 		SessionTicketsDisabled: true,
-		GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			pins.hello(hello)
 			handshakes.pass()
 			return nil, nil
 		},
 	}, nil
 }
 
-func serveHTTP(ctx context.Context, l net.Listener, config *tls.Config, handler http.Handler) error {
+func serveHTTP(ctx context.Context, l net.Listener, config *tls.Config, connState func(net.Conn, http.ConnState), handler http.Handler) error {
 	h := &http.Server{
 		Handler:           handler,
 		TLSConfig:         config,
+		ConnState:         connState,
 		ReadHeaderTimeout: readTimeout,
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    maxHeader,

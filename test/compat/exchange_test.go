@@ -11,6 +11,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/pki"
+	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
 // The callers that are no machine.
@@ -53,10 +54,33 @@ func (s site) replay(name string, requests func() []exchange) {
 		what := fmt.Sprintf("%s for %q", e.Route, e.As)
 		if status, answer := s.send(e); status != e.Status {
 			s.Errorf("%s gave %d and gives %d: %.300s", what, e.Status, status, answer)
+		} else if e.Route == protocol.RouteStatus {
+			Holds(s, what+": answer", s.withoutHearsay(e.Answer), answer)
 		} else {
 			Holds(s, what+": answer", e.Answer, answer)
 		}
 	}
+}
+
+// withoutHearsay corrects a recorded status. The release called a node ready and serving that it
+// had not heard since its start, and a cluster running on the word of such a node.
+func (s site) withoutHearsay(recorded json.RawMessage) json.RawMessage {
+	var status map[string]any
+	s.check(json.Unmarshal(recorded, &status))
+	ready, serving := 0, false
+	for _, node := range status["nodes"].([]any) {
+		n := node.(map[string]any)
+		if n["seen"] == nil {
+			n["ready"], n["serving"] = false, nil
+		}
+		if serving = serving || n["serving"] == true; n["ready"] == true {
+			ready++
+		}
+	}
+	if status["ready"] = ready; status["health"] == string(protocol.HealthRunning) && !serving {
+		status["health"] = protocol.HealthUnknown
+	}
+	return must(json.Marshal(status))
 }
 
 // promised drops what is made afresh for each answer, and sentences for people.

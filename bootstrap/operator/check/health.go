@@ -112,6 +112,8 @@ func separateMembers(status protocol.Status) (ready, found []string) {
 			ready = append(ready, n.Name)
 		case n.Silent:
 			found = append(found, n.Name+" is silent")
+		case n.State() == protocol.NodeUnknown:
+			found = append(found, n.Name+" "+n.Remark())
 		default:
 			found = append(found, fmt.Sprintf("%s is %s (%s)", n.Name, n.Phase, cmp.Or(n.Error, n.Detail, "see kiln status")))
 		}

@@ -42,6 +42,7 @@ type Stored struct {
 type Admission struct {
 	Credentials *Credentials
 	Revocations *Revocations
+	OtherCA     *OtherCA
 
 	journal  *journal.Journal
 	stored   *Stored
@@ -58,6 +59,7 @@ func New(j *journal.Journal, stored *Stored, roster *membership.Roster, e *elect
 	return &Admission{
 		Credentials: &Credentials{journal: j, roster: roster},
 		Revocations: &Revocations{journal: j, election: e, names: map[string]string{}, departed: map[string]Departure{}},
+		OtherCA:     &OtherCA{journal: j, last: map[netip.Addr]time.Time{}},
 		journal:     j, stored: stored, roster: roster, election: e, evict: evict,
 		approvals: map[string]protocol.Approval{}, applicants: map[string]*applicant{},
 	}

@@ -58,6 +58,7 @@ func (a *Admission) Applicants() []protocol.Applicant {
 
 // Tick forgets applicants that have stopped asking, and approvals that have ended.
 func (a *Admission) Tick(now time.Time) {
+	a.OtherCA.expire(now)
 	for key, x := range a.applicants {
 		if now.Sub(x.seen) > applicantLife {
 			delete(a.applicants, key)

@@ -22,6 +22,9 @@ func (s *State) Enrol(now time.Time, a admission.Application) (string, error) {
 	return s.admission.Enrol(now, a)
 }
 
+// RefusedBy notes a caller that expects the rendezvous of another CA.
+func (s *State) RefusedBy(now time.Time, source netip.Addr) { s.admission.OtherCA.Note(now, source) }
+
 // from runs an event that the holder of key has sent, if that is a node.
 func (s *State) from(now time.Time, key string, event func(*membership.Node) error) error {
 	defer s.advance(now)

@@ -128,9 +128,7 @@ func (s *State) View() View {
 
 // Tick lets time pass. Call it about once a second.
 func (s *State) Tick(now time.Time) {
-	for n := range s.roster.All() {
-		s.roster.NoteSilence(now, n)
-	}
+	s.roster.Tick(now)
 	s.admission.Tick(now)
 	s.core.Executor.Choose()
 	s.core.Tick(now)

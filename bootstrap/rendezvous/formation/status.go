@@ -20,6 +20,7 @@ func (v View) Status() protocol.Status {
 		Change:     v.apply.Status(),
 		Nodes:      make([]protocol.NodeStatus, 0, v.roster.Len()),
 		Applicants: v.admission.Applicants(),
+		OtherCA:    v.admission.OtherCA.Status(),
 	}
 	status.Health, status.Advice = v.health()
 	for _, n := range v.roster.Sorted() {
@@ -40,9 +41,10 @@ func (v View) health() (protocol.Health, string) {
 		return protocol.HealthRestoring, fmt.Sprintf("from the backup of %s; %s", v.election.Snapshot().Taken.UTC().Format(time.RFC3339), v.election.Waiting())
 	case !v.Formed():
 		return protocol.HealthForming, v.election.Waiting()
-	// A control plane not yet heard since a restart is taken at its last word.
-	case slices.ContainsFunc(v.roster.Infra(), func(n *membership.Node) bool { return n.ControlPlane() && n.Serving && !n.Silent }):
+	case v.roster.Serving():
 		return protocol.HealthRunning, ""
+	case slices.ContainsFunc(v.roster.Infra(), func(n *membership.Node) bool { return n.ControlPlane() && !n.Heard && !shownSilent(n) }):
+		return protocol.HealthUnknown, "the rendezvous has just started, and has yet to hear from a control plane whose API server is ready"
 	case v.core.Gate.QuorumLost():
 		alive, all := v.core.Gate.Voters()
 		return protocol.HealthQuorumLost, fmt.Sprintf("only %d of etcd's %d members are alive, which is no quorum. Bring the others back; if they are lost for good, a restore is needed. No control plane will init again", alive, all)
@@ -55,11 +57,14 @@ func (v View) health() (protocol.Health, string) {
 	return protocol.HealthDown, "no API server is ready; if that lasts, read a control plane's log with kiln node logs"
 }
 
+// shownSilent lasts across a restart, unlike the silence that decisions go by, whose time starts afresh.
+func shownSilent(n *membership.Node) bool { return n.Silent || n.LastSilence != nil }
+
 func (v View) describe(n *membership.Node) protocol.NodeStatus {
 	d := protocol.NodeStatus{
 		Name: n.Name, Role: n.Role, Runs: n.Runs, Address: n.Address, Key: membership.ShortKey(n.Key), Kubernetes: n.Kubernetes,
 		Step: v.election.Step(n), Phase: n.Phase, Since: n.Since, Detail: n.Detail, BootID: n.BootID,
-		Serving: n.Serving && !n.Silent, Silent: n.Silent, Error: n.Error, Advice: v.advice(n),
+		Serving: n.Serving && n.Live(), Silent: shownSilent(n), Silence: n.Silence(), Error: n.Error, Advice: v.advice(n),
 		Removal: v.removal.Progress(n), Upgrade: v.upgrade.Progress(n), Slots: n.Booted.Slots, Certificates: n.Certificates,
 	}
 	if n.Phase == protocol.PhaseReady {
@@ -78,7 +83,7 @@ func (v View) describe(n *membership.Node) protocol.NodeStatus {
 	case d.Phase == protocol.PhaseReady:
 		d.Phase, d.Detail = protocol.PhaseStarting, "waiting for a control plane to record it and delete its token"
 	}
-	d.Ready = d.Phase == protocol.PhaseReady && d.Step == protocol.StepRun && !n.Silent
+	d.Ready = d.Phase == protocol.PhaseReady && d.Step == protocol.StepRun && n.Live()
 	return d
 }
 
@@ -106,7 +111,7 @@ func (v View) reason(n *membership.Node) string {
 
 func (v View) advice(n *membership.Node) (advice []string) {
 	add := func(format string, args ...any) { advice = append(advice, fmt.Sprintf(format, args...)) }
-	if n.Silent {
+	if shownSilent(n) {
 		add("it has stopped reporting: check its power, network and console, or if it is gone for good, run kiln node remove %s", n.Name)
 	}
 	if n.ClockOff() {

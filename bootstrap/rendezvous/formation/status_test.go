@@ -1,8 +1,14 @@
 package formation
 
 import (
+	"maps"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/bootstrap/rendezvous/store"
+	"github.com/kiln/kiln/test/must"
 )
 
 func TestAPollDoesNotFreshenReadiness(t *testing.T) {
@@ -11,5 +17,59 @@ func TestAPollDoesNotFreshenReadiness(t *testing.T) {
 	f.pass(5*time.Second, plane)
 	if n := f.View().Status().Nodes[0]; !n.Ready || !n.Seen.Equal(reported) {
 		t.Errorf("it last said that it was ready at %s: %+v", reported, n)
+	}
+}
+
+func TestSilenceOfAllFitsItsWritesAndOutlastsRestarts(t *testing.T) {
+	f := newCrew(t, 1, 0, 300)
+	f.seconds(30)
+	f.restart()
+	started := f.now
+	for range 2 * testLease / time.Second {
+		f.pass(time.Second)
+		records := must.Get(f.Take()).Records
+		if maps.Copy(f.store, records); len(records) > store.MaxWrite/2 {
+			t.Fatalf("one tick writes %d records", len(records))
+		}
+	}
+	f.restart()
+	for _, n := range f.View().Status().Nodes {
+		if !n.Silent || n.Ready || n.Serving || !n.Silence.Since.Equal(started) || !n.Silence.Longer {
+			t.Fatalf("it was last heard before %s: %+v", started, n)
+		}
+	}
+	f.beat(f.all[0])
+	f.restart()
+	if s := f.View().Status(); s.Health != protocol.HealthUnknown || s.Nodes[0].State() != protocol.NodeUnknown {
+		t.Errorf("the control plane had come back: %s, %+v", s.Health, s.Nodes[0])
+	}
+}
+
+func TestAReportRefutesOnlyTheOutage(t *testing.T) {
+	const outage = "reaching the rendezvous: calling the rendezvous at https://a:1: the rendezvous has no leader at the moment; if that lasts, check; at https://b:1: dial tcp: refused"
+	f := start(t, "")
+	plane := f.form("cp1")[0]
+	for said, want := range map[string]string{
+		outage: "",
+		"joining: no route; try again; " + outage + "; setting the clock: denied": "joining: no route; try again; setting the clock: denied",
+		"reaching the rendezvous: writing node.json: no space left":               "reaching the rendezvous: writing node.json: no space left",
+	} {
+		f.say(plane, protocol.Report{Phase: protocol.PhaseReady, Error: said})
+		if got := f.View().Status().Nodes[0].Error; got != want {
+			t.Errorf("%q shows as %q", said, got)
+		}
+	}
+}
+
+func TestCallersOfAnotherCAAreFewAndForgotten(t *testing.T) {
+	f := start(t, "")
+	for range 1000 {
+		f.RefusedBy(f.now, f.machine("worker", "").Address)
+	}
+	if o := f.View().Status().OtherCA; len(o.Sources) != 256 || !strings.Contains(o.Advice, "198.18.0.5, and more") {
+		t.Errorf("%d sources: %s", len(o.Sources), o.Advice)
+	}
+	if f.pass(3 * time.Minute); f.View().Status().OtherCA.Sources != nil {
+		t.Error("they are still shown")
 	}
 }

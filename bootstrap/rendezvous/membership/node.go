@@ -21,6 +21,9 @@ type Node struct {
 	// Past holds the earlier phases of this boot.
 	Past    []pastPhase `json:"past,omitempty"`
 	Reboots int         `json:"reboots,omitempty"`
+	// Certificates and LastSilence keep the status true across a restart. No decision reads them.
+	Certificates []protocol.Certificate `json:"certificates,omitempty"`
+	LastSilence  *protocol.Silence      `json:"silence,omitempty"`
 
 	// These are the election's. Committed means that its init or join counts, under Fence.
 	Committed bool   `json:"committed,omitempty"`
@@ -77,8 +80,7 @@ type Observed struct {
 	Skew     time.Duration
 	WantLog  bool
 	// Addons is the revision that it has applied.
-	Addons       string
-	Certificates []protocol.Certificate
+	Addons string
 	// Spared is when the cluster last vouched for it, though it is silent.
 	Spared time.Time
 }

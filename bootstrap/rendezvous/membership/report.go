@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
@@ -11,6 +12,9 @@ import (
 
 // maxSkew is well inside the five minutes by which kubeadm backdates certificates.
 const maxSkew = 2 * time.Minute
+
+// silencesPerTick is small, since the records of one event are one write and a whole cluster may go silent at once.
+const silencesPerTick = 16
 
 // Progress is the stored part of a node's last report. A heartbeat that leaves
 // it the same costs no write.
@@ -36,8 +40,8 @@ func (r *Roster) Hear(now time.Time, n *Node) {
 		r.Touch(n)
 	}
 	n.Seen, n.Heard, n.Silent = now, true, false
-	if n.Absent {
-		n.Absent = false
+	if n.Absent || n.LastSilence != nil {
+		n.Absent, n.LastSilence = false, nil
 		r.Save(n)
 	}
 }
@@ -59,13 +63,36 @@ func (r *Roster) NoteSilence(now time.Time, n *Node) {
 	}
 }
 
+// Tick notes who is silent, and stores since when.
+func (r *Roster) Tick(now time.Time) {
+	room := silencesPerTick
+	for n := range r.All() {
+		if r.NoteSilence(now, n); n.Silent && n.LastSilence == nil && room > 0 {
+			n.LastSilence = new(n.Silence())
+			r.journal.Put(nodeRecord+n.Name, n)
+			room--
+		}
+	}
+}
+
+// Silence is zero for a node that is live.
+func (n *Node) Silence() protocol.Silence {
+	switch {
+	case n.Live():
+		return protocol.Silence{}
+	case n.LastSilence != nil:
+		return *n.LastSilence
+	}
+	return protocol.Silence{Since: n.Seen, Longer: !n.Heard}
+}
+
 // Gone is a longer silence, after which a node's place may go to another.
 func (r *Roster) Gone(now time.Time, n *Node) bool { return now.Sub(n.Seen) >= r.lease }
 
 // Report takes a node's word on where it stands. An address other than the admitted one is kept as Moved.
 func (r *Roster) Report(now time.Time, n *Node, report protocol.Report) {
 	p := Progress{
-		Phase: report.Phase, Since: n.Since, Error: report.Error, BootID: report.BootID, Attempt: report.Attempt, Serving: report.Serving,
+		Phase: report.Phase, Since: n.Since, Error: withoutOutage(report.Error), BootID: report.BootID, Attempt: report.Attempt, Serving: report.Serving,
 		EtcdReady: report.EtcdReady || report.Phase == protocol.PhaseReady && !n.InKubernetes() && n.Member,
 		Booted:    cmp.Or(report.Booted, n.Booted),
 	}
@@ -89,15 +116,30 @@ func (r *Roster) Report(now time.Time, n *Node, report protocol.Report) {
 	r.observe(now, n, report)
 }
 
+// withoutOutage drops a node's complaint that it cannot reach the rendezvous, which the report's arrival refutes.
+// The node takes it back only when a poll ends, up to PollWait later. Each failure begins with "TASK: ".
+func withoutOutage(failures string) string {
+	dropping := false
+	return strings.Join(slices.DeleteFunc(strings.Split(failures, "; "), func(part string) bool {
+		continues := strings.HasPrefix(part, "at https://") || !strings.Contains(part, ": ")
+		dropping = dropping && continues || strings.HasPrefix(part, "reaching the rendezvous: calling the rendezvous at ")
+		return dropping
+	}), "; ")
+}
+
 func (r *Roster) observe(now time.Time, n *Node, report protocol.Report) {
 	wasOff := n.ClockOff()
 	if n.Reported = now; !report.Time.IsZero() {
 		n.Skew = report.Time.Sub(now)
 	}
-	same := func(a, b protocol.Certificate) bool { return a.Name == b.Name && a.Expires.Equal(b.Expires) }
-	if n.ClockOff() != wasOff || !slices.EqualFunc(n.Certificates, report.Certificates, same) {
-		n.Certificates = report.Certificates
+	if n.ClockOff() != wasOff {
 		r.journal.StatusChanged()
+	}
+	// A node that has just started has yet to read them.
+	same := func(a, b protocol.Certificate) bool { return a.Name == b.Name && a.Expires.Equal(b.Expires) }
+	if len(report.Certificates) > 0 && !slices.EqualFunc(n.Certificates, report.Certificates, same) {
+		n.Certificates = report.Certificates
+		r.journal.Put(nodeRecord+n.Name, n)
 	}
 	r.journal.Show(&n.Detail, report.Detail)
 	r.journal.Show(&n.Addons, report.Addons)

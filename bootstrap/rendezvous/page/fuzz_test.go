@@ -46,8 +46,8 @@ func FuzzView(f *testing.F) {
 		for i := range 2*pageSize + 1 {
 			status.Nodes = append(status.Nodes, protocol.NodeStatus{Name: fmt.Sprint(name, i), Role: "worker", Error: text, Kubernetes: fmt.Sprint(text, i)})
 		}
-		v := NewView(status, q, func(protocol.NodeStatus) string { return "ready" })
-		if _, err := json.Marshal(v); err != nil || len(v.Nodes) > pageSize || len(v.Versions) > maxVersions || (len(v.Nodes) == 0) != (v.Matches == 0) {
+		v := NewView(status, q)
+		if _, err := json.Marshal(v); err != nil || len(v.Nodes) > pageSize || len(v.Images) > maxImages || (len(v.Nodes) == 0) != (v.Matches == 0) {
 			t.Fatalf("it shows %d of %d nodes (%v)", len(v.Nodes), v.Matches, err)
 		}
 	})

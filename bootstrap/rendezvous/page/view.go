@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
@@ -15,15 +16,18 @@ import (
 const (
 	pageSize      = 50
 	maxApplicants = 20
-	maxVersions   = 8
+	maxImages     = 8
 )
+
+// ViewWait is the longest that a request for a view is held. It is short so that the script soon notices a connection that hangs.
+const ViewWait = 3 * time.Second
 
 // Query chooses nodes. Its zero value is the first page of all.
 type Query struct {
-	// Search holds words that must all occur in what a node shows.
-	Search string `json:"search"`
-	State  string `json:"state"`
-	Role   string `json:"role"`
+	// Search holds words that must all occur in a node's row.
+	Search string             `json:"search"`
+	State  protocol.NodeState `json:"state"`
+	Role   string             `json:"role"`
 	// Page counts from 0.
 	Page int `json:"page"`
 }
@@ -36,23 +40,28 @@ type View struct {
 	Login  Login           `json:"login"`
 
 	// These count over the whole cluster.
-	Applicants int       `json:"applicants"`
-	Versions   []Version `json:"versions"`
+	Applicants int     `json:"applicants"`
+	Images     []Image `json:"images"`
 	// Soonest is the first to end of all nodes' certificates.
 	Soonest NodeCertificate `json:"soonest,omitzero"`
 	// Roles counts by role and then by state.
-	Roles map[string]map[string]int `json:"roles"`
+	Roles map[string]Counts `json:"roles"`
 
 	// States counts the nodes that the query's search and role leave.
-	States   map[string]int `json:"states"`
-	Matches  int            `json:"matches"`
-	Page     int            `json:"page"`
-	PageSize int            `json:"pageSize"`
-	Nodes    []Node         `json:"nodes"`
+	States   Counts `json:"states"`
+	Matches  int    `json:"matches"`
+	Page     int    `json:"page"`
+	PageSize int    `json:"pageSize"`
+	Nodes    []Node `json:"nodes"`
 }
 
-// Version counts the nodes whose image has one Kubernetes.
-type Version struct {
+// Counts are of nodes.
+type Counts map[protocol.NodeState]int
+
+// Image counts the nodes that run one image.
+type Image struct {
+	// Name is empty for those that have yet to say.
+	Name       string `json:"name"`
 	Kubernetes string `json:"kubernetes"`
 	Nodes      int    `json:"nodes"`
 }
@@ -66,23 +75,33 @@ type NodeCertificate struct {
 // Node is one row.
 type Node struct {
 	protocol.NodeStatus
-	State    string              `json:"state"`
+	State    protocol.NodeState  `json:"state"`
+	Remark   string              `json:"remark,omitempty"`
+	Image    string              `json:"image,omitempty"`
 	Timeline membership.Timeline `json:"timeline"`
 }
 
-// NewView leaves the shape, the login and the timelines to the caller. stateOf names a node's state.
-func NewView(status protocol.Status, q Query, stateOf func(protocol.NodeStatus) string) View {
-	v := View{Status: status, Applicants: len(status.Applicants), States: map[string]int{}, PageSize: pageSize, Nodes: []Node{}}
+func newNode(n protocol.NodeStatus) Node {
+	row := Node{NodeStatus: n, State: n.State(), Remark: n.Remark(), Image: protocol.ImageName(n.Slots.Running)}
+	if row.Remark == "" && n.Error == "" && len(n.Advice) > 0 {
+		row.Remark = n.Advice[0]
+	}
+	return row
+}
+
+// NewView leaves the shape, the login and the timelines to the caller.
+func NewView(status protocol.Status, q Query) View {
+	v := View{Status: status, Applicants: len(status.Applicants), States: Counts{}, PageSize: pageSize, Nodes: []Node{}}
 	v.Status.Nodes, v.Status.Applicants = nil, status.Applicants[:min(len(status.Applicants), maxApplicants)]
-	v.Roles, v.Versions, v.Soonest = roles(status.Nodes, stateOf), versions(status.Nodes), soonest(status.Nodes)
+	v.Roles, v.Images, v.Soonest = roles(status.Nodes), images(status.Nodes), soonest(status.Nodes)
 
 	var matches []*protocol.NodeStatus
 	words := strings.Fields(strings.ToLower(q.Search))
 	for i, n := range status.Nodes {
-		if q.Role != "" && n.Role != q.Role || !mentions(n, words) {
+		if q.Role != "" && n.Role != q.Role || !newNode(n).mentions(words) {
 			continue
 		}
-		state := stateOf(n)
+		state := n.State()
 		if v.States[state]++; q.State == "" || q.State == state {
 			matches = append(matches, &status.Nodes[i])
 		}
@@ -93,17 +112,29 @@ func NewView(status protocol.Status, q Query, stateOf func(protocol.NodeStatus) 
 	v.Matches = len(matches)
 	v.Page = max(min(q.Page, (len(matches)-1)/pageSize), 0)
 	for _, n := range matches[v.Page*pageSize : min((v.Page+1)*pageSize, len(matches))] {
-		v.Nodes = append(v.Nodes, Node{NodeStatus: *n, State: stateOf(*n)})
+		v.Nodes = append(v.Nodes, newNode(*n))
 	}
 	return v
 }
 
-func mentions(n protocol.NodeStatus, words []string) bool {
+var states = []protocol.NodeState{protocol.NodeReady, protocol.NodeStarting, protocol.NodeFailing, protocol.NodeSilent, protocol.NodeUnknown}
+
+// mentions takes the name of a state to mean that state, since "ready" is also in "not-ready" and in "last phase: ready".
+func (n Node) mentions(words []string) bool {
 	if len(words) == 0 {
 		return true
 	}
-	text := strings.ToLower(strings.Join([]string{n.Name, n.Role, n.Address.String(), n.Kubernetes, string(n.Phase), n.Detail, n.Error, n.Upgrade}, " "))
-	return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
+	phase := string(n.Phase)
+	if n.State == protocol.NodeSilent || n.State == protocol.NodeUnknown {
+		phase = ""
+	}
+	text := strings.ToLower(strings.Join([]string{n.Name, n.Role, n.Address.String(), string(n.State), phase, n.Remark, n.Error, n.Image, n.Kubernetes}, " "))
+	return !slices.ContainsFunc(words, func(word string) bool {
+		if slices.Contains(states, protocol.NodeState(word)) {
+			return !slices.Contains([]string{string(n.State), phase, n.Name, n.Role}, word)
+		}
+		return !strings.Contains(text, word)
+	})
 }
 
 var firstDuties = []manifests.Duty{manifests.ControlPlane, manifests.Etcd, manifests.LB}
@@ -124,31 +155,32 @@ func compareNames(a, b string) int {
 	return cmp.Or(strings.Compare(stem(a), stem(b)), cmp.Compare(len(a), len(b)), strings.Compare(a, b))
 }
 
-func roles(nodes []protocol.NodeStatus, stateOf func(protocol.NodeStatus) string) map[string]map[string]int {
-	states := map[string]map[string]int{}
+func roles(nodes []protocol.NodeStatus) map[string]Counts {
+	counts := map[string]Counts{}
 	for _, n := range nodes {
-		if states[n.Role] == nil {
-			states[n.Role] = map[string]int{}
+		if counts[n.Role] == nil {
+			counts[n.Role] = Counts{}
 		}
-		states[n.Role][stateOf(n)]++
+		counts[n.Role][n.State()]++
 	}
-	return states
+	return counts
 }
 
-// versions keeps the commonest, since a node may say anything.
-func versions(nodes []protocol.NodeStatus) []Version {
-	counts := map[string]int{}
+// images keeps the commonest, since a node may say anything.
+func images(nodes []protocol.NodeStatus) []Image {
+	counts := map[Image]int{}
 	for _, n := range nodes {
-		counts[n.Kubernetes]++
+		counts[Image{Name: protocol.ImageName(n.Slots.Running), Kubernetes: n.Kubernetes}]++
 	}
-	all := []Version{}
-	for version, count := range counts {
-		all = append(all, Version{version, count})
+	all := []Image{}
+	for image, count := range counts {
+		image.Nodes = count
+		all = append(all, image)
 	}
-	slices.SortFunc(all, func(a, b Version) int {
-		return cmp.Or(cmp.Compare(b.Nodes, a.Nodes), strings.Compare(a.Kubernetes, b.Kubernetes))
+	slices.SortFunc(all, func(a, b Image) int {
+		return cmp.Or(cmp.Compare(b.Nodes, a.Nodes), strings.Compare(a.Kubernetes, b.Kubernetes), strings.Compare(a.Name, b.Name))
 	})
-	return all[:min(len(all), maxVersions)]
+	return all[:min(len(all), maxImages)]
 }
 
 func soonest(nodes []protocol.NodeStatus) (first NodeCertificate) {

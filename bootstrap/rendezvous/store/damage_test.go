@@ -23,7 +23,7 @@ const (
 	keptRecords  = 40
 )
 
-func filesIn(t *testing.T, dir string) map[string][]byte {
+func filesIn(dir string) map[string][]byte {
 	files := map[string][]byte{}
 	must.Do(fs.WalkDir(os.DirFS(dir), ".", func(path string, d fs.DirEntry, err error) error {
 		if err == nil && !d.IsDir() {
@@ -44,7 +44,7 @@ func usedStore(t *testing.T) map[string][]byte {
 	}
 	e.Close()
 	must.Do(os.Truncate(filepath.Join(c.Dir, logFile), 128<<10))
-	return filesIn(t, c.Dir)
+	return filesIn(c.Dir)
 }
 
 func storeOf(t *testing.T, files map[string][]byte) Config {
@@ -91,7 +91,7 @@ func TestDamageIsNamedAndNothingIsWritten(t *testing.T) {
 			damaged := maps.Clone(sound)
 			maps.Copy(damaged, c.changed)
 			config := storeOf(t, damaged)
-			before := filesIn(t, config.Dir)
+			before := filesIn(config.Dir)
 			e, err := Open(config)
 			if err == nil {
 				e.Close()
@@ -100,7 +100,7 @@ func TestDamageIsNamedAndNothingIsWritten(t *testing.T) {
 			if text := err.Error(); !strings.Contains(text, c.want) || !regexp.MustCompile("kiln restore|delete that file").MatchString(text) {
 				t.Errorf("got %v, want %q and a way out", err, c.want)
 			}
-			if !maps.EqualFunc(before, filesIn(t, config.Dir), bytes.Equal) {
+			if !maps.EqualFunc(before, filesIn(config.Dir), bytes.Equal) {
 				t.Error("its files have changed")
 			}
 		})

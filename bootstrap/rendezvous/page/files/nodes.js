@@ -1,5 +1,5 @@
 // The list of nodes. A row lives as long as its node is listed, so focus, what is open and a fetched log survive updates.
-import {$, bar, duration, el, expiry, fill, pairs, timeAfter} from "./text.js";
+import {$, bar, date, duration, el, expiry, fill, pairs, timeAfter} from "./text.js";
 
 export const phases = ["enrolled", "preparing", "waiting", "wiping", "init", "joining", "starting"];
 
@@ -9,8 +9,9 @@ const phaseClass = (phase) => phases.includes(phase) ? `phase-${phase}` : otherC
 
 let rows = new Map();
 
-export function showNodes(nodes, now, fetchLog) {
-  const list = $("#nodes"), next = new Map(nodes.map((node) => [node.key, rows.get(node.key) ?? newRow(node.name, fetchLog)]));
+// actions has fetchLog(name), and toggled(name, open) for a row that the viewer opens or closes.
+export function showNodes(nodes, open, now, actions) {
+  const list = $("#nodes"), next = new Map(nodes.map((node) => [node.key, rows.get(node.key) ?? newRow(node.name, actions)]));
   for (const [key, row] of rows) {
     if (!next.has(key)) row.details.remove();
   }
@@ -19,6 +20,7 @@ export function showNodes(nodes, now, fetchLog) {
     const row = rows.get(node.key);
     if (list.children[i] !== row.details) list.insertBefore(row.details, list.children[i] ?? null);
     row.node = node;
+    row.details.open = open.has(node.name);
   });
   tickNodes(now);
 }
@@ -27,10 +29,10 @@ export function tickNodes(now) {
   for (const row of rows.values()) draw(row, now);
 }
 
-function newRow(name, fetchLog) {
+function newRow(name, {fetchLog, toggled}) {
   const row = {
-    cells: ["name", "state", "now", "boot"].map((classes) => el("span", classes)),
-    problems: el("div", "problems"), facts: el("dl"), timeline: el("tbody"), certificates: el("div", "certificates"),
+    cells: ["name", "state", "now", "image", "boot"].map((classes) => el("span", classes)),
+    problems: el("div", "problems"), facts: el("dl"), timeline: el("tbody"), certificates: el("div", "certificates"), logNote: el("small"),
   };
   const button = el("button", "", "Fetch the log"), log = el("pre");
   log.hidden = true;
@@ -41,13 +43,23 @@ function newRow(name, fetchLog) {
     button.ariaDisabled = "true";
     log.hidden = false;
     log.textContent = "Asking the node…";
-    log.textContent = await fetchLog(name).catch((error) => `No log: ${error.message}`);
+    row.fetched = null;
+    const {bootID} = row.node;
+    try {
+      log.textContent = await fetchLog(name);
+      row.fetched = {at: row.now, bootID};
+    } catch (error) {
+      log.textContent = `No log: ${error.message}`;
+    }
     log.scrollTop = log.scrollHeight;
     button.ariaDisabled = null;
+    draw(row, row.now);
   };
   const head = el("tr", "", ...["Phase", "Began", "Took"].map((word) => el("th", "", word)));
   row.details = el("details", "", el("summary", "row", ...row.cells),
-    el("div", "more", row.problems, row.facts, el("table", "", el("thead", "", head), row.timeline), row.certificates, el("div", "log", button, log)));
+    el("div", "more", row.problems, row.facts, el("table", "", el("thead", "", head), row.timeline), row.certificates, el("div", "log", button, row.logNote, log)));
+  // The toggle event comes late, and a view that arrived before it would undo the click.
+  row.details.firstChild.onclick = () => toggled(name, !row.details.open);
   row.details.ontoggle = () => draw(row, row.now);
   return row;
 }
@@ -56,22 +68,23 @@ function newRow(name, fetchLog) {
 function spansOf(node, now) {
   const spans = node.timeline.spans;
   // A silent node may have left its phase long ago.
-  const end = node.silent ? Date.parse(node.seen ?? node.since) : now;
+  const end = !node.silence ? now : node.silence.longer ? null : Date.parse(node.silence.since);
   return spans.map((span, i) => {
     const next = spans[i + 1];
-    return {...span, took: next?.skipped ? null : Math.max(0, (next ? Date.parse(next.since) : end) - Date.parse(span.since))};
+    return {...span, took: next?.skipped || !next && end === null ? null : Math.max(0, (next ? Date.parse(next.since) : end) - Date.parse(span.since))};
   });
 }
 
 function draw(row, now) {
-  const {node, cells: [name, state, current, boot]} = row, spans = spansOf(node, now);
+  const {node, cells: [name, state, current, image, boot]} = row, spans = spansOf(node, now);
   row.now = now;
   fill(name, el("b", "", node.name), el("small", "", `${node.role} · ${node.address}`));
   fill(state, el("span", `badge ${node.state}`, node.state));
-  const headline = node.silent ? `silent for ${duration(now - Date.parse(node.seen ?? node.since))}` : `${node.phase} for ${duration(now - Date.parse(node.since))}`;
-  const remark = node.removal ? `being removed: ${node.removal}` : node.upgrade ? `being upgraded: ${node.upgrade}`
-    : node.silent ? `last phase: ${node.phase}` : node.detail || node.advice?.[0];
-  fill(current, el("span", "line", headline), node.error ? el("small", "error", node.error) : remark && el("small", "", remark));
+  const {silence} = node, quiet = silence && `${silence.longer && node.silent ? "over " : ""}${duration(now - Date.parse(silence.since))}`;
+  const headline = silence ? `${node.state} for ${quiet}` : `${node.phase} for ${duration(now - Date.parse(node.since))}`;
+  fill(current, el("span", "line", headline), node.remark && el("small", "", node.remark),
+    node.error && (silence ? el("small", "", `last error: ${node.error}`) : el("small", "error", node.error)));
+  fill(image, node.image && el("code", "", node.image), el("small", "", node.kubernetes));
 
   const ready = spans.findIndex((span) => span.phase === "ready"), way = ready < 0 ? spans : spans.slice(0, ready);
   if (way.length === 0) {
@@ -80,7 +93,7 @@ function draw(row, now) {
     const end = ready < 0 ? Date.parse(way.at(-1).since) + way.at(-1).took : Date.parse(spans[ready].since);
     const took = duration(end - Date.parse(way[0].since));
     fill(boot, bar(way.map((span) => [phaseClass(span.phase), Math.max(span.took, 1), `${span.phase} ${tookText(span)}`])),
-      el("small", "", ready < 0 ? `${took} ${node.silent ? "until silent" : "so far"}` : `ready in ${took}`));
+      el("small", "", ready < 0 ? `${took} ${silence ? "until last heard" : "so far"}` : `ready in ${took}`));
   }
   if (row.details.open) drawDetails(row, spans);
 }
@@ -92,20 +105,23 @@ function tookText({took}) {
 
 function drawDetails(row, spans) {
   const {node} = row;
-  fill(row.problems, node.error && el("p", "notice failing", node.error), ...(node.advice ?? []).map((text) => el("p", "notice", text)));
+  fill(row.problems, node.error && el("p", node.silence ? "notice" : "notice failing", node.error), ...(node.advice ?? []).map((text) => el("p", "notice", text)));
   fill(row.facts, ...pairs([
     ["Removal", node.removal], ["Upgrade", node.upgrade], ["Doing", node.detail], ["Runs", node.runs.join(", ")], ["Kubernetes", node.kubernetes], ["API server", node.serving && "ready"],
-    ["Image", node.slots && `${node.slots.running.slice(0, 12)}${node.slots.onTrial ? ", on trial" : ""}`],
+    ["Image", node.slots && `${node.image}${node.slots.onTrial ? ", on trial" : ""}`],
     ["Idle slot", node.slots?.idle && [node.slots.idle.slice(0, 12), node.slots.idleState, node.slots.failure].filter(Boolean).join(", ")],
-    ["Key", node.key], ["Boot ID", node.bootID], ["Reboots", String(node.timeline.reboots)],
+    ["Last heard", node.silence && `${node.silence.longer ? "before " : ""}${date(node.silence.since)}`], ["Key", node.key], ["Boot ID", node.bootID], ["Reboots", String(node.timeline.reboots)],
   ]));
+  const {fetched} = row, rebooted = fetched && fetched.bootID !== node.bootID;
+  fill(row.logNote, fetched && `Fetched ${date(fetched.at)}, ${duration(row.now - fetched.at)} ago. `,
+    rebooted && el("span", "error", "This log is of an earlier boot."));
   fill(row.certificates, node.certificates && el("b", "", "Certificates end"),
     ...(node.certificates ?? []).map((c) => el("div", "", el("span", "dim", c.name), el("span", "", expiry(c, row.now)))));
   fill(row.timeline, ...spans.flatMap((span, i) => {
     const gap = span.skipped && el("td", "dim", `${span.skipped} more, not kept`);
     if (gap) gap.colSpan = 3;
     return [gap && el("tr", "", gap), el("tr", "", el("td", "", swatch(span.phase)), el("td", "", timeAfter(span.since, spans[i - 1]?.since)),
-      el("td", "", tookText(span), i === spans.length - 1 && el("span", "dim", "+")))];
+      el("td", "", tookText(span), i === spans.length - 1 && span.took !== null && el("span", "dim", "+")))];
   }));
 }
 

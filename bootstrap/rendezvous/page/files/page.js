@@ -1,22 +1,29 @@
 // Logs in, keeps the view fresh, and runs the controls.
+import {readAddress, writeAddress} from "./address.js";
 import {phases, showNodes, swatch, tickNodes} from "./nodes.js";
-import {roleNames, showOverview, states} from "./overview.js";
-import {$, el, fill, number, sentence} from "./text.js";
+import {headlines, roleNames, showOverview, states} from "./overview.js";
+import {$, duration, el, fill, number, sentence} from "./text.js";
 
-// The rendezvous holds a request for 50 seconds at most.
-const patience = 65000;
+// The rendezvous holds a request for a view for 3 seconds at most, so one that is older than freshFor means trouble.
+const freshFor = 8000, patience = {view: 15000, enter: 65000, log: 65000};
+// A tab that nobody sees asks only to keep its title true.
+const pause = () => document.hidden ? 30000 : 1000;
 
-const query = {search: "", state: "", role: "", page: 0};
+let {query, open} = readAddress();
 let session = sessionStorage.getItem("session");
-let view, arrived, stale, watching;
+let view, failure, watching;
+let arrived = {steady: performance.now(), wall: Date.now()};
+
+const hangs = "the rendezvous does not answer";
 
 async function call(route, request, signal) {
   let response, answer;
   try {
-    const signals = [AbortSignal.timeout(patience), signal].filter(Boolean);
+    const signals = [AbortSignal.timeout(patience[route]), signal].filter(Boolean);
     response = await fetch(`../v1/page/${route}`, {method: "POST", body: JSON.stringify({session, ...request}), signal: AbortSignal.any(signals)});
     answer = await response.json();
-  } catch {
+  } catch (error) {
+    if (error.name === "TimeoutError") throw new Error(hangs);
     throw new Error(location.protocol === "https:" ? "this member of the rendezvous does not answer" : "kiln page does not answer, and may have been ended");
   }
   if (!response.ok) throw Object.assign(new Error(answer.message), {final: answer.code === "refused"});
@@ -25,15 +32,23 @@ async function call(route, request, signal) {
 
 const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
 
-// now goes by the rendezvous' clock, since this one may be wrong.
-const now = () => Date.parse(view.status.time) + performance.now() - arrived;
+// age is the view's. The steady clock may stand still while the machine sleeps.
+const age = () => Math.max(performance.now() - arrived.steady, Date.now() - arrived.wall);
 
-function setTrouble(error) {
-  stale = Boolean(error);
-  document.body.classList.toggle("stale", stale);
-  $("#trouble").hidden = !stale;
-  fill($("#trouble"), error && `${view ? "What you see is out of date" : "Waiting"}: ${error.message}. Trying again.`);
-  fill($("#live"), el("span", stale ? "swatch failing" : "swatch ready", stale ? "reconnecting" : "live"));
+// now goes by the rendezvous' clock, since this one may be wrong.
+const now = () => Date.parse(view.status.time) + age();
+
+// tick says whether the view can be believed, and moves its times only if so.
+function tick() {
+  const trouble = failure?.message ?? (age() > freshFor && !document.hidden ? hangs : "");
+  document.body.classList.toggle("stale", Boolean(trouble));
+  $("#trouble").hidden = !trouble;
+  fill($("#trouble-text"), trouble && `${view ? "What you see is out of date" : "Waiting"}: ${trouble}. Trying again.`);
+  fill($("#age"), trouble && view && `The data is ${duration(age())} old.`);
+  fill($("#live"), (trouble || view) && el("span", trouble ? "swatch failing" : "swatch ready", trouble ? "reconnecting" : "live"));
+  if (!view) return;
+  document.title = `${view.status.cluster}: ${trouble ? "out of date" : headlines(view).map(([, text]) => text).join(", ")} · Kiln`;
+  if (!trouble && !document.hidden) tickNodes(now());
 }
 
 // lock starts the page afresh, which leaves nothing of the cluster in it.
@@ -48,37 +63,50 @@ function lock(why) {
 async function watch() {
   watching?.abort();
   const {signal} = watching = new AbortController();
-  for (let after = ""; !signal.aborted && !document.hidden; await sleep(1000)) {
+  for (let after = ""; !signal.aborted; await sleep(pause())) {
     try {
       const next = await call("view", {after, query}, signal);
       if (signal.aborted) return;
-      [view, arrived, after, query.page] = [next, performance.now(), next.status.revision, next.page];
+      [view, failure, after, query.page] = [next, null, next.status.revision, next.page];
+      arrived = {steady: performance.now(), wall: Date.now()};
+      writeAddress(query, open, false);
       show();
     } catch (error) {
       if (signal.aborted) return;
       if (error.final) return lock(sentence(error.message));
-      after = "";
-      setTrouble(error);
+      [failure, after] = [error, ""];
+      tick();
     }
   }
 }
 
-function ask(change) {
+function ask(change, isStep = true) {
   Object.assign(query, {page: 0}, change);
+  writeAddress(query, open, isStep);
   watch();
 }
 
+const rowActions = {
+  fetchLog: async (node) => (await call("log", {node})).text,
+  toggled(name, isOpen) {
+    open[isOpen ? "add" : "delete"](name);
+    writeAddress(query, open, false);
+  },
+};
+
 function show() {
   $("main").hidden = false;
-  setTrouble(null);
   showOverview(view);
-  showNodes(view.nodes, now(), async (node) => (await call("log", {node})).text);
+  showNodes(view.nodes, open, now(), rowActions);
+  tick();
 
   const roles = [...new Set([...roleNames(view), query.role])].filter(Boolean);
   fill($("#role"), new Option("All roles", ""), ...roles.map((name) => new Option(name, name)));
   $("#role").value = query.role;
   const all = states.reduce((sum, state) => sum + (view.states[state] ?? 0), 0);
   for (const button of $("#states").children) {
+    // It lasts only for moments after a start of the rendezvous.
+    button.hidden = button.value === "unknown" && !view.states.unknown && query.state !== "unknown";
     button.ariaPressed = String(button.value === query.state);
     fill(button.lastChild, number(button.value ? view.states[button.value] ?? 0 : all));
   }
@@ -104,11 +132,18 @@ function wire() {
   let typing;
   $("#search").oninput = () => {
     clearTimeout(typing);
-    typing = setTimeout(() => ask({search: $("#search").value}), 150);
+    typing = setTimeout(() => ask({search: $("#search").value}, !query.search || !$("#search").value), 150);
+  };
+  $("#search").value = query.search;
+  window.onpopstate = () => {
+    clearTimeout(typing);
+    ({query, open} = readAddress());
+    $("#search").value = query.search;
+    watch();
   };
   $("#role").onchange = () => ask({role: $("#role").value});
-  const turns = {first: () => 0, previous: () => query.page - 1, next: () => query.page + 1, last: () => view.matches};
-  for (const [id, page] of Object.entries(turns)) {
+  const pages = {first: () => 0, previous: () => query.page - 1, next: () => query.page + 1, last: () => view.matches};
+  for (const [id, page] of Object.entries(pages)) {
     $(`#${id}`).onclick = ({currentTarget}) => {
       if (currentTarget.ariaDisabled) return;
       ask({page: page()});
@@ -121,14 +156,13 @@ function wire() {
     event.preventDefault();
     $("#search").focus();
   };
-  // A tab that nobody sees costs the rendezvous nothing.
   document.onvisibilitychange = watch;
-  setInterval(() => view && !stale && !document.hidden && tickNodes(now()), 1000);
+  setInterval(tick, 1000);
 }
 
 // enter trades the link's code for a session. A used link leaves a tab's own session as it is.
 async function enter(code) {
-  history.replaceState(null, "", location.pathname);
+  history.replaceState(null, "", location.pathname + location.search);
   for (;; await sleep(1000)) {
     try {
       ({session} = await call("enter", {code}));
@@ -136,7 +170,8 @@ async function enter(code) {
       return;
     } catch (error) {
       if (error.final) return sessionStorage.setItem("why", sentence(error.message));
-      setTrouble(error);
+      failure = error;
+      tick();
     }
   }
 }
@@ -147,7 +182,7 @@ if (session) {
   wire();
   watch();
 } else {
-  setTrouble(null);
+  $("#trouble").hidden = true;
   fill($("#live"));
   fill($("#why"), sessionStorage.getItem("why"));
   $("#locked").hidden = false;

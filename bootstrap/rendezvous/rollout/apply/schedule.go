@@ -184,7 +184,7 @@ func (p *Planner) batchSize(asked int) int {
 // Status also counts the Nodes whose labels and taints are on their way.
 func (p *Planner) Status() (status protocol.ChangeStatus) {
 	if p.stored.Frozen {
-		return protocol.ChangeStatus{Progress: []string{"the manifest is a backup's, so settings and add-ons stay as they are until the next kiln apply"}}
+		return protocol.ChangeStatus{Frozen: true, Progress: []string{"the manifest is a backup's, so settings and add-ons stay as they are until the next kiln apply"}}
 	}
 	l, spec := p.lag(), p.roster.Spec()
 	status.Behind, status.Stopped = len(l.keyHolders)+len(l.others)+min(len(l.shared), 1), p.stored.Stopped

@@ -34,7 +34,7 @@ func (p *Planner) Request(now time.Time, r protocol.UpgradeRequest) (protocol.Up
 			err = p.begin(now, r, &plan)
 		}
 	case r.Image != nil && (r.Image.Digest != t.Image.Digest || !slices.Equal(r.Only, t.Only)):
-		err = protocol.Refusef("another upgrade, to %s, is under way; follow it with kiln upgrade, or stop it with kiln upgrade --cancel", t.Image.Digest)
+		err = protocol.Refusef("another upgrade, to %s, is under way; follow it with kiln upgrade, or stop it with kiln upgrade --cancel", t.Image.Name())
 	default:
 		if !r.DryRun {
 			t.Batch, t.Force = cmp.Or(r.Batch, t.Batch), t.Force || r.Force

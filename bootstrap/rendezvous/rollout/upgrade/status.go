@@ -20,7 +20,7 @@ func (p *Planner) Status() protocol.Rollout {
 	}
 	status := protocol.Rollout{
 		Repository: t.Image.Repository, Digest: t.Image.Digest, From: t.From, Kubernetes: t.Image.Kubernetes, Only: t.Only,
-		Began: t.Began, Ended: t.Ended, Reason: t.Stop,
+		Image: t.Image.Name(), Began: t.Began, Ended: t.Ended, Reason: t.Stop,
 	}
 	switch {
 	case p.underWay() && t.Stop == "":
