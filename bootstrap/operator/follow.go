@@ -2,6 +2,7 @@ package operator
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +10,8 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
+
+var errTimeout = errors.New("not done")
 
 // follower watches work that the rendezvous carries through by itself, and rides out a restart of the rendezvous.
 type follower struct {
@@ -54,5 +57,5 @@ func (f follower) follow(parent context.Context, look func(context.Context) (lin
 	if err := parent.Err(); err != nil {
 		return fmt.Errorf("the %s goes on: run the command again to follow it%s: %w", f.what, f.advice, err)
 	}
-	return fmt.Errorf("not done after %s (%s). It goes on: run the command again to follow it%s", f.timeout, strings.Join(shown, "; "), f.advice)
+	return fmt.Errorf("%w after %s (%s). It goes on: run the command again to follow it%s", errTimeout, f.timeout, strings.Join(shown, "; "), f.advice)
 }

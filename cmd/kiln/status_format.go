@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/cmd/kiln/internal/display"
@@ -54,6 +55,9 @@ func statusSummary(t display.Terminal, s protocol.Status) string {
 	if s.Advice != "" {
 		fmt.Fprintf(&b, "  %s\n", s.Advice)
 	}
+	if s.OtherCA.Advice != "" {
+		fmt.Fprintf(&b, "  %s\n", s.OtherCA.Advice)
+	}
 	if names := strings.Join(s.Addons.Names, ", "); s.Addons.Applied {
 		fmt.Fprintf(&b, "  add-ons applied: %s\n", names)
 	} else if names != "" {
@@ -85,8 +89,8 @@ func statusTable(t display.Terminal, s protocol.Status) string {
 	if len(s.Nodes)+len(s.Applicants) == 0 {
 		return ""
 	}
-	const roleColumn, addressColumn, phaseColumn, certsColumn = 1, 2, 3, 5
-	rows := [][]string{{"NAME", "ROLE", "ADDRESS", "PHASE", "FOR", "CERTS END", "DETAIL"}}
+	const roleColumn, addressColumn, phaseColumn, imageColumn, certsColumn = 1, 2, 3, 5, 6
+	rows := [][]string{{"NAME", "ROLE", "ADDRESS", "PHASE", "FOR", "IMAGE", "CERTS END", "DETAIL"}}
 	add := func(tone display.Tone, cells ...string) {
 		for i := range cells {
 			cells[i] = display.Line(cells[i])
@@ -95,23 +99,14 @@ func statusTable(t display.Terminal, s protocol.Status) string {
 		rows = append(rows, cells)
 	}
 	for _, n := range s.Nodes {
-		phase, since, detail := string(n.Phase), n.Since, n.Detail
-		if n.Silent {
-			phase, since, detail = "silent", cmp.Or(n.Seen, n.Since), "last phase: "+phase
-		}
-		if n.Upgrade != "" {
-			detail = "being upgraded: " + n.Upgrade
-		}
-		if n.Removal != "" {
-			detail = "being removed: " + n.Removal
-		}
-		add(nodeTone(n), n.Name, n.Role, n.Address.String(), phase, display.Age(s.Time.Sub(since)), firstEnd(n, s.Time), detail)
+		phase, length := phaseOf(n, s.Time)
+		add(nodeTone(n), n.Name, n.Role, n.Address.String(), phase, length, cmp.Or(protocol.ImageName(n.Slots.Running), "-"), firstEnd(n, s.Time), n.Remark())
 	}
 	for _, a := range s.Applicants {
-		add(display.Warning, a.Name, a.Role, a.Address.String(), admissionOf(a), display.Age(s.Time.Sub(a.Since)), "-", fmt.Sprintf("key %s, from %s", a.Key, a.Source))
+		add(display.Warning, a.Name, a.Role, a.Address.String(), admissionOf(a), display.Age(s.Time.Sub(a.Since)), "-", "-", fmt.Sprintf("key %s, from %s", a.Key, a.Source))
 	}
 	if t.Live() {
-		return "\n" + t.Table(rows, certsColumn, roleColumn, addressColumn)
+		return "\n" + t.Table(rows, certsColumn, roleColumn, addressColumn, imageColumn)
 	}
 	var b strings.Builder
 	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
@@ -120,6 +115,20 @@ func statusTable(t display.Terminal, s protocol.Status) string {
 	}
 	_ = table.Flush() // A builder takes everything.
 	return "\n" + b.String()
+}
+
+// phaseOf is the node's state in place of its phase while it is not heard, and how long that has lasted.
+func phaseOf(n protocol.NodeStatus, now time.Time) (phase, length string) {
+	state := n.State()
+	if state != protocol.NodeSilent && state != protocol.NodeUnknown {
+		return string(n.Phase), display.Age(now.Sub(n.Since))
+	}
+	// A rendezvous of an earlier release sends no Silence.
+	length = display.Age(now.Sub(cmp.Or(n.Silence.Since, n.Seen, n.Since)))
+	if n.Silent && n.Silence.Longer {
+		length = ">" + length
+	}
+	return string(state), length
 }
 
 func admissionOf(a protocol.Applicant) string {

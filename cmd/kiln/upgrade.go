@@ -146,17 +146,20 @@ func (o *upgradeOptions) title(plan operator.UpgradePlan, image *operator.Image)
 	case o.request.Cancel:
 		return "To cancel the upgrade of " + plan.Cluster
 	case plan.Rollout.UnderWay():
-		return fmt.Sprintf("Left of the upgrade of %s to %s", plan.Cluster, plan.Rollout.Digest)
-	default:
-		return fmt.Sprintf("To upgrade %s to %s (Kubernetes %s, etcd %s)", plan.Cluster, image.Digest, image.Kubernetes, image.Etcd)
+		return fmt.Sprintf("Left of the upgrade of %s to image %s", plan.Cluster, plan.Rollout.ImageName())
 	}
+	title := fmt.Sprintf("To upgrade %s to image %s (Kubernetes %s, etcd %s)", plan.Cluster, image.Name(), image.Kubernetes, image.Etcd)
+	if image.Repository != "" {
+		title += ", from " + image.Repository + "@" + image.Digest
+	}
+	return title
 }
 
 func nothingToUpgrade(plan operator.UpgradePlan, image *operator.Image) string {
 	if image == nil {
 		return "No upgrade is under way.\n" + formatRollout(plan.Rollout, "")
 	}
-	text := "No machine is left to upgrade to " + image.Digest + ".\n"
+	text := "No machine is left to upgrade to image " + image.Name() + ".\n"
 	for _, note := range plan.Notes {
 		text += note + "\n"
 	}
@@ -164,7 +167,7 @@ func nothingToUpgrade(plan operator.UpgradePlan, image *operator.Image) string {
 }
 
 func upgradeSummary(r protocol.Rollout) string {
-	text := fmt.Sprintf("%d of %d machines run %s, with Kubernetes %s.\n", r.Done, r.Machines, r.Digest, r.Kubernetes)
+	text := fmt.Sprintf("%d of %d machines run image %s, with Kubernetes %s.\n", r.Done, r.Machines, r.ImageName(), r.Kubernetes)
 	if r.State == protocol.RolloutDone && r.Done < r.Machines {
 		text += "The others were left out; kiln status says why, and the same command upgrades them later.\n"
 	}
@@ -184,7 +187,7 @@ func formatRollout(r protocol.Rollout, indent string) string {
 	if r.State == "" {
 		return ""
 	}
-	text := fmt.Sprintf("%supgrade to %.19s (Kubernetes %s) %s: %d of %d machines done", indent, r.Digest, r.Kubernetes, r.State, r.Done, r.Machines)
+	text := fmt.Sprintf("%supgrade to image %s (Kubernetes %s) %s: %d of %d machines done", indent, r.ImageName(), r.Kubernetes, r.State, r.Done, r.Machines)
 	if r.UnderWay() {
 		text += fmt.Sprintf(", %d in progress, %d staged", r.Busy, r.Staged)
 	}
