@@ -118,6 +118,14 @@ func (b *browser) open(link string) {
 	b.call("Page.navigate", object{"url": link})
 }
 
+// reload returns once the old document is gone.
+func (b *browser) reload() {
+	b.t.Helper()
+	b.is("window.old = true", "true")
+	b.call("Page.reload", object{})
+	b.is("window.old", "undefined")
+}
+
 func (b *browser) screen(width, height int, scheme string) {
 	b.call("Emulation.setDeviceMetricsOverride", object{"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 600})
 	b.call("Emulation.setEmulatedMedia", object{"features": []object{{"name": "prefers-color-scheme", "value": scheme}}})

@@ -1,6 +1,6 @@
 //go:build e2e
 
-// Package page tests the status page in Chromium. Its screenshots go to out/page.
+// Package page tests kiln status, and the status page in Chromium, with simulated machines. Its screenshots go to out/page.
 package page
 
 import (
@@ -36,6 +36,7 @@ func markup(place string) string {
 }
 
 func TestAClusterForms(t *testing.T) {
+	t.Parallel()
 	s, b := newSite(t, 3, "20s", "{control-plane: {count: 3}, worker: {count: 6}}"), newBrowser(t)
 	link, interrupt := s.relay()
 	b.open(link)
@@ -100,7 +101,9 @@ func TestAClusterForms(t *testing.T) {
 	b.click("#nodes details:nth-child(6) summary")
 	b.shows("main", markup("name"), markup("version"), markup("detail"), markup("error"), `"><marquee>phase`)
 	b.shows("#certificates, .certificates", ", ended\n<marquee>certificate of worker-4", "Certificates end\n<marquee>certificate")
-	b.is(`[document.querySelectorAll("main :is(marquee, img, script)").length, document.title]`, "0,harbour: running · Kiln")
+	b.is(`[document.querySelectorAll("main :is(marquee, img, script)").length, document.title.startsWith("harbour: running, ")]`, "0,true")
+	b.shows("#applicants", "refused", "for ")
+	b.shows("#health", "1 not admitted")
 	b.screenshot("markup")
 	b.screen(360, 740, "light")
 	b.is(widths, "360,360")
@@ -113,7 +116,7 @@ func TestAClusterForms(t *testing.T) {
 	})
 	harness.Must(t, s.Members[leader].Process.Kill())
 	nodes[5].join(protocol.PhaseJoining, false)
-	b.call("Page.reload", object{})
+	b.reload()
 	b.shows("#nodes details:last-child", "worker-10", "ready in ")
 	b.is(`document.querySelector("#nodes details:last-child .bar").children.length`, "5")
 
@@ -123,6 +126,7 @@ func TestAClusterForms(t *testing.T) {
 }
 
 func TestLogin(t *testing.T) {
+	t.Parallel()
 	s, b := newSite(t, 1, "2m", "{}"), newBrowser(t)
 	s.boot("control-plane", called("cp-1"), "")
 	r := s.Try("page", "--direct")
@@ -197,6 +201,8 @@ func TestFiveThousandNodes(t *testing.T) {
 	b.screenshot("light")
 	timed("the next page", func() { b.click("#next") }, "#nodes details:first-child", "node-51")
 	timed("the last page", func() { b.click("#last") }, "#range", "4,951–5,000 of 5,000")
+	b.reload()
+	b.shows("#range", "4,951–5,000 of 5,000")
 	timed("a filter", func() { b.click("#states [value=failing]") }, "#range", "1–1 of 1")
 	b.shows("#nodes", "node-5000", "no space left")
 	timed("a change", func() { odd.say(protocol.Report{Phase: protocol.PhaseWaiting}) }, "#range", "No node matches")
@@ -205,6 +211,7 @@ func TestFiveThousandNodes(t *testing.T) {
 	b.shows("#range", "1–49 of 49")
 	timed("a search", func() { b.press("/", "e", "-", "4", "2") }, "#range", "1–1 of 1")
 	b.is(names, "node-4200")
+	b.is("location.search", "?search=e-42&role=gpu")
 
 	// Neither an answer nor the document grows with the cluster.
 	b.press("Escape", "Tab", "a")
