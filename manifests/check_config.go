@@ -62,7 +62,7 @@ func (c config) checkValue(raw json.RawMessage, name string, p keyPath) {
 		return
 	}
 	if want := wanted(kind, raw); want != "" {
-		c.refuse(c.r.nearest(p).value, p, true, "%s takes %s, not %s%s", c.program, want, describeJSON(raw), requote(kind, raw))
+		c.refuse(c.r.nearest(p).value, p, true, "%s takes %s, not %s%s", c.program, want, describeJSON(kind, raw), requote(kind, raw))
 		return
 	}
 	switch o := asObject(raw); kind {
@@ -126,13 +126,17 @@ func wanted(kind string, raw json.RawMessage) string {
 	return want
 }
 
-func describeJSON(raw json.RawMessage) string {
+func describeJSON(kind string, raw json.RawMessage) string {
 	switch raw[0] {
 	case '{':
 		return "a mapping"
 	case '[':
 		return "a list"
 	case '"':
+		// Text that lacks its brackets may be a secret, such as an HTTP header's value.
+		if kind == "list" || kind == "map" || kind == "struct" {
+			return "a string"
+		}
 		return "the string " + quote(asText(raw))
 	}
 	return fmt.Sprintf("%.80s", raw)

@@ -11,15 +11,22 @@ import (
 	"github.com/kiln/kiln/manifests/internal/known"
 )
 
-// Mistakes lists, without their positions, what validation refuses in a new manifest and
-// tolerates in one that is in use: settings that another program would refuse or misread.
-func (m Manifest) Mistakes() (lines []string) {
+// Mistake is a setting that another program would refuse or misread.
+type Mistake struct {
+	// Text gives the key, the cause and the remedy.
+	Text string
+	// OfRelease is true if another release of the program may take the setting.
+	OfRelease bool
+}
+
+// Mistakes lists what validation refuses in a new manifest, and tolerates in one that is in use.
+func (m Manifest) Mistakes() (all []Mistake) {
 	r := newReport("")
 	m.checkPassedOn(r)
 	for _, p := range r.problems {
-		lines = append(lines, p.Path+": "+p.Message)
+		all = append(all, Mistake{p.Path + ": " + p.Message, r.ofRelease[p.Path]})
 	}
-	return lines
+	return all
 }
 
 // checkPassedOn checks what Kiln hands to other programs as it was written.
@@ -97,6 +104,7 @@ func (u upstream) refuse(at Position, p keyPath, lasting bool, format string, ar
 		u.r.warn(at, p, "%s (Kiln knows releases up to %s, so it is passed on)", message, u.table().Release)
 	default:
 		u.r.failAt(at, p, "%s", message)
+		u.r.ofRelease[p.String()] = !lasting
 	}
 }
 

@@ -25,7 +25,9 @@ func TestMistakesStopOnlyANewManifest(t *testing.T) {
 		if err := json.Unmarshal(mustJSON(doc.Manifest), &stored); err != nil {
 			t.Fatal(err)
 		}
-		wantJSON(t, stored.Mistakes(), string(mustJSON([]string{doc.Warnings[0].Path + ": " + doc.Warnings[0].Message})))
+		if got := stored.Mistakes(); len(got) != 1 || got[0].Text != doc.Warnings[0].Path+": "+doc.Warnings[0].Message {
+			t.Errorf("%s\nstored gives %v", body, got)
+		}
 	}
 }
 

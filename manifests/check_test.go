@@ -48,6 +48,7 @@ func TestSecretsAreNotRepeated(t *testing.T) {
 		"cluster: {node: {sshKeys: ['-----BEGIN OPENSSH PRIVATE KEY----- hunter2']}}",
 		"image: {caCertificates: ['-----BEGIN PRIVATE KEY----- hunter2']}",
 		"image: {debian: {mirror: 'ftp://me:hunter2@example.com'}}",
+		"cluster: {node: {kubelet: {config: {staticPodURLHeader: {Authorization: hunter2}}}}}",
 		"rendezvous: {urls: ['https://me:hunter2@example.com']}",
 	} {
 		if _, err := Parse("c.yaml", []byte(head+body), nil); err == nil || strings.Contains(err.Error(), "hunter2") {

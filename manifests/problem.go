@@ -113,16 +113,19 @@ type report struct {
 	refused, flawed map[keyPath]bool
 	// said catches a mistake in an anchor, which each alias would repeat.
 	said map[Problem]bool
+	// ofRelease has the paths of the problems that hold for one release of another program.
+	ofRelease map[string]bool
 }
 
 func newReport(file string) *report {
 	top := Position{File: file, Line: 1, Column: 1}
 	return &report{
-		origins: map[keyPath]origin{"": {top, top}},
-		blanks:  map[keyPath]Position{},
-		refused: map[keyPath]bool{},
-		flawed:  map[keyPath]bool{},
-		said:    map[Problem]bool{},
+		origins:   map[keyPath]origin{"": {top, top}},
+		blanks:    map[keyPath]Position{},
+		refused:   map[keyPath]bool{},
+		flawed:    map[keyPath]bool{},
+		said:      map[Problem]bool{},
+		ofRelease: map[string]bool{},
 	}
 }
 

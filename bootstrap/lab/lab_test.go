@@ -115,7 +115,7 @@ func TestALabWithAMistakeInItsManifestOpens(t *testing.T) {
 	w.Manifest.Cluster.FeatureGates = map[string]bool{"Gone": true}
 	l, _ := create(t, w)
 	if m, err := l.Manifest(); err != nil || len(m.Mistakes()) != 1 {
-		t.Errorf("got %v, and the mistakes %q", err, m.Mistakes())
+		t.Errorf("got %v, and the mistakes %v", err, m.Mistakes())
 	}
 }
 
@@ -143,7 +143,7 @@ func TestOverrides(t *testing.T) {
 				t.Errorf("want %s and no %s in %s", c.has, c.lacks, text)
 			}
 			if mistakes := m.Mistakes(); mistakes != nil {
-				t.Errorf("the lab adds %q", mistakes)
+				t.Errorf("the lab adds %v", mistakes)
 			}
 		})
 	}

@@ -44,6 +44,8 @@ type Status struct {
 	Rollout Rollout `json:"rollout,omitzero"`
 	// Change is absent while everything runs the manifest's settings.
 	Change ChangeStatus `json:"change,omitzero"`
+	// Mistakes are settings of the stored manifest that kiln validate refuses. They are served all the same.
+	Mistakes []string `json:"mistakes,omitempty"`
 	// Certificates are those of no node: the operator's own, and the CAs.
 	Certificates []Certificate `json:"certificates,omitempty"`
 	// Nodes are the admitted machines, by name.

@@ -26,9 +26,11 @@ type formed struct {
 	dir, recipient, identity string
 }
 
-func newFormed(t *testing.T) formed {
+func newFormed(t *testing.T) formed { return formWith(t, "{apiVersion: kiln/v1, name: demo}") }
+
+func formWith(t *testing.T, manifest string) formed {
 	s := served{t, filepath.Join(t.TempDir(), "cluster.yaml")}
-	s.check(os.WriteFile(s.file, []byte("{apiVersion: kiln/v1, name: demo}"), 0o600))
+	s.check(os.WriteFile(s.file, []byte(manifest), 0o600))
 	s.await(s.background("serve", "--listen", "127.0.0.1:0"), "msg=serving")
 	plane, err := s.machine("control-plane", "cp1", "192.0.2.11")()
 	s.check(err)

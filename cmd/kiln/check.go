@@ -59,7 +59,7 @@ func (o checkOptions) withRendezvous(cmd *cobra.Command, op connection, _ []stri
 }
 
 func (o checkOptions) withoutRendezvous(cmd *cobra.Command, g *globals) error {
-	m, err := g.manifest()
+	m, err := g.manifestInUse()
 	if err != nil {
 		return err
 	}

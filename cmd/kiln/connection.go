@@ -28,7 +28,7 @@ func (g *globals) connect(cmd *cobra.Command) (connection, error) {
 	} else if l != nil {
 		return connectLab(l)
 	}
-	m, err := g.manifest()
+	m, err := g.manifestInUse()
 	if err != nil {
 		return connection{}, err
 	}

@@ -84,11 +84,11 @@ func flagValues(cmd *cobra.Command, g *globals) map[string]func() []string {
 		"as":       words("server, renderer, operator"),
 		"platform": words(payload.PlatformNames()),
 		"role": func() []string {
-			m, _ := g.manifest()
+			m, _ := g.manifestInUse()
 			return slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq([]string{"control-plane", "worker"}, maps.Keys(m.Roles)))))
 		},
 		"node": func() []string {
-			m, _ := g.manifest()
+			m, _ := g.manifestInUse()
 			return slices.Sorted(maps.Keys(m.Nodes))
 		},
 	}

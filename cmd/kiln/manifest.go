@@ -13,14 +13,25 @@ import (
 
 func (g *globals) manifest() (manifests.Manifest, error) { return manifests.Load(g.file, g.sets) }
 
+// manifestInUse is for the work on a running cluster, which a mistake that it already has must not stop.
+func (g *globals) manifestInUse() (manifests.Manifest, error) {
+	doc, err := manifests.OpenInUse(g.file, g.sets, nil)
+	return doc.Manifest, err
+}
+
 // manifestWithSecrets warns of each secret that this machine lacks. That is no
 // error here, since the rendezvous may have it already.
 func (g *globals) manifestWithSecrets(cmd *cobra.Command) (manifests.Manifest, error) {
 	doc, err := manifests.OpenWithSecrets(g.file, g.sets, os.Getenv)
-	for _, problem := range doc.Unread {
+	return warnOf(cmd, doc), err
+}
+
+// warnOf prints the document's warnings, and returns its manifest.
+func warnOf(cmd *cobra.Command, doc manifests.Document) manifests.Manifest {
+	for _, problem := range append(doc.Unread, doc.Warnings...) {
 		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", problem)
 	}
-	return doc.Manifest, err
+	return doc.Manifest
 }
 
 // portableManifest is for a copy that is served from another folder.

@@ -107,7 +107,7 @@ func (g *globals) restoreFolders(cmd *cobra.Command, pin string) (folders []oper
 		return folders, nil
 	}
 	if _, err := os.Stat(g.file); err == nil {
-		m, err := g.manifest()
+		m, err := g.manifestInUse()
 		if err != nil {
 			return nil, err
 		}

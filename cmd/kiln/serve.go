@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net"
 	"net/url"
+	"os"
 	"strconv"
 	"time"
 
@@ -80,10 +81,11 @@ func (o serveOptions) run(cmd *cobra.Command, g *globals) error {
 	if err := cmp.Or(o.check(), err); err != nil {
 		return err
 	}
-	m, err := g.manifestWithSecrets(cmd)
+	doc, err := manifests.OpenInUse(g.file, g.sets, os.Getenv)
 	if err != nil {
 		return err
 	}
+	m := warnOf(cmd, doc)
 	// A rendezvous that has a stored manifest must start whatever is being edited. One that has none refuses by itself.
 	if m, err = g.withAddons(cmd, m, false); err != nil {
 		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", err)

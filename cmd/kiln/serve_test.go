@@ -78,7 +78,7 @@ func (s served) prints(pattern string, args ...string) []byte {
 
 // machine returns a function that enrols it, with user-data rendered now.
 func (s served) machine(role, name, address string) func() (*client.Client, error) {
-	m, err := manifests.Load(s.file, nil)
+	m, err := (&globals{file: s.file}).manifestInUse()
 	s.check(err)
 	ring, err := keyring.Load(filepath.Join(filepath.Dir(s.file), ".kiln"), m)
 	s.check(err)

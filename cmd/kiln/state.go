@@ -68,7 +68,7 @@ func (o exportOptions) run(cmd *cobra.Command, g *globals) error {
 	if keyring.Part(o.part) != keyring.Operator && (cmd.Flags().Changed("name") || cmd.Flags().Changed("life")) {
 		return manifests.Inputf("--name and --life are for --as operator; leave them out")
 	}
-	m, err := g.manifest()
+	m, err := g.manifestInUse()
 	if err != nil {
 		return err
 	}
@@ -95,7 +95,7 @@ func newStateImport(g *globals) *cobra.Command {
   printenv KILN_RENDERER | kiln state import -`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			m, err := g.manifest()
+			m, err := g.manifestInUse()
 			if err != nil {
 				return err
 			}

@@ -58,6 +58,12 @@ func statusSummary(t display.Terminal, s protocol.Status) string {
 	if s.OtherCA.Advice != "" {
 		fmt.Fprintf(&b, "  %s\n", s.OtherCA.Advice)
 	}
+	for _, mistake := range s.Mistakes {
+		fmt.Fprintf(&b, "  mistake in the manifest: %s\n", mistake)
+	}
+	if len(s.Mistakes) > 0 {
+		b.WriteString("  kiln validate shows where; correct the manifest, and run kiln apply\n")
+	}
 	if names := strings.Join(s.Addons.Names, ", "); s.Addons.Applied {
 		fmt.Fprintf(&b, "  add-ons applied: %s\n", names)
 	} else if names != "" {

@@ -18,6 +18,7 @@ func (v View) Status() protocol.Status {
 		Addons:     v.apply.AddonStatus(),
 		Rollout:    v.upgrade.Status(),
 		Change:     v.apply.Status(),
+		Mistakes:   v.apply.Mistakes(),
 		Nodes:      make([]protocol.NodeStatus, 0, v.roster.Len()),
 		Applicants: v.admission.Applicants(),
 		OtherCA:    v.admission.OtherCA.Status(),

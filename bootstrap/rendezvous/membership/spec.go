@@ -29,6 +29,8 @@ type Spec struct {
 	// Addons are hashed once, since they may be megabytes. Exports says that a machine serves NFS volumes.
 	Addons  protocol.Addons
 	Exports bool
+	// Mistakes are served all the same, since a cluster may be running with them.
+	Mistakes []manifests.Mistake
 
 	// parts holds the digests worked out so far, by place.
 	parts map[string]protocol.Parts
@@ -55,6 +57,7 @@ func NewSpec(m manifests.Manifest) (*Spec, error) {
 		NodeSecrets: m.SecretsFor(false),
 		Addons:      protocol.Addons{On: m.Cluster.Addons, Objects: m.Objects, NFS: m.Cluster.NFS},
 		Exports:     len(m.Cluster.NFS.Exported()) > 0,
+		Mistakes:    m.Mistakes(),
 		parts:       map[string]protocol.Parts{},
 	}
 	for _, duty := range []manifests.Duty{manifests.ControlPlane, manifests.Worker, manifests.Etcd, manifests.LB, manifests.NFS} {

@@ -72,7 +72,7 @@ func (p *Planner) plan(spec *membership.Spec, keys []change.Key, batch int) prot
 	shared := p.sharedBehind(spec)
 	first := slices.Index(shared, protocol.PartKubeadm) + 1
 	pace := "one at a time"
-	if size := p.batchSize(batch); size > 1 {
+	if size := batchSize(p.roster, batch); size > 1 {
 		pace = fmt.Sprintf("one of each role and then %d at a time", size)
 	}
 	add(group{nodes: relabelled}, "sets labels and taints on "+rollout.Names(relabelled))

@@ -54,6 +54,19 @@ func (p *Planner) Differences(m manifests.Manifest) []string {
 	return paths
 }
 
+// Mistakes names the first settings of the manifest being served that kiln validate refuses.
+func (p *Planner) Mistakes() (texts []string) {
+	const most = 20
+	// Of the image's components just a digest is stored, and they may be other releases.
+	stock := p.stored.Image["components"] == ""
+	for _, m := range p.roster.Spec().Mistakes {
+		if (stock || !m.OfRelease) && len(texts) < most {
+			texts = append(texts, m.Text)
+		}
+	}
+	return texts
+}
+
 // inherit fills in what the operator's machine could not read. NewSpec refuses what is still missing.
 func (p *Planner) inherit(m manifests.Manifest) manifests.Manifest {
 	served := p.roster.Spec().Manifest

@@ -161,7 +161,7 @@ func (p *Planner) mending(n *membership.Node) bool {
 
 // nextBatch lets one machine of each role go ahead alone.
 func (p *Planner) nextBatch(l lag) (next []*membership.Node) {
-	room := p.batchSize(p.stored.Batch) - len(l.changing)
+	room := batchSize(p.roster, p.stored.Batch) - len(l.changing)
 	for _, n := range l.others {
 		if len(next) >= room {
 			break
@@ -177,8 +177,8 @@ func (p *Planner) nextBatch(l lag) (next []*membership.Node) {
 	return next
 }
 
-func (p *Planner) batchSize(asked int) int {
-	return rollout.Batch(asked, p.roster.Len()-len(p.roster.Infra()), largestBatch)
+func batchSize(roster *membership.Roster, asked int) int {
+	return rollout.Batch(asked, roster.Len()-len(roster.Infra()), largestBatch)
 }
 
 // Status also counts the Nodes whose labels and taints are on their way.
