@@ -112,6 +112,7 @@ func TestAnApply(t *testing.T) {
 
 	changed, err := manifests.Load(s.Path("cluster.yaml"), []string{"cluster.node.kubelet.config.maxPods=50", "image.addons=[local-volumes]", "cluster.addons.local-volumes={}"})
 	harness.Must(t, err)
+	changed.Cluster.FeatureGates = map[string]bool{"Gone": true}
 	_, err = s.operator().Change(t.Context(), protocol.ChangeRequest{Manifest: changed})
 	harness.Must(t, err)
 	desired := nodes[0].desires("its step", func(d protocol.DesiredState) bool { return d.ApplyStep != nil })
@@ -119,6 +120,7 @@ func TestAnApply(t *testing.T) {
 	nodes[0].say(plane)
 	b.shows("#change", "running", " to go", "cp-1: restarting the kubelet")
 	b.shows("#health, #facts", "applying", "local-volumes\nnot all applied yet")
+	b.shows("#mistakes", "Mistake in the manifest: cluster.featureGates.Gone")
 	b.screenshot("running")
 
 	plane.Addons, plane.ApplyStep.Doing, plane.ApplyStep.Failure = desired.Addons, "", markup("failure")

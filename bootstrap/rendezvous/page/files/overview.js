@@ -34,6 +34,9 @@ export function showOverview(view) {
   $("#advice").className = `notice ${badges[0][0]}`;
   showNotice("#advice", status.advice);
   showNotice("#other-ca", status.otherCA?.advice);
+  $("#mistakes").hidden = !status.mistakes;
+  fill($("#mistakes"), ...(status.mistakes ?? []).map((text) => el("p", "", `Mistake in the manifest: ${text}`)),
+    "kiln validate shows where. Correct the manifest, and run kiln apply.");
 
   // Maps, since a role may be called "constructor".
   const expected = new Map(Object.entries(shape.roles)), present = new Map(Object.entries(view.roles));
