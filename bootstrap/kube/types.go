@@ -109,3 +109,11 @@ func InternalIP(addresses []NodeAddress) string {
 	}
 	return ""
 }
+
+// PolicyAnnotation holds the ID of the boot in which a Node enforces NetworkPolicy, and so lapses if it goes back to an older image.
+const PolicyAnnotation = "kiln/enforces-network-policy"
+
+// EnforcesPolicy reports whether the built-in network enforces NetworkPolicy on the Node.
+func (n Node) EnforcesPolicy() bool {
+	return n.Status.NodeInfo.BootID != "" && n.Annotations[PolicyAnnotation] == n.Status.NodeInfo.BootID
+}

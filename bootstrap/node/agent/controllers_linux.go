@@ -15,6 +15,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/node/containerd"
 	"github.com/kiln/kiln/bootstrap/node/daemons"
 	"github.com/kiln/kiln/bootstrap/node/kubeadm"
+	"github.com/kiln/kiln/bootstrap/node/netpol"
 	"github.com/kiln/kiln/bootstrap/node/podnet"
 	"github.com/kiln/kiln/bootstrap/node/renewal"
 	"github.com/kiln/kiln/bootstrap/node/slot"
@@ -109,15 +110,31 @@ func (s *shared) joining(booted protocol.DesiredState) control.List {
 // member keeps a Node going, and needs no rendezvous for that.
 func (s *shared) member(o protocol.DesiredState) control.List {
 	worker := nodes.ForWorker(s.status, o, &s.address, &podnet.Network{Config: podnet.ConfigPath})
+	policies, policyWatchers := s.networkPolicy(o)
 	return control.List{
 		s.enter(protocol.PhaseStarting, ""),
+		// Before the kubelet can start a pod.
+		control.Step(policies.Run),
 		kubeletStarter{status: s.status, address: &s.address, writeEnv: writeKubeletEnv, systemctl: host.Systemctl},
 		membershipKeeper{status: s.status, link: s.link, memory: s.memory, desired: s.desired, systemctl: host.Systemctl},
-		clusterReader{status: s.status, memory: s.memory, request: requestReader, watchers: []watcher{worker.Watch, apiServerList{s.status, s.memory}.watch}},
+		clusterReader{status: s.status, memory: s.memory, request: requestReader, watchers: append(policyWatchers, worker.Watch, apiServerList{s.status, s.memory}.watch)},
 		worker.Controllers,
 		s.applier(),
 		only(o.Machine.Plays(manifests.ControlPlane), s.controlPlane(o)...),
 	}
+}
+
+func (s *shared) networkPolicy(o protocol.DesiredState) (control.List, []watcher) {
+	network := o.Cluster.Network
+	if network.Plugin != manifests.PluginBuiltin {
+		return nil, nil
+	}
+	var listed control.Value[bool]
+	enforcer := &netpol.Enforcer{
+		Status: s.status, Node: o.Machine.Name, Ranges: podnet.Ranges(network), Marker: netpol.MarkerPath, Machine: netpol.Linux{Results: netpol.ResultsDir}, Listed: &listed,
+	}
+	announcer := &netpol.Announcer{Status: s.status, Node: o.Machine.Name, Listed: &listed, Connect: func() (*kube.Client, error) { return connect(kubeadm.KubeletConf) }}
+	return control.List{control.Step(enforcer.Hold), enforcer, announcer}, []watcher{enforcer.Watch, announcer.Watch}
 }
 
 func (s *shared) controlPlane(o protocol.DesiredState) control.List {
@@ -137,7 +154,9 @@ func (s *shared) controlPlane(o protocol.DesiredState) control.List {
 			ensure: func(ctx context.Context) error { return ensureKeepalived(ctx, s.desired.Get(), s.serving.Get()) },
 		}),
 		control.When(&s.serving),
-		administrator{status: s.status, controllers: s.clusterWork, install: installRights, connect: connectAdmin},
+		administrator{status: s.status, controllers: s.clusterWork, connect: connectAdmin, install: func(ctx context.Context, admin *kube.Client) error {
+			return installRights(ctx, admin, o.Cluster.Network.Plugin)
+		}},
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/node/containerd"
 	"github.com/kiln/kiln/bootstrap/node/kubeadm"
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/manifests"
 )
 
 // apiProber says whether this control plane's own API server is ready.
@@ -75,8 +76,11 @@ func (a administrator) Run(ctx context.Context) {
 	}
 }
 
-func installRights(ctx context.Context, admin *kube.Client) error {
+func installRights(ctx context.Context, admin *kube.Client, plugin manifests.Plugin) error {
 	runtimes, err := containerd.Runtimes(os.DirFS(containerd.RuntimesDir))
+	if err == nil && plugin == manifests.PluginBuiltin {
+		err = join.AllowPolicies(ctx, admin)
+	}
 	if err != nil {
 		return err
 	}

@@ -81,9 +81,9 @@ func (n *Network) Apply(ctx context.Context, settings manifests.Network, self Me
 	if err != nil {
 		return fmt.Errorf("setting up %s: %w", device, err)
 	}
-	rules := masquerade(settings.Pods)
-	if settings.DualStack() {
-		rules += masquerade(settings.IPv6.Pods.Prefix)
+	var rules string
+	for _, pods := range Ranges(settings) {
+		rules += masquerade(pods)
 	}
 	if err := host.Nft(ctx, rules); err != nil {
 		return err
@@ -103,7 +103,7 @@ func (n *Network) Withdraw() error { return os.RemoveAll(n.Config) }
 // clearBridge takes an earlier share off the bridge, where it would hide that
 // share's new owner, and have the CNI plugin refuse every pod.
 func clearBridge(self Member) error {
-	link, err := netlink.LinkByName(bridge)
+	link, err := netlink.LinkByName(Bridge)
 	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
 		return nil
 	} else if err != nil {

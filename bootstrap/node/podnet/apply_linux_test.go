@@ -169,7 +169,7 @@ func TestBridgeGivesUpAnEarlierShare(t *testing.T) {
 	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 		t.Fatal(err)
 	}
-	pods := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: bridge}}
+	pods := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: Bridge}}
 	for link, address := range map[netlink.Link]string{&netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "eth0", MTU: 1500}}: "192.0.2.1/24", pods: "10.9.3.1/24"} {
 		if err := errors.Join(netlink.LinkAdd(link), netlink.AddrAdd(link, &netlink.Addr{IPNet: ipNet(netip.MustParsePrefix(address))})); err != nil {
 			t.Fatal(err)

@@ -15,9 +15,11 @@ import (
 // ConfigPath is the CNI configuration. The node turns Ready when it appears.
 const ConfigPath = "/etc/cni/net.d/10-kiln.conflist"
 
+// Bridge has a port for each of the node's pods.
+const Bridge = "cni0"
+
 const (
 	device = "kiln.vxlan"
-	bridge = "cni0"
 	vni    = 1
 	port   = 4789
 	// overhead is the outer IPv4, UDP, VXLAN and Ethernet headers.
@@ -30,6 +32,11 @@ type Member struct {
 	Subnet  netip.Prefix
 	// Subnet6 is set in dual stack. Its traffic takes the same IPv4 tunnel.
 	Subnet6 netip.Prefix
+}
+
+// Ranges are the cluster's pod ranges, one for each family.
+func Ranges(n manifests.Network) []netip.Prefix {
+	return Member{Subnet: n.Pods, Subnet6: n.IPv6.Pods.Prefix}.subnets()
 }
 
 // FirstShares are the subnets that the controller manager gives a cluster's first Node.
@@ -94,7 +101,7 @@ func cniConfig(subnets []netip.Prefix, mtu int) ([]byte, error) {
 		Plugins    []cniPlugin `json:"plugins"`
 	}{"1.0.0", "kiln", []cniPlugin{
 		{
-			Type: "bridge", Bridge: bridge, MTU: mtu, IsDefaultGateway: true, HairpinMode: true,
+			Type: "bridge", Bridge: Bridge, MTU: mtu, IsDefaultGateway: true, HairpinMode: true,
 			// In /run, so that a power cut leaks no addresses.
 			IPAM: cniIPAM{Type: "host-local", Subnet: subnets[0], Ranges: ranges, DataDir: "/run/cni/networks"},
 		},

@@ -50,6 +50,11 @@ var (
 			{[]string{"discovery.k8s.io"}, []string{"endpointslices"}, []string{"kubernetes"}, follow},
 		}},
 	}
+	// policyRight is a role of its own, since a control plane with an older image would take new rules out of kiln:read.
+	policyRight = right{"kiln:network-policy", "", readerGroup, []rule{
+		{core, []string{"namespaces", "pods"}, nil, []string{"list", "watch"}},
+		{[]string{"networking.k8s.io"}, []string{"networkpolicies"}, nil, []string{"list", "watch"}},
+	}}
 )
 
 type reference struct {
@@ -77,21 +82,37 @@ func newObject(apiVersion, kind, name string) object {
 func Install(ctx context.Context, c *kube.Client, runtimes []string) error {
 	objects := map[string]object{"/api/v1/namespaces/" + namespace: newObject("v1", "Namespace", namespace)}
 	for _, r := range rights {
-		kind, path := "ClusterRole", "/apis/"+rbacGroup+"/v1/clusterrole"
-		if r.namespace != "" {
-			kind, path = "Role", "/apis/"+rbacGroup+"/v1/namespaces/"+r.namespace+"/role"
-		}
-		role := newObject(rbacGroup+"/v1", kind, r.name)
-		role.Rules = r.rules
-		binding := newObject(rbacGroup+"/v1", kind+"Binding", r.name)
-		binding.RoleRef, binding.Subjects = reference{rbacGroup, kind, r.name}, []reference{{rbacGroup, "Group", r.group}}
-		objects[path+"s/"+r.name], objects[path+"bindings/"+r.name] = role, binding
+		r.addTo(objects)
 	}
 	for _, name := range runtimes {
 		class := newObject("node.k8s.io/v1", "RuntimeClass", name)
 		class.Handler = name
 		objects["/apis/node.k8s.io/v1/runtimeclasses/"+name] = class
 	}
+	return apply(ctx, c, objects)
+}
+
+// AllowPolicies lets nodes read what they need to enforce NetworkPolicy.
+func AllowPolicies(ctx context.Context, c *kube.Client) error {
+	objects := map[string]object{}
+	policyRight.addTo(objects)
+	return apply(ctx, c, objects)
+}
+
+// addTo adds the role and its binding, by their paths.
+func (r right) addTo(objects map[string]object) {
+	kind, path := "ClusterRole", "/apis/"+rbacGroup+"/v1/clusterrole"
+	if r.namespace != "" {
+		kind, path = "Role", "/apis/"+rbacGroup+"/v1/namespaces/"+r.namespace+"/role"
+	}
+	role := newObject(rbacGroup+"/v1", kind, r.name)
+	role.Rules = r.rules
+	binding := newObject(rbacGroup+"/v1", kind+"Binding", r.name)
+	binding.RoleRef, binding.Subjects = reference{rbacGroup, kind, r.name}, []reference{{rbacGroup, "Group", r.group}}
+	objects[path+"s/"+r.name], objects[path+"bindings/"+r.name] = role, binding
+}
+
+func apply(ctx context.Context, c *kube.Client, objects map[string]object) error {
 	for path, o := range objects {
 		if err := kube.Apply(ctx, c, path, o); err != nil {
 			return fmt.Errorf("applying %s %s: %w", o.Kind, o.Name, err)
