@@ -68,6 +68,9 @@ func (c *Cluster) PlanUpgrade(ctx context.Context, o UpgradeOptions) (p UpgradeP
 		}
 		p.Steps = slices.Insert(p.Steps, 0, "write a backup into "+o.BackupDir)
 	}
+	if begins && c.Manifest.Cluster.Network.Plugin == manifests.PluginBuiltin {
+		p.Notes = append(p.Notes, c.policyNotes(ctx)...)
+	}
 	return p, nil
 }
 

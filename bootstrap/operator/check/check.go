@@ -55,7 +55,7 @@ func Run(ctx context.Context, c Cluster, timeout time.Duration) Report {
 	}
 
 	p := &probes{Cluster: c, life: timeout}
-	steps := []step{{"nodes", c.nodes}, {"etcd", c.etcd}, {"system-pods", c.systemPods}, {podCheck, p.podToPod}, {dnsCheck, p.service}}
+	steps := []step{{"nodes", c.nodes}, {"etcd", c.etcd}, {"system-pods", c.systemPods}, {podCheck, p.podToPod}, {dnsCheck, p.service}, {policyCheck, p.policy}}
 	results = append(results, make([]Result, len(steps))...)
 	var wg sync.WaitGroup
 	for i, s := range steps {

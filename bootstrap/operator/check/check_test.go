@@ -65,6 +65,7 @@ func TestFailuresNameTheirCause(t *testing.T) {
 		{"system-pods", false, "etcd-cp waits (CrashLoopBackOff); kube-apiserver has 0 of 1 pods; kube-controller-manager has 0 of 1 pods; kube-dns has 0 of 1 pods; kube-scheduler has 0 of 1 pods"},
 		{podCheck, false, "it needs 2 Ready nodes and has 1"},
 		{dnsCheck, false, "it needs 2 Ready nodes and has 1"},
+		{policyCheck, false, "it needs 2 Ready nodes and has 1"},
 	}
 	if got := fmt.Sprint(report); got != fmt.Sprint(Report{Checks: want}) {
 		t.Error(got)

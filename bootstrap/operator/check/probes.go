@@ -17,9 +17,10 @@ import (
 )
 
 const (
-	// These two name a check, and the container of each client pod that makes it.
-	podCheck = "pod-to-pod"
-	dnsCheck = "service-dns"
+	// These name a check, and the container of each client pod that makes it.
+	podCheck    = "pod-to-pod"
+	dnsCheck    = "service-dns"
+	policyCheck = "policy"
 
 	namespacesPath = "/api/v1/namespaces"
 	ownLabel       = "kiln-check"
@@ -42,7 +43,10 @@ type probes struct {
 	mu        sync.Mutex
 	ring      []kube.Node
 	namespace namespace
+	hasPolicy bool
 }
+
+func (p *probes) next(i int) kube.Node { return p.ring[(i+1)%len(p.ring)] }
 
 func (p *probes) path(resource string) string {
 	return namespacesPath + "/" + p.namespace.Name + "/" + resource
@@ -54,7 +58,7 @@ func (p *probes) serviceName() string {
 }
 
 func (p *probes) podToPod(ctx context.Context) (string, error) {
-	if err := p.outcome(ctx, podCheck, func(i int) string { return "a pod on " + p.ring[(i+1)%len(p.ring)].Name }); err != nil {
+	if err := p.outcome(ctx, podCheck, func(i int) string { return "a pod on " + p.next(i).Name }); err != nil {
 		return "", err
 	}
 	if len(p.ring) == 1 {
@@ -129,7 +133,7 @@ func (p *probes) deploy(ctx context.Context) (map[string]pod, error) {
 	}
 	var found []string
 	for i, node := range p.ring {
-		if err := ensure(p.pod(serverName(i), node, probe("server", "httpd", "-f", "-p", strconv.Itoa(port), "-h", "/etc"))); err != nil {
+		if err := ensure(p.pod(serverName(i), node, serve())); err != nil {
 			return nil, err
 		}
 		if why := pods[serverName(i)].trouble(); why != "" {
@@ -141,7 +145,7 @@ func (p *probes) deploy(ctx context.Context) (map[string]pod, error) {
 	}
 	for i, node := range p.ring {
 		next := pods[serverName((i+1)%len(p.ring))]
-		client := p.pod(clientName(i), node, fetcher(podCheck, next.Status.PodIP, next.Name), fetcher(dnsCheck, p.serviceName(), "server-"))
+		client := p.pod(clientName(i), node, fetcher(podCheck, next.Status.PodIP, next.Name), fetcher(dnsCheck, p.serviceName(), "server-"), policyProbe(next, p.next(i)))
 		if err := ensure(client); err != nil {
 			return nil, err
 		}
@@ -188,8 +192,12 @@ func (p *probes) pod(name string, node kube.Node, containers ...container) pod {
 	}}
 }
 
-func fetcher(name, host, page string) container {
-	return probe(name, "sh", "-c", fetch, name, "http://"+net.JoinHostPort(host, strconv.Itoa(port))+"/hostname", page)
+func page(host string, port int) string {
+	return "http://" + net.JoinHostPort(host, strconv.Itoa(port)) + "/hostname"
+}
+
+func fetcher(name, host, begins string) container {
+	return probe(name, "sh", "-c", fetch, name, page(host, port), begins)
 }
 
 func probe(name string, command ...string) container {
@@ -212,7 +220,7 @@ func (p *probes) remove(ctx context.Context) (string, error) {
 		if ns.DeletionTimestamp.IsZero() && (ours || p.namespace.CreationTimestamp.Sub(ns.CreationTimestamp) > abandoned) {
 			path := namespacesPath + "/" + ns.Name
 			// The namespace's controller would wait five seconds before it began with the pods.
-			err = errors.Join(err, p.API.Delete(ctx, path+"/pods"), p.API.Delete(ctx, path))
+			err = errors.Join(err, p.API.Delete(ctx, path+"/pods"), p.API.Delete(ctx, policiesIn(ns.Name)), p.API.Delete(ctx, path))
 		}
 	}
 	if err != nil {
