@@ -65,6 +65,7 @@ RUNS := 3
 bench: build
 	.ci/setup bench
 	go test -tags bench -count=1 -timeout 0 -v ./test/bench -run '$(ROWS)' $(if $(findstring Demo,$(ROWS)),,-skip Demo) -runs $(RUNS) -then '$(THEN)'
+	go test -tags bench -count=1 -timeout 0 -v ./test/scale -run '$(ROWS)'
 	@cat out/bench.md
 
 # RUN chooses among a tier's tests, as go test -run does: make test-cluster RUN='TestApply|TestWinner'
@@ -78,7 +79,7 @@ test: certificates
 
 test-cluster: certificates
 	.ci/setup test cluster
-	.ci/tier cluster -timeout 3h -v $(addprefix ./test/,lifecycle settings manual airgap scale faults)
+	.ci/tier cluster -timeout 3h -v $(addprefix ./test/,lifecycle settings manual airgap scale netpol faults)
 
 test-vm: certificates
 	.ci/setup test vm

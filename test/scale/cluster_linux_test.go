@@ -1,4 +1,4 @@
-//go:build cluster
+//go:build cluster || bench
 
 // Package scale counts what a large cluster costs each of its nodes, against a real API server.
 package scale
