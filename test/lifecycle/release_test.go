@@ -55,14 +55,17 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 			c.Run("lab", "reboot", "rendezvous")
 			c.awaitReady(firstPlane, theWorker)
 			c.says("already serves this manifest.", "apply", "--dry-run")
-			c.Run("check")
+			c.says("NetworkPolicy is NOT enforced on", "check")
 		}},
 		{"it upgrades those nodes", func(c cluster) {
 			c.Run("build")
+			c.create("/apis/networking.k8s.io/v1/namespaces/default/networkpolicies", `{"metadata": {"name": "closed"}, "spec": {"podSelector": {}}}`)
+			c.says("default/closed", "upgrade", c.Path("out", "lifecycle.raw"), "--dry-run")
 			c.says("2 of 2 machines run", "upgrade", c.Path("out", "lifecycle.raw"), "--yes", "--recipient", c.recipient, "--timeout", "6m")
 			wantKilnBoot(c, today, firstPlane, theWorker)
 			c.awaitText(configMaps+"/later", "later")
 			c.runsPods("new")
+			c.says("a NetworkPolicy blocked one port and let another pass", "check")
 		}},
 		{"it applies a change", changeMaxPods},
 		{"it restores the release's backup", func(c cluster) {
