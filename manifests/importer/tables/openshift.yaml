@@ -40,7 +40,7 @@ rules:
     needs: openshift_use_openshift_sdn
     key: cluster.network.plugin
     value: "'builtin'"
-    change: "OpenShift's SDN becomes Kiln's built-in pod network, which neither enforces NetworkPolicy nor keeps projects apart. For that, set cluster.network.plugin: none and apply Calico or Cilium."
+    change: "OpenShift's SDN becomes Kiln's built-in pod network, which does not keep projects apart by itself. For that, give each a NetworkPolicy."
   - {vars: openshift_use_openshift_sdn openshift_node_sdn_mtu, unneeded: the built-in network takes the SDN's place}
   - {vars: osm_cluster_network_cidr, key: cluster.network.pods}
   - {vars: openshift_portal_net, key: cluster.network.services}
