@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/test/must"
@@ -79,6 +80,10 @@ func newWire(t *testing.T, boxes []*box) *wire {
 					return err
 				}))
 				t.Cleanup(func() { socket.Close() })
+				// A node's also gets all of the tunnel's packets, and must lose none while its reader waits for a processor.
+				must.Do(must.Get(socket.(*net.IPConn).SyscallConn()).Control(func(fd uintptr) {
+					must.Do(unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 16<<20))
+				}))
 				w.sockets[fmt.Sprint(b.name, family, protocol)] = socket
 				go func() {
 					for p := make([]byte, 100); ; {
