@@ -12,7 +12,7 @@ type Health string
 
 // The kinds of health.
 const (
-	// HealthForming means that no init has been committed.
+	// HealthForming means that the first API server has yet to be ready.
 	HealthForming Health = "forming"
 	// HealthRunning means that an API server is ready.
 	HealthRunning Health = "running"
@@ -76,7 +76,7 @@ type NodeStatus struct {
 	Since  time.Time `json:"since"`
 	Detail string    `json:"detail,omitempty"`
 	BootID string    `json:"bootID,omitempty"`
-	// Ready means that the node says so, has been heard lately, and has no token left.
+	// Ready means that the node says so, has been heard lately, and has no token left. A control plane's API server must be ready too.
 	Ready bool `json:"ready"`
 	// Serving is true for a control plane whose API server is ready.
 	Serving bool `json:"serving,omitempty"`

@@ -48,14 +48,28 @@ func (v View) health() (protocol.Health, string) {
 		return protocol.HealthUnknown, "the rendezvous has just started, and has yet to hear from a control plane whose API server is ready"
 	case v.core.Gate.QuorumLost():
 		alive, all := v.core.Gate.Voters()
-		return protocol.HealthQuorumLost, fmt.Sprintf("only %d of etcd's %d members are alive, which is no quorum. Bring the others back; if they are lost for good, a restore is needed. No control plane will init again", alive, all)
+		if all == 1 {
+			return protocol.HealthQuorumLost, "etcd's only member is gone or silent. Bring it back; if it is lost for good, a restore is needed (kiln restore)"
+		}
+		return protocol.HealthQuorumLost, fmt.Sprintf("only %d of etcd's %d members are alive, which is no quorum. Bring the others back; if they are lost for good, a restore is needed (kiln restore)", alive, all)
+	case slices.ContainsFunc(v.roster.Infra(), v.founding):
+		return protocol.HealthForming, fmt.Sprintf("waiting for the API server of %s to be ready", v.election.Founder())
 	}
 	for _, n := range v.roster.InfraWhere(v.election.HalfJoined) {
 		if n.Silent {
 			return protocol.HealthDown, fmt.Sprintf("no API server is ready, and %s went silent while joining. If etcd counts it as a member, bring it back; if it is lost for good, a restore is needed", n.Name)
 		}
 	}
+	if !slices.ContainsFunc(v.roster.Infra(), func(n *membership.Node) bool { return n.ControlPlane() && !shownSilent(n) }) {
+		return protocol.HealthDown, "no API server is ready, and no control plane reports. Bring one back; if all are lost for good, a restore is needed (kiln restore)"
+	}
 	return protocol.HealthDown, "no API server is ready; if that lasts, read a control plane's log with kiln node logs"
+}
+
+// founding tells the founder's first start from a reboot: only through an API server can it have been recorded.
+func (v View) founding(n *membership.Node) bool {
+	hasTask, onlyRelabels := v.core.Tasks.Outstanding(n)
+	return n.Name == v.election.Founder() && n.Live() && hasTask && !onlyRelabels && (n.Phase == protocol.PhaseInit || n.Phase == protocol.PhaseStarting)
 }
 
 // shownSilent lasts across a restart, unlike the silence that decisions go by, whose time starts afresh.
@@ -83,6 +97,9 @@ func (v View) describe(n *membership.Node) protocol.NodeStatus {
 		d.Detail = "waiting for a control plane to mint its token"
 	case d.Phase == protocol.PhaseReady:
 		d.Phase, d.Detail = protocol.PhaseStarting, "waiting for a control plane to record it and delete its token"
+	}
+	if d.Phase == protocol.PhaseReady && n.ControlPlane() && n.Live() && !n.Serving {
+		d.Phase, d.Detail = protocol.PhaseNotReady, "its API server is not ready"
 	}
 	d.Ready = d.Phase == protocol.PhaseReady && d.Step == protocol.StepRun && n.Live()
 	return d
@@ -112,7 +129,12 @@ func (v View) reason(n *membership.Node) string {
 
 func (v View) advice(n *membership.Node) (advice []string) {
 	add := func(format string, args ...any) { advice = append(advice, fmt.Sprintf(format, args...)) }
-	if shownSilent(n) {
+	switch {
+	case !shownSilent(n):
+	case v.Formed() && !v.roster.Serving():
+		// A removal would be refused, and the cluster's own advice has the remedy.
+		add("it has stopped reporting: check its power, network and console")
+	default:
 		add("it has stopped reporting: check its power, network and console, or if it is gone for good, run kiln node remove %s", n.Name)
 	}
 	if n.ClockOff() {

@@ -20,6 +20,30 @@ func TestAPollDoesNotFreshenReadiness(t *testing.T) {
 	}
 }
 
+func TestTheHeadlineOfALoneControlPlane(t *testing.T) {
+	f := start(t, "")
+	plane := f.enrolled("control-plane", "cp1")
+	is := func(health protocol.Health, ready int, text string) {
+		t.Helper()
+		if s := f.View().Status(); s.Health != health || s.Ready != ready || strings.Contains(strings.Join(s.Nodes[0].Advice, ""), "node remove") {
+			t.Errorf("want %s with %d ready: %+v", health, ready, s)
+		}
+		f.shows(text)
+	}
+	f.ok(f.Commit(f.now, plane.Key, f.expect(plane, protocol.StepInit).Fence))
+	f.say(plane, protocol.Report{Phase: protocol.PhaseStarting})
+	is(protocol.HealthForming, 0, "waiting for the API server of cp1")
+	f.say(plane, protocol.Report{Phase: protocol.PhaseReady, Serving: true})
+	f.doTasks(plane)
+	is(protocol.HealthRunning, 1, "")
+	f.say(plane, protocol.Report{Phase: protocol.PhaseReady})
+	is(protocol.HealthDown, 0, "its API server is not ready")
+	f.say(plane, protocol.Report{Phase: protocol.PhaseStarting})
+	is(protocol.HealthDown, 0, "no API server is ready")
+	f.pass(2 * testLease)
+	is(protocol.HealthQuorumLost, 0, "etcd's only member is gone or silent")
+}
+
 func TestSilenceOfAllFitsItsWritesAndOutlastsRestarts(t *testing.T) {
 	f := newCrew(t, 1, 0, 300)
 	f.seconds(30)
