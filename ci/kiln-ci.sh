@@ -91,15 +91,27 @@ pem() {
   fi
 }
 
+# naming_variables runs a command whose errors name push's pipes, and names the variables behind them instead.
+naming_variables() {
+  local line
+  { "$@" 2>&1 >&6 | while IFS= read -r line || [ -n "$line" ]; do
+    line=${line//\/dev\/fd\/3/KILN_SIGNING_KEY}
+    line=${line//\/dev\/fd\/4/KILN_REGISTRY_PASSWORD}
+    printf '%s\n' "${line//\/dev\/fd\/5/KILN_REGISTRY_CA}" >&2
+  done; } 6>&1
+}
+
 # The key and the password reach kiln through pipes, so they are on no command line and on no disk.
 push() {
   local repository=${KILN_REPOSITORY:-} tag=${KILN_TAG:-${CI_COMMIT_TAG:-}} username=${KILN_REGISTRY_USERNAME:-} ca='' flags=() reference
   if [[ -z $tag && ${GITHUB_REF:-} == refs/tags/* ]]; then tag=${GITHUB_REF#refs/tags/}; fi
-  [[ $repository == */* && ${repository#*/} != *[:@]* ]] || misuse "set KILN_REPOSITORY to REGISTRY/NAME, with no https:// and no tag"
-  [ -n "$tag" ] || misuse "push needs a pipeline that runs for a tag; push one, or set KILN_TAG"
+  local lacks=()
+  [[ $repository == */* && ${repository#*/} != *[:@]* ]] || lacks+=("set KILN_REPOSITORY to REGISTRY/NAME, with no https:// and no tag")
+  [ -n "$tag" ] || lacks+=("set KILN_TAG, or use a pipeline that runs for a tag")
   # A secret that a job may not read is empty, and must not lead to an unsigned image.
-  [ -n "$signing_key" ] || misuse "push signs the image; set KILN_SIGNING_KEY to the key from cosign generate-key-pair"
-  [ "${username:+set}" = "${password:+set}" ] || misuse "set both KILN_REGISTRY_USERNAME and KILN_REGISTRY_PASSWORD, or neither to use docker login's"
+  [ -n "$signing_key" ] || lacks+=("set KILN_SIGNING_KEY to the key from cosign generate-key-pair, and COSIGN_PASSWORD to its password")
+  [ "${username:+set}" = "${password:+set}" ] || lacks+=("set both KILN_REGISTRY_USERNAME and KILN_REGISTRY_PASSWORD, or neither to use docker login's")
+  [ ${#lacks[@]} = 0 ] || misuse "push lacks settings:$(printf '\n  %s' "${lacks[@]}")"
   signing_key=$(pem KILN_SIGNING_KEY "$signing_key")
   [ -z "$username" ] || flags+=(--username "$username" --password-file /dev/fd/4)
   if [ -n "${KILN_REGISTRY_CA:-}" ]; then
@@ -108,7 +120,7 @@ push() {
   fi
   find_kiln
   find_lock
-  reference=$(COSIGN_PASSWORD=$key_password kiln push "${locked[@]}" --arch "$(IFS=, && echo "${arches[*]}")" --key /dev/fd/3 \
+  reference=$(COSIGN_PASSWORD=$key_password naming_variables kiln push "${locked[@]}" --arch "$(IFS=, && echo "${arches[*]}")" --key /dev/fd/3 \
     "${flags[@]}" "${build_args[@]}" "$repository:$tag" 3< <(printf '%s\n' "$signing_key") 4< <(printf %s "$password") 5< <(printf '%s\n' "$ca"))
   echo "$reference"
   [ -z "${GITHUB_OUTPUT:-}" ] || echo "reference=$reference" >>"$GITHUB_OUTPUT"

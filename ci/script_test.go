@@ -102,6 +102,9 @@ func TestPublishLeavesOthersWorkAlone(t *testing.T) {
 func TestPush(t *testing.T) {
 	onBoth(t, func(t *testing.T, j *job) {
 		j.set("KILN_ARCH=amd64 arm64", "KILN_BUILD_ARGS=--secure-boot keys", "COSIGN_PASSWORD="+keyPassword)
+		for _, name := range []string{"KILN_REPOSITORY", "KILN_TAG", "KILN_SIGNING_KEY"} {
+			j.task("push", 2, "set "+name)
+		}
 		for _, step := range [][2]string{
 			{"KILN_REPOSITORY=", "set KILN_REPOSITORY"},
 			{"KILN_REPOSITORY=registry.example.com/os:v1", "no tag"},
@@ -124,7 +127,7 @@ func TestPush(t *testing.T) {
 		j.sh(`bash -x "$1" push && "$1" build`, abs(t, "kiln-ci.sh"))
 		j.task("push", 0, "/os:v1.0@")
 		j.set("BUILD_FAILS=1")
-		j.task("push", 1, "")
+		j.task("push", 1, "KILN_SIGNING_KEY: the password")
 	})
 }
 

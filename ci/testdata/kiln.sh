@@ -23,7 +23,7 @@ lock)
   fi
   ;;
 push)
-  [ -z "${BUILD_FAILS:-}" ] || exit 1
+  [ -z "${BUILD_FAILS:-}" ] || { echo "kiln: /dev/fd/3: the password does not open this key" >&2 && exit 1; }
   echo "$COSIGN_PASSWORD" >"$HOME/key-password"
   echo "$last@sha256:1234"
   ;;
