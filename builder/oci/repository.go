@@ -48,6 +48,9 @@ func NewRepository(ref Reference, a Access) (*Repository, error) {
 // Name is the host and the repository.
 func (r *Repository) Name() string { return r.ref.Name() }
 
+// PlainHTTP reports whether the requests so far went without TLS.
+func (r *Repository) PlainHTTP() bool { return r.guard.plain.Load() }
+
 // logIn returns a transport that may pull, or push too.
 func (r *Repository) logIn(ctx context.Context, scope string) (http.RoundTripper, error) {
 	kept := &r.pulling

@@ -62,9 +62,9 @@ func (f bundleFlags) verified(cmd *cobra.Command, path string) (*bundle.File, er
 
 func bundleVerdict(file *bundle.File, key *cosign.PublicKey) string {
 	if key == nil {
-		return fmt.Sprintf("%s (%.19s) is intact; without --key no signature is checked", file.Path, file.ID)
+		return fmt.Sprintf("%s (bundle ID %.19s) is intact; without --key no signature is checked", file.Path, file.ID)
 	}
-	return fmt.Sprintf("%s (%.19s) is intact, and signed by the key", file.Path, file.ID)
+	return fmt.Sprintf("%s (bundle ID %.19s) is intact, and signed by the key", file.Path, file.ID)
 }
 
 // imageIn is the reference of the bundle's OS image, below a prefix, with the digest that it was stored under or else its own.
@@ -107,11 +107,17 @@ type siteResult struct {
 	Bytes      oci.Stats                     `json:"bytes,omitzero"`
 }
 
-func (r siteResult) print(cmd *cobra.Command, asJSON bool) error {
+// print gives whole commands: access is how they reach the registry, and key is the file of --key.
+func (r siteResult) print(cmd *cobra.Command, asJSON bool, access registryFlags, key string) error {
 	if asJSON {
 		return printJSON(cmd.OutOrStdout(), r)
 	}
-	fmt.Fprintf(cmd.ErrOrStderr(), "The image:  kiln pull %s\nIts inputs: kiln build --from %s\nFor the nodes, merge this into cluster.yaml:\n", r.Image, r.From)
+	w := cmd.ErrOrStderr()
+	fmt.Fprintf(w, "The image:  kiln pull %s%s%s\nIts inputs: kiln build --from %s%[3]s\n", r.Image, flagWords("key", key), access.words(), r.From)
+	if access.username != "" {
+		fmt.Fprintf(w, "kiln serve and kiln apply will need %s in their environment.\n", passwordVariable)
+	}
+	fmt.Fprintln(w, "For the nodes, merge this into cluster.yaml:")
 	return printRegistries(cmd.OutOrStdout(), r.Registries)
 }
 

@@ -110,7 +110,7 @@ func (c bundleCreate) run(cmd *cobra.Command) (err error) {
 		return err
 	}
 	defer file.Close()
-	progress.Phase(fmt.Sprintf("Wrote %s (%.19s), %.1f MiB", file.Path, file.ID, float64(file.Size)/(1<<20)))
+	progress.Phase(fmt.Sprintf("Wrote %s (bundle ID %.19s), %.1f MiB", file.Path, file.ID, float64(file.Size)/(1<<20)))
 	return listBundle(cmd, file, c.asJSON)
 }
 

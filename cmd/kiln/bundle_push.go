@@ -1,8 +1,10 @@
 package main
 
 import (
+	"context"
 	"strings"
 
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/builder/dist/bundle"
@@ -41,15 +43,29 @@ What the registry has is skipped, so a push that was cut short is finished by ru
 			if err != nil {
 				return err
 			}
+			if to.Access.PlainHTTP, err = lacksTLS(cmd.Context(), to, file); err != nil {
+				return err
+			}
+			registry.plainHTTP = to.Access.PlainHTTP
 			progress.Phase(bundleVerdict(file, key))
 			progress.Phase("Pushed: " + transfer.Stats().String())
-			return siteResult{imageIn(file, to.Prefix, image), to.Prefix, siteRegistries(file, to.Prefix, to.Access), transfer.Stats()}.print(cmd, asJSON)
+			return siteResult{imageIn(file, to.Prefix, image), to.Prefix, siteRegistries(file, to.Prefix, to.Access), transfer.Stats()}.print(cmd, asJSON, registry, f.key)
 		},
 	}
 	f.register(cmd)
 	registry.register(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the image's reference, the settings and what was moved as JSON")
 	return cmd
+}
+
+// lacksTLS asks the registry, since one on loopback may lack TLS although no flag says so.
+func lacksTLS(ctx context.Context, to bundle.Target, file *bundle.File) (bool, error) {
+	inputs, err := to.Open(bundle.InputsRepository)
+	if err != nil {
+		return false, err
+	}
+	_, err = inputs.Has(ctx, v1.Descriptor{Digest: file.ID})
+	return inputs.PlainHTTP(), err
 }
 
 // target reads HOST[/PREFIX].

@@ -75,11 +75,14 @@ func (s bundleServe) run(cmd *cobra.Command, path string) error {
 		return err
 	}
 	defer file.Close()
-	certificate, ca, err := s.certificate(cmd, host)
+	reach := s.registry
+	var certificate tls.Certificate
+	if certificate, reach.ca, err = s.certificate(cmd, host); err == nil && reach.ca != "" {
+		access.CA, err = readSmall(cmd, "ca", reach.ca)
+	}
 	if err != nil {
 		return err
 	}
-	access.CA = ca
 	logger := log.New(cmd.ErrOrStderr(), "", log.LstdFlags)
 	handler, err := file.Registry(cmd.Context(), access.Login, func(r *http.Request) {
 		logger.Printf("%s asked for %.300q, which the bundle lacks", r.RemoteAddr, r.URL.Path)
@@ -93,7 +96,7 @@ func (s bundleServe) run(cmd *cobra.Command, path string) error {
 	}
 	defer listener.Close()
 	result := siteResult{Image: imageIn(file, s.address, ""), From: s.address, Registries: siteRegistries(file, s.address, access)}
-	if err := result.print(cmd, s.asJSON); err != nil {
+	if err := result.print(cmd, s.asJSON, reach, s.key); err != nil {
 		return err
 	}
 	logger.Printf("serving on %s", listener.Addr())
@@ -108,10 +111,10 @@ func (s bundleServe) run(cmd *cobra.Command, path string) error {
 	return nil
 }
 
-// certificate returns the server's, and the CA that nodes must be given.
-func (s bundleServe) certificate(cmd *cobra.Command, host string) (certificate tls.Certificate, ca []byte, err error) {
+// certificate returns the server's, and the file of the CA that nodes must be given.
+func (s bundleServe) certificate(cmd *cobra.Command, host string) (certificate tls.Certificate, ca string, err error) {
 	if s.cert == "" && s.registry.ca != "" {
-		return certificate, nil, manifests.Inputf("--ca is the CA of --tls-cert; give that too, or neither")
+		return certificate, "", manifests.Inputf("--ca is the CA of --tls-cert; give that too, or neither")
 	}
 	if s.cert == "" {
 		return s.ownCertificate(cmd, host)
@@ -120,29 +123,26 @@ func (s bundleServe) certificate(cmd *cobra.Command, host string) (certificate t
 		err = certificate.Leaf.VerifyHostname(host)
 	}
 	if err != nil {
-		return certificate, nil, manifests.Inputf("--tls-cert: %w; give a certificate for --address, with its key", err)
+		return certificate, "", manifests.Inputf("--tls-cert: %w; give a certificate for --address, with its key", err)
 	}
-	if s.registry.ca != "" {
-		ca, err = readSmall(cmd, "ca", s.registry.ca)
-	}
-	return certificate, ca, err
+	return certificate, s.registry.ca, nil
 }
 
-func (s bundleServe) ownCertificate(cmd *cobra.Command, host string) (tls.Certificate, []byte, error) {
+func (s bundleServe) ownCertificate(cmd *cobra.Command, host string) (tls.Certificate, string, error) {
 	now := time.Now()
 	pair, path, err := keyring.RegistryCA(s.stateDir(), now)
 	if err != nil {
-		return tls.Certificate{}, nil, err
+		return tls.Certificate{}, "", err
 	}
 	fmt.Fprintln(cmd.ErrOrStderr(), "The CA, for --ca:", path)
 	authority, err := pki.ParseAuthority(pair)
 	if err != nil {
-		return tls.Certificate{}, nil, fmt.Errorf("the CA in %s: %w; restore that folder, or delete it and give the nodes a new CA", filepath.Dir(path), err)
+		return tls.Certificate{}, "", fmt.Errorf("the CA in %s: %w; restore that folder, or delete it and give the nodes a new CA", filepath.Dir(path), err)
 	}
 	leaf, err := authority.Issue(pki.Leaf{Name: "kiln bundle serve", Hosts: []string{host}, Server: true}, now)
 	if err != nil {
-		return tls.Certificate{}, nil, err
+		return tls.Certificate{}, "", err
 	}
 	certificate, err := tls.X509KeyPair([]byte(leaf.Certificate), []byte(leaf.Key))
-	return certificate, []byte(pair.Certificate), err
+	return certificate, path, err
 }

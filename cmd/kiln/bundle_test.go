@@ -3,12 +3,17 @@ package main
 import (
 	"bytes"
 	"errors"
+	"io"
+	"log"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	memory "github.com/google/go-containerregistry/pkg/registry"
 
 	"github.com/kiln/kiln/builder/dist/bundle"
 	"github.com/kiln/kiln/builder/oci"
@@ -104,5 +109,22 @@ func TestBundleCommands(t *testing.T) {
 	}
 	if _, last, code := run("bundle push update.kiln REG/a CA LOGIN"); code != 0 {
 		t.Errorf("after its base: %s", last)
+	}
+}
+
+func TestBundlePushPrintsWhatWorks(t *testing.T) {
+	plain := httptest.NewServer(memory.New(memory.Logger(log.New(io.Discard, "", 0))))
+	defer plain.Close()
+	dir, host := smallBundles(t), plain.Listener.Addr().String()
+	cmd := exec.CommandContext(t.Context(), "kiln", "bundle", "push", "site.kiln", host+"/a", "--username", "me", "--password-file", "wrong")
+	cmd.Dir = dir
+	said, err := cmd.CombinedOutput()
+	for _, want := range []string{
+		"site.kiln (bundle ID sha256:", "- http://" + host + "/a\n", "insecure: true", "need REGISTRY_PASSWORD",
+		"--from " + host + "/a --plain-http --username me --password-file wrong\n",
+	} {
+		if err != nil || !strings.Contains(string(said), want) {
+			t.Errorf("%v; %q is not in\n%s", err, want, said)
+		}
 	}
 }

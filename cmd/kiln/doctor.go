@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"text/tabwriter"
 
@@ -30,13 +31,15 @@ type finding struct {
 	OK     bool   `json:"ok"`
 	For    string `json:"for"`
 	Detail string `json:"detail"`
+	// verdict is the table's word for it.
+	verdict string
 }
 
 func found(name, purpose, detail string, lack error) finding {
 	if lack != nil {
-		detail = strings.Join(strings.Fields(lack.Error()), " ")
+		return finding{name, false, purpose, strings.Join(strings.Fields(lack.Error()), " "), "MISSING"}
 	}
-	return finding{name, lack == nil, purpose, detail}
+	return finding{name, true, purpose, detail, "ok"}
 }
 
 func newDoctor(g *globals) *cobra.Command {
@@ -65,11 +68,7 @@ Few machines need everything, so it exits with 0 whatever it finds.`,
 					purpose = f.For
 					fmt.Fprintf(w, "For %s:\n", purpose)
 				}
-				verdict := "ok"
-				if !f.OK {
-					verdict = "MISSING"
-				}
-				fmt.Fprintf(w, "  %-7s\t%-15s\t%s\n", verdict, f.Name, f.Detail)
+				fmt.Fprintf(w, "  %-7s\t%-15s\t%s\n", f.verdict, f.Name, f.Detail)
 			}
 			return w.Flush()
 		},
@@ -101,7 +100,12 @@ func (g *globals) examineBuild(cmd *cobra.Command) (findings []finding) {
 	self, noSelf := runningKiln()
 	for _, arch := range []string{"amd64", "arm64"} {
 		origin, err := self.BootOrigin(arch, noGo == nil)
-		findings = append(findings, found("kiln-boot-"+arch, building, origin, cmp.Or(noSelf, err)))
+		f := found("kiln-boot-"+arch, building, origin, cmp.Or(noSelf, err))
+		// A build is for amd64 by default, and a lab for this machine.
+		if !f.OK && arch != "amd64" && arch != runtime.GOARCH {
+			f.verdict, f.Detail = "unused", "only --arch "+arch+" needs it; "+f.Detail
+		}
+		findings = append(findings, f)
 	}
 	return findings
 }

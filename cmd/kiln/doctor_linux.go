@@ -17,9 +17,13 @@ func examineLab(stateDir string) []finding {
 	} else {
 		noKVM = fmt.Errorf("%w; VMs are emulated, and slow, until virtualisation is on and you are in the group kvm", noKVM)
 	}
+	kvm := found("kvm", machines, "/dev/kvm opens; kiln lab up tests whether a VM boots on it", noKVM)
+	if kvm.OK {
+		kvm.verdict = "untried"
+	}
 	return []finding{
 		found("qemu", machines, "with UEFI firmware, for "+runtime.GOARCH, vm.Available(runtime.GOARCH)),
-		found("kvm", machines, "/dev/kvm opens; kiln lab up tries a boot before it trusts it", noKVM),
+		kvm,
 		found("containers", "a lab in containers", "root and runc", container.Check(stateDir)),
 	}
 }

@@ -47,6 +47,9 @@ func newInit(g *globals) *cobra.Command {
 	}
 }
 
+// ignored is what the manual has a user make beside the manifest, and Git must not take. Seed disks and Ignition files hold a credential.
+var ignored = []string{".kiln/", "out/", "user-data/", "cosign.key", "secureboot/", "server.json", "/*.img", "/*.ign"}
+
 func writeStarter(path string) error {
 	if _, err := os.Lstat(path); err == nil {
 		return manifests.Inputf("%s exists already; edit it, or give init another folder", path)
@@ -56,7 +59,7 @@ func writeStarter(path string) error {
 		return manifests.Inputf("making the manifest's folder: %w; give init a folder that you can write to", err)
 	}
 	// This comes first, so that no manifest is left whose secrets Git would take.
-	if err := ignore(filepath.Join(dir, ".gitignore"), ".kiln/", "out/", "user-data/"); err != nil {
+	if err := ignore(filepath.Join(dir, ".gitignore"), ignored...); err != nil {
 		return fmt.Errorf("updating .gitignore: %w", err)
 	}
 	if err := renameio.WriteFile(filepath.Join(dir, schemaFile), manifests.Schema(), 0o666); err != nil {

@@ -40,9 +40,9 @@ func printPlan(w io.Writer, p manifests.Plan) error {
 	line := func(format string, args ...any) { fmt.Fprintf(table, format+"\n", args...) }
 	line("Cluster %s, Kubernetes %s\n", p.Name, p.Kubernetes)
 
-	line("ROLE\tMACHINES\tADDRESS\tRUNS")
+	line("ROLE\tCOUNT\tNAME\tADDRESS\tRUNS AS")
 	for _, row := range p.Machines {
-		address := "-"
+		address := "any"
 		if row.IP.IsValid() {
 			address = row.IP.String()
 		}
@@ -50,17 +50,17 @@ func printPlan(w io.Writer, p manifests.Plan) error {
 		for _, duty := range row.Runs {
 			runs = append(runs, string(duty))
 		}
-		line("%s\t%s\t%s\t%s", row.Role, cmp.Or(row.Name, fmt.Sprint(row.Count, " unnamed")), address, strings.Join(runs, ", "))
+		line("%s\t%d\t%s\t%s\t%s", row.Role, row.Count, cmp.Or(row.Name, "any"), address, strings.Join(runs, ", "))
 	}
 
 	line("\nRendezvous\t%s", cmp.Or(strings.Join(p.Rendezvous, ", "), "not set; only the lab can run this cluster"))
-	line("API\tnodes -> %scontrol planes", map[manifests.EndpointMode]string{
-		manifests.EndpointExternal: "your balancer " + p.Endpoint.Address + " -> ",
-		manifests.EndpointVIP:      "virtual IP " + p.Endpoint.Address + " -> ",
-		manifests.EndpointLB:       "lb machines -> ",
-	}[p.Endpoint.Mode])
+	line("API\tnodes reach the control planes %s", cmp.Or(map[manifests.EndpointMode]string{
+		manifests.EndpointExternal: "through your balancer " + p.Endpoint.Address,
+		manifests.EndpointVIP:      "at the virtual IP " + p.Endpoint.Address,
+		manifests.EndpointLB:       "through the lb machines",
+	}[p.Endpoint.Mode], "directly"))
 	if p.Endpoint.PublicName != "" {
-		line("\toperators -> %s", p.Endpoint.PublicName)
+		line("\tkubeconfigs point at %s", p.Endpoint.PublicName)
 	}
 	place := "machines that run etcd"
 	if p.Etcd.Stacked {

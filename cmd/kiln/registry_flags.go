@@ -38,6 +38,21 @@ func (f *registryFlags) register(cmd *cobra.Command) {
 	cmd.MarkFlagsRequiredTogether("username", "password-file")
 }
 
+// words repeats the flags for a command that is printed. Each has a space before it.
+func (f registryFlags) words() (words string) {
+	if f.plainHTTP {
+		words = " --plain-http"
+	}
+	return words + flagWords("ca", f.ca) + flagWords("username", f.username) + flagWords("password-file", f.passwordFile)
+}
+
+func flagWords(name, value string) string {
+	if value == "" {
+		return ""
+	}
+	return " --" + name + " " + shellWord(value)
+}
+
 // access reads the files that the flags name. It reads standard input, so call it once.
 func (f registryFlags) access(cmd *cobra.Command, host string) (a oci.Access, err error) {
 	a = oci.Access{PlainHTTP: f.plainHTTP, Proxy: http.ProxyFromEnvironment}

@@ -45,9 +45,9 @@ func ProveKVM(ctx context.Context, disk, arch string) error {
 		return err
 	}
 	go func() {
-		end(fmt.Errorf("a trial boot failed: %w", cmp.Or(m.Wait(), errors.New("the machine went off"))))
+		end(fmt.Errorf("a test VM failed: %w", cmp.Or(m.Wait(), errors.New("the machine went off"))))
 	}()
-	defer time.AfterFunc(proofTime, func() { end(fmt.Errorf("a trial boot did not reach the initrd in %s", proofTime)) }).Stop()
+	defer time.AfterFunc(proofTime, func() { end(fmt.Errorf("a test VM did not reach the initrd in %s", proofTime)) }).Stop()
 	<-ctx.Done()
 	if err := m.PowerOff(); err != nil || errors.Is(context.Cause(ctx), booted) {
 		return err
