@@ -134,6 +134,29 @@ func TestEveryLineIsRunOrExcused(t *testing.T) {
 	}
 }
 
+// A release has only the README, the licence and docs/, so links to the source go to the repository.
+func TestLinksWorkInARelease(t *testing.T) {
+	link, source := regexp.MustCompile(`\]\(([^)#]+)`), regexp.MustCompile(`^https://github.com/kiln/kiln/(?:blob|tree)/main/(.+)`)
+	released := regexp.MustCompile(`^\.\./\.\./(docs/|README\.md$|LICENSE$)`)
+	pages, _ := filepath.Glob("../../docs/*.md")
+	nested, _ := filepath.Glob("../../docs/*/*.md")
+	for _, page := range slices.Concat(pages, nested, []string{"../../README.md"}) {
+		text, err := os.ReadFile(page)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, to := range link.FindAllStringSubmatch(string(text), -1) {
+			if path := source.FindStringSubmatch(to[1]); path != nil {
+				if _, err := os.Stat("../../" + path[1]); err != nil {
+					t.Errorf("%s: %v", page, err)
+				}
+			} else if !strings.Contains(to[1], ":") && !released.MatchString(filepath.Join(filepath.Dir(page), to[1])) {
+				t.Errorf("%s: %s is not in a release; link to it in the repository", page, to[1])
+			}
+		}
+	}
+}
+
 func TestLinesAreTakenAsWritten(t *testing.T) {
 	page := "```sh\nkiln serve &  # on\nkiln a > 'b#' \\\n  c # d\nkiln e > f\n```\n```yaml\nkiln x: y\n```\n```\n$ kiln g\nh\n$ k\n$ l\nm\n```\n```\nkiln i && j\n```\n"
 	want := []line{{"p", "kiln serve", 0, ""}, {"p", "kiln a > 'b#' \\\n  c", 0, ""}, {"p", "kiln e > f", 0, ""}, {"p", "kiln g", 2, "h\n"}, {"p", "k", 2, ""}, {"p", "l", 2, "m\n"}, {"p", "kiln i && j", 3, ""}}
