@@ -17,7 +17,7 @@ IFS=', ' read -ra arches <<<"${KILN_ARCH:-amd64}"
 read -ra build_args <<<"${KILN_BUILD_ARGS:-}"
 export KILN_CACHE=${KILN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/kiln}
 
-# The token goes to the forge and to nothing else that this script starts.
+# The token goes to GitHub or GitLab, and to nothing else that this script starts.
 token=${KILN_TOKEN:-}
 unset KILN_TOKEN
 # These go to kiln push alone.
@@ -233,7 +233,7 @@ update() {
   fi
   # A change that a pipeline opens may start no pipeline of its own.
   build >&2
-  # Forges limit a description to 64 KiB.
+  # A description is limited to 64 KiB.
   local description
   description=$(printf 'The image builds from this lock. What moved:\n\n' && sed -n '1,300s/^/    /p; 301s/.*/    .../p' <<<"$moved" | cut -c -200)
   push_lock "$description"
