@@ -233,6 +233,32 @@ cluster: {kubeProxy: {mode: `+mode+`}, network: {ipv6: {pods: "fd00:10:233::/56"
 		c.expect(c.matrix(false))
 		c.wantLeaks(true)
 	})
+	stage("nodes may read what they need, and no more", func(c cluster) {
+		for question, allowed := range map[string]bool{
+			`"verb": "watch", "resource": "pods"`: true, `"verb": "list", "resource": "secrets"`: false, `"verb": "patch", "resource": "pods"`: false,
+			`"verb": "get", "resource": "pods", "subresource": "log"`: false, `"verb": "delete", "group": "networking.k8s.io", "resource": "networkpolicies"`: false,
+		} {
+			review, err := kube.Create(c.t.Context(), c.api, "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+				json.RawMessage(`{"spec": {"groups": ["kiln:nodes"], "resourceAttributes": {`+question+`}}}`))
+			if err != nil || harness.Decode[struct{ Status struct{ Allowed bool } }](c.t, string(review)).Status.Allowed != allowed {
+				c.t.Errorf("%s (%v)", review, err)
+			}
+		}
+	})
+	stage("a worker whose control planes are older still runs pods", func(c cluster) {
+		c.kubectl("delete", "clusterrolebinding", "kiln:network-policy")
+		c.Exec(worker, "systemctl", "restart", "kiln-boot")
+		harness.Eventually(c.t, patience, "kiln status to say why", func() error {
+			if out := c.Run("status", "--json"); !strings.Contains(out, "it may not read them") {
+				return errors.New(out)
+			}
+			return nil
+		})
+		canary := pod{"shop", "canary", "canary", worker}
+		c.start(canary, "true")
+		c.expect([]fetch{{far, c.addresses(canary)[0], "8080", true}})
+		c.wantNoRules()
+	})
 }
 
 // wantLeaks looks whether the stranger has reached a pod of the shop, and whether the sealed pod has reached the stranger.

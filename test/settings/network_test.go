@@ -3,6 +3,7 @@
 package settings
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -43,6 +44,11 @@ func TestANetworkOfOnesOwn(t *testing.T) {
 	c.kubectl("wait", "--for=condition=Ready", "--timeout=60s", "node/solo", "pod/client")
 	has(t, c.kubectl("get", "pod", "client", "-o", "jsonpath={.status.podIP}"), "10.233.64.")
 	c.Exec("solo", "ip", "link", "show", "own0")
+	// Without kube-proxy, the checks that need a Service fail, and take all their time.
+	has(t, c.Try("check", "--timeout", "30s").Stdout, "ok      policy       NetworkPolicy is NOT enforced on solo; that is up to your own pod network")
+	if strings.Contains(c.kubectl("get", "clusterroles", "-o", "name"), "kiln:network-policy") {
+		t.Error("nodes may read pods, and have no use for that")
+	}
 
 	c.kubectl("create", "configmap", "heard", "--from-literal=a=telltale")
 	// The API server reads a log only from a kubelet whose certificate the cluster's CA has signed.
