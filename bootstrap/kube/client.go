@@ -20,9 +20,11 @@ import (
 const (
 	// requestTimeout bounds every call but a watch.
 	requestTimeout = 30 * time.Second
-	// maxBody bounds one answer. Lists come in pages, which keep far below it.
+	// maxBody bounds one answer. A list takes smaller pages to stay below it.
 	maxBody = 64 << 20
 )
+
+var errTooLarge = fmt.Errorf("the answer is over %d MiB", maxBody>>20)
 
 // Client calls one API server. It is safe for concurrent use.
 type Client struct {
@@ -96,7 +98,7 @@ func (c *Client) call(ctx context.Context, method, path, contentType string, bod
 		return nil, fmt.Errorf("%s %s: %w", method, path, err)
 	}
 	if len(data) > maxBody {
-		return nil, fmt.Errorf("%s %s: the answer is over %d MiB", method, path, maxBody>>20)
+		return nil, fmt.Errorf("%s %s: %w", method, path, errTooLarge)
 	}
 	return data, nil
 }

@@ -111,3 +111,14 @@ func TestKubeconfigFaultsAreNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestAListOfLargeObjectsTakesSmallerPages(t *testing.T) {
+	c := serve(t,
+		[2]string{"GET /n?limit=250", `200 {"metadata":{"continue":"b"},"items":[` + node("a", "1") + `]}`},
+		[2]string{"GET /n?limit=250&continue=b", "200" + strings.Repeat(" ", maxBody+1)},
+		[2]string{"GET /n?limit=25&continue=b", `200 {"items":[` + node("b", "2") + `]}`},
+	)
+	if nodes, err := List[Node](t.Context(), c, "/n"); err != nil || len(nodes) != 2 || nodes[1].Name != "b" {
+		t.Errorf("got %+v, %v", nodes, err)
+	}
+}

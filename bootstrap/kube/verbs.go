@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -62,8 +63,13 @@ type page[T any] struct {
 }
 
 func list[T any](ctx context.Context, c *Client, path string) (items []T, version string, err error) {
-	for query := "limit=250"; ; {
-		p, err := Get[page[T]](ctx, c, withQuery(path, query))
+	for limit, from := 250, ""; ; {
+		p, err := Get[page[T]](ctx, c, withQuery(path, fmt.Sprint("limit=", limit, from)))
+		// Anyone who may make pods can make them large, and must not keep a node from reading the rest.
+		if errors.Is(err, errTooLarge) && limit > 1 {
+			limit = max(limit/10, 1)
+			continue
+		}
 		if err != nil {
 			return nil, "", err
 		}
@@ -71,7 +77,7 @@ func list[T any](ctx context.Context, c *Client, path string) (items []T, versio
 		if p.Metadata.Continue == "" {
 			return items, p.Metadata.ResourceVersion, nil
 		}
-		query = "limit=250&continue=" + url.QueryEscape(p.Metadata.Continue)
+		from = "&continue=" + url.QueryEscape(p.Metadata.Continue)
 	}
 }
 
