@@ -31,7 +31,7 @@ func TestRecord(t *testing.T) {
 	if host.Exists(path) {
 		t.Fatal("a release's fixtures are written once")
 	}
-	member, err := os.ReadFile(filepath.Join(fixtures, "cf3e552", "node.json"))
+	member, err := os.ReadFile(filepath.Join(fixtures, "504f591", "node.json"))
 	succeeds(t, err)
 	succeeds(t, os.WriteFile(path, member, 0o600))
 	m, _, err := openMemory(path)
