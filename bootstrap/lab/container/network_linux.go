@@ -43,10 +43,14 @@ func newNetwork(gateway netip.Prefix) (*network, error) {
 	if n.links, err = netlink.NewHandleAt(ns, unix.NETLINK_ROUTE); err != nil {
 		return nil, err
 	}
-	if n.mainland, err = n.addBridge("mainland"); err != nil {
+	if n.mainland, err = n.addBridge("mainland", 1); err != nil {
 		return nil, err
 	}
-	if n.island, err = n.addBridge("island"); err != nil {
+	if n.island, err = n.addBridge("island", 2); err != nil {
+		return nil, err
+	}
+	// With the mainland's hardware address, or by answering ARP, the island would still carry packets to the gateway.
+	if err := n.links.LinkSetARPOff(n.island); err != nil {
 		return nil, err
 	}
 	if err := n.links.AddrAdd(n.mainland, linkAddress(gateway)); err != nil {
@@ -60,11 +64,11 @@ func newNetwork(gateway netip.Prefix) (*network, error) {
 	return n, within(ns, func() error { return os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0) })
 }
 
-func (n *network) addBridge(name string) (*netlink.Bridge, error) {
+func (n *network) addBridge(name string, number byte) (*netlink.Bridge, error) {
 	attrs := netlink.NewLinkAttrs()
 	attrs.Name, attrs.Flags = name, net.FlagUp
 	// Without an address of its own, a bridge borrows a port's and changes it when that one leaves.
-	attrs.HardwareAddr = net.HardwareAddr{2, 0, 0, 0, 0, 1}
+	attrs.HardwareAddr = net.HardwareAddr{2, 0, 0, 0, 0, number}
 	bridge := &netlink.Bridge{LinkAttrs: attrs, MulticastSnooping: new(false)}
 	return bridge, n.links.LinkAdd(bridge)
 }
