@@ -29,6 +29,8 @@ type Report struct {
 	Detail string `json:"detail,omitempty"`
 	// Error is the last failure, until the node gets past it.
 	Error string `json:"error,omitempty"`
+	// Problems are what the node finds wrong with itself, notices last.
+	Problems []Problem `json:"problems,omitempty"`
 	// Address is DesiredState.Machine.IP while the machine has it, else the one it has now.
 	Address netip.Addr `json:"address"`
 	// Time is the node's clock.

@@ -26,6 +26,7 @@ type Status struct {
 	mu       sync.Mutex
 	failures map[string]string
 	logged   map[string]time.Time
+	problems map[string]protocol.Problem
 }
 
 // Enter sets the phase.
@@ -58,10 +59,7 @@ func (s *Status) Outcome(task string, err error) {
 		delete(s.failures, task)
 		delete(s.logged, task)
 	} else {
-		text := Redact(task + ": " + err.Error())
-		if len(text) > maxFailure {
-			text = strings.ToValidUTF8(text[:maxFailure/4]+" ... "+text[len(text)-maxFailure*3/4:], "")
-		}
+		text := shorten(Redact(task + ": " + err.Error()))
 		if s.failures[task] != text && time.Since(s.logged[task]) >= logInterval {
 			slog.Warn(text)
 			s.logged[task] = time.Now()
@@ -70,6 +68,13 @@ func (s *Status) Outcome(task string, err error) {
 	}
 	all := strings.Join(slices.Sorted(maps.Values(s.failures)), "; ")
 	s.Report.Update(func(r *protocol.Report) { r.Error = all })
+}
+
+func shorten(text string) string {
+	if len(text) <= maxFailure {
+		return text
+	}
+	return strings.ToValidUTF8(text[:maxFailure/4]+" ... "+text[len(text)-maxFailure*3/4:], "")
 }
 
 var tokenSecret = regexp.MustCompile(`\b([a-z0-9]{6})\.[a-z0-9]{16}\b`)

@@ -1,0 +1,53 @@
+package control
+
+import (
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/kiln/kiln/bootstrap/protocol"
+)
+
+// Raise shows a problem until its key is cleared. Raising the key again replaces the text and keeps the time.
+// Each change is a report, so round the figures in a message.
+func (s *Status) Raise(key string, p protocol.Problem) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p.Message, p.Remedy = shorten(Redact(p.Message)), shorten(p.Remedy)
+	old, known := s.problems[key]
+	if !known {
+		slog.Warn(p.Message)
+		old.Since = time.Now().Truncate(time.Second)
+	}
+	if p.Since.IsZero() {
+		p.Since = old.Since
+	}
+	if s.problems == nil {
+		s.problems = map[string]protocol.Problem{}
+	}
+	s.problems[key] = p
+	s.reportProblems()
+}
+
+// Clear ends the problem that was raised under a key, if there is one.
+func (s *Status) Clear(key string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.problems, key)
+	s.reportProblems()
+}
+
+// reportProblems puts notices last, so that none pushes a fault out of the report.
+func (s *Status) reportProblems() {
+	var faults, notices []protocol.Problem
+	for _, key := range slices.Sorted(maps.Keys(s.problems)) {
+		if p := s.problems[key]; p.Notice {
+			notices = append(notices, p)
+		} else {
+			faults = append(faults, p)
+		}
+	}
+	all := append(faults, notices...)
+	s.Report.Update(func(r *protocol.Report) { r.Problems = all[:min(len(all), protocol.MaxProblems)] })
+}
