@@ -79,7 +79,7 @@ test: certificates
 
 test-cluster: certificates
 	.ci/setup test cluster
-	.ci/tier cluster -timeout 3h -v $(addprefix ./test/,lifecycle settings manual airgap scale netpol security faults health)
+	.ci/tier cluster -timeout 3h -v $(addprefix ./test/,lifecycle settings manual airgap scale netpol security software faults health)
 
 test-vm: certificates
 	.ci/setup test vm

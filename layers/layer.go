@@ -6,6 +6,8 @@ package layers
 import (
 	"crypto/sha256"
 	"fmt"
+	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -48,7 +50,8 @@ type Layer struct {
 	Enable []string `yaml:"enable"`
 	Mask   []string `yaml:"mask"`
 
-	Files []tree.Entry `yaml:"-"`
+	Files   []tree.Entry `yaml:"-"`
+	BuiltIn bool         `yaml:"-"`
 }
 
 // User is an account without a password, and a group of the same name and number.
@@ -72,6 +75,11 @@ func (m *Mode) UnmarshalYAML(node *yaml.Node) error {
 
 // Origin is how entries and errors name the layer.
 func (l Layer) Origin() string { return "layer " + l.Name }
+
+// StandsInFor reports whether the layer covers a package's install scripts.
+func (l Layer) StandsInFor(name string) bool {
+	return slices.ContainsFunc(l.Covers, func(pattern string) bool { ok, _ := path.Match(pattern, name); return ok })
+}
 
 // Set is the layers of one image, in order.
 type Set []Layer

@@ -193,3 +193,14 @@ func optional() (names []string) {
 	}
 	return names
 }
+
+func TestAListedPackageBringsItsLayer(t *testing.T) {
+	for own, want := range map[string]bool{"": true, "covers: [chrony]": false, "users: [{name: _chrony, id: 700}]": false} {
+		dir := folder(t, map[string]string{"layer.yaml": head + own})
+		set, err := Load(manifests.Image{Packages: []string{"chrony"}, Layers: []string{"./mine"}}, Options{Dir: dir})
+		check(t, err)
+		if got := set[len(set)-1].Name == "chrony" && slices.Contains(set[len(set)-2].Replaces, "chrony"); got != want {
+			t.Errorf("beside a layer with %q: %v", own, got)
+		}
+	}
+}

@@ -56,7 +56,30 @@ func Load(image manifests.Image, o Options) (Set, error) {
 			set, sources[l.Name] = append(set, l), source
 		}
 	}
+	for _, name := range implied {
+		l, err := o.load(name)
+		if problems = append(problems, err); err == nil && sources[name] == "" && slices.Contains(image.Packages, l.Packages[0]) {
+			set = set.imply(l)
+		}
+	}
 	return set, errors.Join(problems...)
+}
+
+// implied are the layers that come with listing their first package, whose install script alone would not suit an image.
+var implied = []string{"chrony", "iscsi"}
+
+// imply adds a layer below the user's own, unless one of those does its work.
+func (s Set) imply(l Layer) Set {
+	declares := func(u User) bool { return slices.ContainsFunc(l.Users, func(o User) bool { return o.Name == u.Name }) }
+	if slices.ContainsFunc(s, func(o Layer) bool { return o.StandsInFor(l.Packages[0]) || slices.ContainsFunc(o.Users, declares) }) {
+		return s
+	}
+	for i := range s {
+		if !s[i].BuiltIn {
+			s[i].Replaces = append(s[i].Replaces, l.Name)
+		}
+	}
+	return append(s, l)
 }
 
 func (o Options) load(source string) (Layer, error) {
@@ -78,7 +101,9 @@ func (o Options) load(source string) (Layer, error) {
 	if err != nil {
 		return Layer{}, err
 	}
-	return fromFS(folder, source, source)
+	l, err := fromFS(folder, source, source)
+	l.BuiltIn = true
+	return l, err
 }
 
 func loadFolder(dir string) (Layer, error) {

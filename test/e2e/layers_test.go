@@ -22,7 +22,7 @@ const layeredManifest = `apiVersion: kiln/v1
 name: layered
 image:
   layers: [crun, debug, nfs, ./greeter]
-  packages: [chrony]
+  packages: [tcpdump]
   preload: [%q]
   files:
     - {path: /etc/greeting, content: "hello\n"}
@@ -48,8 +48,8 @@ func TestLayersOnANode(t *testing.T) {
 	p := harness.New(t, fmt.Sprintf(layeredManifest, app, strings.TrimSpace(string(ssh.MarshalAuthorizedKey(authorized)))))
 	p.Env = []string{login}
 	harness.Must(t, os.CopyFS(p.Path("greeter"), os.DirFS("testdata/greeter")))
-	if r := p.Try("build"); r.Err != nil || strings.Count(r.Stderr, "install script") != 1 || !strings.Contains(r.Stderr, "package chrony has") {
-		t.Fatalf("want one warning, for chrony: %v\n%s", r.Err, r.Stderr)
+	if r := p.Try("build"); r.Err != nil || strings.Contains(r.Stderr, "install script") {
+		t.Fatalf("want no warning: %v\n%s", r.Err, r.Stderr)
 	}
 	images.Close()
 	p.Up()
@@ -67,8 +67,8 @@ func TestLayersOnANode(t *testing.T) {
 		{sshTo + "-i /tmp/key root@127.0.0.1 true", "root@127.0.0.1: Permission denied (publickey)."},
 		{"stat -c %U:%a /var/lib/greeter/greeting; cat /var/lib/greeter/greeting", "greeter:644\nhello"},
 		{"id -un visitor", "visitor"},
-		{"dpkg-query -W -f '${Status}' chrony", "install ok installed"},
-		{"systemctl list-units --no-legend --type=service '*getty*' 'rpcbind*' 'nfs-server*' 'chrony*'", ""},
+		{"dpkg-query -W -f '${Status}' tcpdump", "install ok installed"},
+		{"systemctl list-units --no-legend --type=service '*getty*' 'rpcbind*' 'nfs-server*'", ""},
 		{"networkctl list --no-legend | awk '$5 != \"unmanaged\" {print $2}'", "eth0"},
 		{"systemd-analyze cat-config systemd/timesyncd.conf | grep ^Fallback; resolvectl status | grep -i fallback", "FallbackNTP="},
 		{"iptables --version | grep -o nf_tables", "nf_tables"},

@@ -183,7 +183,7 @@ func Describe(parts []protocol.Part) string {
 		case resolver:
 			restarts = append(restarts, "systemd-resolved")
 		case clock:
-			restarts = append(restarts, "systemd-timesyncd")
+			restarts = append(restarts, "the time daemon")
 		case corefile, coreDNS:
 			restarts = append(restarts, "CoreDNS")
 		default:

@@ -74,6 +74,8 @@ func seedState(node lab.Spec) error {
 func writeBootFiles(node lab.Spec, router netip.Prefix, config []byte) error {
 	files := map[string]string{
 		unitsFolder + "/cloud-init-main.service.d/60-lab.conf": "[Service]\nEnvironment=PYTHONPYCACHEPREFIX=" + bytecodeDir + "/%B\n",
+		// The clock is the host's. With -x chrony only measures it, and needs no right to set it.
+		unitsFolder + "/chrony.service.d/60-lab.conf": "[Unit]\nConditionCapability=\n[Service]\nExecStart=\nExecStart=!/usr/sbin/chronyd -x $DAEMON_OPTS\n",
 
 		configFile:                  string(config),
 		dmiFolder + "/product_uuid": node.UUID + "\n",

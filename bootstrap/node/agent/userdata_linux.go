@@ -70,5 +70,11 @@ func (u *userData) take(ctx context.Context) (protocol.Ticket, error) {
 }
 
 func setServers(ctx context.Context, n manifests.HostNetwork) error {
-	return errors.Join(host.SetResolver(ctx, n.Nameservers, n.SearchDomains), networkd.SetTimeServers(ctx, n.TimeServers))
+	err := networkd.SetTimeServers(ctx, n.TimeServers)
+	if errors.Is(err, networkd.ErrUnheard) {
+		// An apply fails on this, but a boot goes on.
+		slog.Warn(err.Error())
+		err = nil
+	}
+	return errors.Join(err, host.SetResolver(ctx, n.Nameservers, n.SearchDomains))
 }

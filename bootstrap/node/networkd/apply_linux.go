@@ -18,8 +18,7 @@ const (
 	// folder lasts, so that later boots have the network before kiln-boot runs.
 	folder = "/etc/systemd/network"
 	// stale exists while networkd may not have read the files.
-	stale    = "/run/kiln/network-stale"
-	timeConf = "/run/systemd/timesyncd.conf.d/60-kiln.conf"
+	stale = "/run/kiln/network-stale"
 	// patience allows for a switch that is slow to bring a port up.
 	patience = time.Minute
 )
@@ -87,17 +86,4 @@ func links() string {
 		}
 	}
 	return strings.Join(names, ", ")
-}
-
-// SetTimeServers has timesyncd ask these servers, beside any from DHCP.
-func SetTimeServers(ctx context.Context, servers []string) error {
-	if len(servers) == 0 && !host.Exists(timeConf) {
-		return nil
-	}
-	changed, err := writeUnit(timeConf, section("Time", "NTP", strings.Join(servers, " ")))
-	if changed {
-		// A layer may have put another daemon in its place.
-		_ = host.Run(ctx, "systemctl", "try-restart", "--no-block", "systemd-timesyncd.service")
-	}
-	return err
 }

@@ -71,6 +71,7 @@ func Build(ctx context.Context, in Input) (Root, error) {
 		func() error { return dropDefaults(t, in.Image.WithoutDefaults) },
 		func() error { return addAccounts(t, in.Layers) },
 		func() error { return addFiles(t, in.Image.Files) },
+		func() error { return openChrony(t) },
 		func() error { return addUnits(t, in.Layers) },
 		func() error { return addCertificates(t, in.Image.CACertificates) },
 		func() error { return addStatus(t, in.Packages, statusPath, "/usr/share/kiln/dpkg-status") },

@@ -1,6 +1,9 @@
 apiVersion: kiln/v1
 description: DHCP on physical interfaces, names, time and the packet filter
 packages: [iproute2, iptables, libnss-myhostname, netbase, nftables, systemd-resolved, systemd-timesyncd]
+without:
+  # Another time daemon takes timesyncd's place.
+  "*": [time-daemon]
 covers: [iproute2, iptables, libnss-myhostname, libtirpc3t64, netbase, nftables, systemd-resolved, systemd-timesyncd]
 # These would claim interfaces by their names alone.
 drop: [/usr/lib/systemd/network/80-*]

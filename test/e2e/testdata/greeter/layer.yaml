@@ -8,6 +8,3 @@ owners:
 modes:
   /usr/local/bin/greet: "0755"
 enable: [greeter.service]
-# Lets the manifest add chrony.
-without:
-  "*": [time-daemon]
