@@ -3,10 +3,7 @@
 package netpol
 
 import (
-	"archive/tar"
-	"bytes"
 	"errors"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,7 +15,9 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 	"golang.org/x/sys/unix"
 
 	"github.com/kiln/kiln/builder/source/gobuild"
@@ -49,22 +48,32 @@ func compileSuite(t *testing.T, version string) map[string]string {
 	return programs
 }
 
-// saveAgnhost writes an image of that one program, under the names that the suite knows it by.
+// agnhostLayer has that one program. Containers have the host's kernel, so where that lacks SCTP sockets, testdata/sctp stands in for them.
+func agnhostLayer(t *testing.T, agnhost string) v1.Layer {
+	dir := t.TempDir()
+	program := filepath.Join(dir, "agnhost")
+	if socket, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM, unix.IPPROTO_SCTP); err == nil {
+		unix.Close(socket)
+	} else {
+		t.Logf("this kernel has no sockets for SCTP (%v), so pods speak it on raw ones", err)
+		compile := exec.CommandContext(t.Context(), "go", "build", "-o", program, "./testdata/sctp")
+		compile.Env, compile.Stderr = append(compile.Environ(), "CGO_ENABLED=0"), t.Output()
+		harness.Must(t, compile.Run())
+		program += ".upstream"
+	}
+	harness.Must(t, os.Symlink(agnhost, program))
+	files, err := exec.CommandContext(t.Context(), "tar", "-chC", dir, ".").Output()
+	harness.Must(t, err)
+	return static.NewLayer(files, types.DockerUncompressedLayer)
+}
+
+// saveAgnhost writes its image under the names that the suite knows it by.
 func saveAgnhost(t *testing.T, programs map[string]string, path string) {
 	images, err := exec.CommandContext(t.Context(), programs["netpol.test"], "--list-images").Output()
 	harness.Must(t, err)
-	program, err := os.ReadFile(programs["agnhost"])
-	harness.Must(t, err)
-	var files bytes.Buffer
-	w := tar.NewWriter(&files)
-	harness.Must(t, w.WriteHeader(&tar.Header{Name: "agnhost", Mode: 0o755, Size: int64(len(program))}))
-	_, err = w.Write(program)
-	harness.Must(t, errors.Join(err, w.Close()))
-	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files.Bytes())), nil })
-	harness.Must(t, err)
 	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"}})
 	harness.Must(t, err)
-	image, err = mutate.AppendLayers(image, layer)
+	image, err = mutate.AppendLayers(image, agnhostLayer(t, programs["agnhost"]))
 	harness.Must(t, err)
 	tagged := map[name.Tag]v1.Image{}
 	for _, ref := range regexp.MustCompile(`\S+/e2e-test-images/agnhost:\S+`).FindAllString(string(images), -1) {
@@ -86,13 +95,6 @@ func TestKubernetesOwnSuite(t *testing.T) {
 	p.Run("lab", "load", "agnhost.tar")
 
 	args := []string{"--procs=6", "--no-color", "--silence-skips", "--fail-on-empty", "--focus=Netpol"}
-	// Containers have the host's kernel.
-	if socket, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM, unix.IPPROTO_SCTP); err == nil {
-		unix.Close(socket)
-	} else {
-		t.Logf("this kernel has no sockets for SCTP (%v), so the tests that need them are left out", err)
-		args = append(args, "--skip=SCTPConnectivity")
-	}
 	suite := exec.CommandContext(t.Context(), programs["ginkgo"], append(args, programs["netpol.test"], "--", "--kubeconfig="+p.Lab().KubeconfigPath(), "--provider=skeleton")...)
 	suite.Dir, suite.Stdout, suite.Stderr = filepath.Dir(programs["ginkgo"]), t.Output(), t.Output()
 	harness.Must(t, suite.Run())
