@@ -3,6 +3,7 @@
 package netpol
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,6 +58,10 @@ type Enforcer struct {
 	checked time.Time
 	// peersNeeded is when a rule last named other pods.
 	peersNeeded time.Time
+	// reused are the addresses whose earlier pods' connections are still tracked.
+	reused []netip.Addr
+	// unlisted has, by veth, since when a pod is closed because the API does not list it.
+	unlisted map[string]time.Time
 }
 
 // Hold is the step before the kubelet starts. It keeps new pods closed until Run knows the policies.
@@ -148,16 +153,36 @@ func (e *Enforcer) enforce(ctx context.Context) error {
 	}
 
 	// An earlier pod's connections would pass for replies.
-	var reused []netip.Addr
 	for _, p := range pods {
 		if _, open := e.applied[portChain(ingress, p.veth)]; len(e.applied) > 0 && !open && c.isolated[p.veth] {
-			reused = append(reused, p.addresses...)
+			e.reused = append(e.reused, p.addresses...)
 		}
 	}
-	errs := []error{e.Machine.forget(reused), e.apply(ctx, c.chains), e.Machine.filtersBridges(len(e.Ranges) > 1)}
+	slices.SortFunc(e.reused, netip.Addr.Compare)
+	e.reused = slices.Compact(e.reused)
+	if err = e.Machine.forget(e.reused); err == nil {
+		e.reused = nil
+	}
+	errs := []error{err, e.noteUnlisted(c, ports.sandboxes), e.apply(ctx, c.chains), e.Machine.filtersBridges(len(e.Ranges) > 1)}
 	if len(c.faults) > 0 {
 		errs = append(errs, errors.New(strings.Join(slices.Sorted(maps.Keys(c.faults)), "; ")))
 	}
+	return errors.Join(errs...)
+}
+
+// noteUnlisted names the pods that have been closed for longer than one that comes or goes is.
+func (e *Enforcer) noteUnlisted(c compiled, sandboxes []sandbox) error {
+	var errs []error
+	unlisted := map[string]time.Time{}
+	for _, s := range sandboxes {
+		if _, open := c.chains[portChain(ingress, s.veth)]; open {
+			continue
+		}
+		if unlisted[s.veth] = cmp.Or(e.unlisted[s.veth], time.Now()); time.Since(unlisted[s.veth]) >= control.Resync {
+			errs = append(errs, fmt.Errorf("the pod %s/%s has no network, since its namespace has policies and the API does not list it; for a static pod, the kubelet's log says why", s.namespace, s.name))
+		}
+	}
+	e.unlisted = unlisted
 	return errors.Join(errs...)
 }
 

@@ -44,6 +44,9 @@ type fakeMachine struct {
 	scripts   []string
 	looks     int
 	broken    error
+	// forgotten are the addresses whose connections were dropped, which fails while tracking is set.
+	forgotten []netip.Addr
+	tracking  error
 }
 
 func (m *fakeMachine) ports() (ports, error) {
@@ -92,7 +95,15 @@ func (m *fakeMachine) nft(_ context.Context, script string) error {
 	return nil
 }
 
-func (m *fakeMachine) forget([]netip.Addr) error { return nil }
+func (m *fakeMachine) forget(addresses []netip.Addr) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.tracking == nil {
+		m.forgotten = append(m.forgotten, addresses...)
+	}
+	return m.tracking
+}
+
 func (m *fakeMachine) filtersBridges(bool) error { return nil }
 
 type fixture struct {
@@ -410,5 +421,34 @@ func FuzzNoInputLeavesItsPlaceInTheScript(f *testing.F) {
 		if script := (ruleset{}).script(c.chains); len(n.pods) > 1 || !plain.MatchString(script) || strings.Contains(script, "vmap {") {
 			t.Errorf("%d pods, and\n%s", len(n.pods), script)
 		}
+	})
+}
+
+func TestAnEarlierPodsConnectionsAreDroppedOnceThatWorks(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		f.start()
+		f.policy("web", `"ingress": []`)
+		f.machine.tracking = errors.New("no buffer space")
+		f.local("web", "10.9.1.2")
+		f.wantFailure("no buffer space")
+		f.machine.tracking = nil
+		time.Sleep(3 * control.Resync)
+		if f.wantFailure(""); fmt.Sprint(f.machine.forgotten) != "[10.9.1.2]" {
+			t.Errorf("it has dropped the connections of %v", f.machine.forgotten)
+		}
+	})
+}
+
+func TestAPodThatStaysClosedIsNamed(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		f.start()
+		f.policy("web", `"ingress": []`)
+		f.sandbox("static", "hash", "10.9.1.2")
+		f.wantFailure("")
+		time.Sleep(3 * control.Resync)
+		f.wantFailure("the pod x/static has no network")
+		f.machine.sandboxes = nil
+		time.Sleep(3 * control.Resync)
+		f.wantFailure("")
 	})
 }
