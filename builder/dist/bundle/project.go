@@ -72,8 +72,11 @@ func (p Project) Write(w io.Writer) error {
 				return fs.SkipDir
 			case hidden, archive.seen[name]:
 				return nil
-			case !whole && d.Type().IsRegular():
+			}
+			// An add-on is read through its links, whose targets the site may lack.
+			if info, err := fs.Stat(folder, name); !whole && err == nil && info.Mode().IsRegular() {
 				p.warnOfKey(folder, name)
+				d = fs.FileInfoToDirEntry(info)
 			}
 			return archive.add(folder, name, d)
 		})

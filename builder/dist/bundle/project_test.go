@@ -27,6 +27,9 @@ func TestAnAddonLosesWhatNoBuildReads(t *testing.T) {
 		path := filepath.Join(dir, name)
 		ok(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(texts[name]), 0o644)))
 	}
+	// What a link leads to is read, so the site needs it.
+	linked, outside := filepath.Join(dir, "addon/app.yaml"), filepath.Join(t.TempDir(), "app.yaml")
+	ok(t, errors.Join(os.Rename(linked, outside), os.Symlink(outside, linked)))
 	var warned []string
 	p := Project{Dir: dir, Paths: []string{"layer"}, Addons: []string{"addon", "addon/.values.yaml"}, Warn: func(text string) { warned = append(warned, text) }}
 	for _, name := range must.Get(addon.Open(dir, "./addon")).Unread {
