@@ -32,10 +32,11 @@ roles: {control-plane: {count: 1}, worker: {count: 1}}
 	c.stage("apply", changeMaxPods)
 	c.stage("upgrade from a registry", func(c cluster) { upgradeFrom(c, r) })
 	c.stage("a restarted rendezvous takes no node on trust", restartWithoutWorker)
-	if c.stage("backup", backUp) {
+	if c.stage("backup", withDeadWebhook) {
 		c.stage("restore", func(c cluster) {
 			c.destroy(firstPlane)
 			restore(c, "", firstPlane)
+			wantWebhookInForce(c)
 		})
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/node/agent/nodes"
 	"github.com/kiln/kiln/bootstrap/node/cluster/coredns"
 	"github.com/kiln/kiln/bootstrap/node/cluster/join"
+	"github.com/kiln/kiln/bootstrap/node/cluster/webhooks"
 	"github.com/kiln/kiln/bootstrap/node/containerd"
 	"github.com/kiln/kiln/bootstrap/node/daemons"
 	"github.com/kiln/kiln/bootstrap/node/kubeadm"
@@ -166,6 +167,7 @@ func (s *shared) clusterWork(admin *kube.Client) control.List {
 	steps := nodeSteps{status: s.status, link: s.link, busy: make(chan struct{}, 1)}
 	return control.List{
 		approver{status: s.status, admin: admin, recorded: &recorded, approve: join.Approve},
+		webhooks.Lifter{Status: s.status, Admin: admin},
 		nodes.Overseer{Status: s.status, Admin: admin, Label: join.Label, SpreadDNS: coredns.Release},
 		executor{received: &s.store.received, workers: []worker{
 			admissions{status: s.status, link: s.link, received: &s.store.received, recorded: &recorded, do: func(ctx context.Context, t protocol.Task) (protocol.TaskResult, error) {

@@ -49,7 +49,9 @@ func (k kubeadmInstaller) init(ctx context.Context, o protocol.DesiredState) err
 		return err
 	}
 	job := kubeadm.Job{Verb: "init", Files: files, Phase: func(p string) { k.enterInitPhase(ctx, p) }}
-	if err := k.restoreBeforeInit(ctx, o, &job); err != nil {
+	beside, stop := context.WithCancel(ctx)
+	defer stop()
+	if err := k.restoreBeforeInit(beside, o, &job); err != nil {
 		return err
 	}
 	if err := job.Run(ctx); err != nil {

@@ -4,10 +4,15 @@ import (
 	"context"
 	"errors"
 	"os"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/kiln/kiln/bootstrap/kube"
+	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/node/cluster/drain"
 	"github.com/kiln/kiln/bootstrap/node/cluster/join"
+	"github.com/kiln/kiln/bootstrap/node/cluster/webhooks"
 	"github.com/kiln/kiln/bootstrap/node/etcdadmin"
 	"github.com/kiln/kiln/bootstrap/node/kubeadm"
 	"github.com/kiln/kiln/bootstrap/protocol"
@@ -55,12 +60,25 @@ func (k kubeadmInstaller) restoreBeforeInit(ctx context.Context, o protocol.Desi
 		return nil
 	}
 	job.Skip = restoredPhases
+	go passWebhooks(ctx)
 	// Members on machines of their own have restored themselves.
 	if len(o.Etcd) > 0 {
 		return nil
 	}
 	k.status.Enter(protocol.PhaseInit, "restoring etcd")
 	return restoreEtcd(ctx, k.link, o, []protocol.Peer{{Name: o.Machine.Name, Address: o.Machine.IP}})
+}
+
+// passWebhooks runs beside a restore's kubeadm init, whose first write follows the API server's start at once.
+func passWebhooks(ctx context.Context) {
+	_, _ = backoff.Retry(ctx, func() (struct{}, error) {
+		admin, err := connectAdmin()
+		if err == nil {
+			defer admin.Close()
+			err = webhooks.Exempt(ctx, admin, time.Now().Add(webhooks.Life))
+		}
+		return struct{}{}, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(control.FirstPause)), backoff.WithMaxElapsedTime(0))
 }
 
 // finishRestore deletes init's token, and the lost machines' Nodes: kubeadm lets
