@@ -94,6 +94,11 @@ func pin(ctx context.Context, p Project, f Fetchers, was lock.File, r request) (
 	if in.Lock.Packages[r.arch], err = pinPackages(ctx, f.debian(r.arch), was.Packages[r.arch], requests, p.Locked, r.updatePackages); err != nil {
 		return Inputs{}, err
 	}
+	_, replaced := p.Image.Components[component.Runc]
+	if runc, old := debian.OldRunc(in.Lock.Packages[r.arch]); old && !replaced {
+		f.Progress.Warn(fmt.Sprintf("%s cannot run pods with hostUsers: false; run `kiln lock --update` with a mirror that also has Debian's suite %s, "+
+			"or set image.components.runc", runc, debian.NextCodename))
+	}
 	for _, ref := range in.carriedImages() {
 		if _, err := images.digest(ctx, ref); err != nil {
 			return Inputs{}, err

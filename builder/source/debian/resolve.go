@@ -54,13 +54,16 @@ func union(a, b []lock.Package) []lock.Package {
 }
 
 // Resolve returns pins for the requests, sorted by name. It adds and drops
-// pins and never moves one, and it reads the indexes only if it has to add.
+// pins and moves none but an old runc, and it reads the indexes only if it has to add.
 // Each request is consistent in itself; two may hold packages that conflict.
 func (a *Archive) Resolve(ctx context.Context, pins []lock.Package, requests ...Request) ([]lock.Package, error) {
 	pins = slices.DeleteFunc(slices.Clone(pins), func(p lock.Package) bool { return !a.knows(p.Archive) })
 	if _, err := selectAll(pins, requests); err != nil {
 		index, err := a.index(ctx)
 		if err != nil {
+			return nil, err
+		}
+		if index, pins, err = a.withCurrentRunc(ctx, index, pins); err != nil {
 			return nil, err
 		}
 		if pins, err = a.extend(index, pins, requests); err != nil {
