@@ -11,12 +11,13 @@ import (
 	"syscall"
 
 	"github.com/kiln/kiln/bootstrap/node/agent"
-	"github.com/kiln/kiln/bootstrap/node/containerd"
 	"github.com/kiln/kiln/bootstrap/node/early"
+	"github.com/kiln/kiln/bootstrap/node/reserve"
 )
 
 const usage = `usage: kiln-boot run
        kiln-boot stop-containers
+       kiln-boot reserve [the kubelet's flags]
        kiln-boot guard
        kiln-boot container-init [systemd's arguments]
 
@@ -35,7 +36,9 @@ func main() {
 	case len(args) == 1 && args[0] == "run":
 		err = run()
 	case len(args) == 1 && args[0] == "stop-containers":
-		err = containerd.Shutdown(context.Background())
+		err = agent.Shutdown(context.Background())
+	case len(args) > 0 && args[0] == "reserve":
+		err = reserve.Write(args[1:])
 	default:
 		fmt.Fprint(os.Stderr, usage)
 		os.Exit(2)

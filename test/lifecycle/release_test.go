@@ -63,6 +63,7 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 			c.says("default/closed", "upgrade", c.Path("out", "lifecycle.raw"), "--dry-run")
 			c.says("2 of 2 machines run", "upgrade", c.Path("out", "lifecycle.raw"), "--yes", "--recipient", c.recipient, "--timeout", "6m")
 			wantKilnBoot(c, today, firstPlane, theWorker)
+			wantConfined(c, firstPlane, theWorker)
 			c.awaitText(configMaps+"/later", "later")
 			c.runsPods("new")
 			c.says("a NetworkPolicy blocked one port and let another pass", "check")

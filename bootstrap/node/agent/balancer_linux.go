@@ -89,4 +89,6 @@ func connect(kubeconfig string) (*kube.Client, error) {
 	})
 }
 
+func connectKubelet() (*kube.Client, error) { return connect(kubeadm.KubeletConf) }
+
 func connectAdmin() (*kube.Client, error) { return connect(kubeadm.AdminConf) }
