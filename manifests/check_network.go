@@ -86,6 +86,12 @@ func (n Network) check(r *report, p keyPath) {
 		r.fail(p.key("dnsDomain"), "%s is not a DNS domain; write it in lower case with no final dot, like cluster.local", quote(n.DNSDomain))
 	}
 	checkChoice(r, p.key("plugin"), n.Plugin, "a pod network", PluginBuiltin, PluginNone)
+	if n.Encryption != "" {
+		checkChoice(r, p.key("encryption"), n.Encryption, "a kind of encryption", "none", "wireguard")
+	}
+	if n.Encrypted() && n.Plugin == PluginNone {
+		r.fail(p.key("encryption"), "works only with the built-in pod network; remove it, and turn on your own network's encryption")
+	}
 }
 
 // checkOutside refuses a machine's address that the cluster would route to a

@@ -47,7 +47,12 @@ type Network struct {
 	// Plugin is the pod network: builtin, or none to make way for another.
 	Plugin Plugin `json:"plugin"`
 	IPv6   IPv6   `json:"ipv6,omitzero"`
+	// Encryption is that of pods' traffic between nodes: none, the default, or wireguard.
+	Encryption string `json:"encryption,omitempty"`
 }
+
+// Encrypted reports whether the built-in network uses WireGuard in place of VXLAN.
+func (n Network) Encrypted() bool { return n.Encryption == "wireguard" }
 
 // PodsPerNode is the number of addresses that the built-in network has for one node's pods.
 func (n Network) PodsPerNode() int { return 1<<(32-n.NodePrefix) - 3 }

@@ -107,8 +107,10 @@ func (c cluster) measure(size int, builtin bool) map[string]cost {
 	var received atomic.Int64
 	status.Report.Set(protocol.Report{Phase: protocol.PhaseStarting, BootID: "this"})
 	own.Set(ownAddress)
+	var desired control.Value[protocol.DesiredState]
+	desired.Set(o)
 	pods := network{&podnet.Network{Config: filepath.Join(t.TempDir(), "10-kiln.conflist")}, make(chan struct{}, 8*samples)}
-	worker, reader := nodes.ForWorker(&status, o, &own, pods), c.client(join.Reader(name(0), time.Hour), &received)
+	worker, reader := nodes.ForWorker(&status, &desired, &own, pods, nil), c.client(join.Reader(name(0), time.Hour), &received)
 	worker.Controllers.Run(ctx)
 	watching.Go(func() { worker.Watch(ctx, reader) })
 	harness.Eventually(t, 3*time.Minute, "the worker", func() error {

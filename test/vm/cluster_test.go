@@ -21,16 +21,17 @@ const (
 
 	// The control plane is spared work that has no bearing on the machine, and that the
 	// container labs cover: elections, queueing, and the controllers that watch every kind.
-	clusterManifest = plain + `
-image: {layers: [crun, gvisor, iscsi, nfs]}
-cluster:
+	sparedWork = `
   apiServer: {args: {enable-priority-and-fairness: "false"}}
   scheduler: {args: {leader-elect: "false"}}
   controllerManager:
     args:
       leader-elect: "false"
       controllers: "bootstrapsigner,tokencleaner,csrsigning,csrapproving,clusterrole-aggregation,serviceaccount,serviceaccount-token,\
-        root-ca-cert-publisher,nodeipam,nodelifecycle,daemonset,deployment,replicaset,endpointslice,persistentvolume-binder"
+        root-ca-cert-publisher,nodeipam,nodelifecycle,daemonset,deployment,replicaset,endpointslice,persistentvolume-binder"`
+	clusterManifest = plain + `
+image: {layers: [crun, gvisor, iscsi, nfs]}
+cluster:` + sparedWork + `
   kubeProxy: {mode: ipvs}
   nfs: {volumes: {shared: {size: 1GiB}}}
 roles:

@@ -114,6 +114,14 @@ func TestWhatAKeyTouches(t *testing.T) {
 	}
 }
 
+// Nodes that differ in it cannot talk, so it must not wait for each machine's step.
+func TestEncryptionOvertakesARollout(t *testing.T) {
+	old, next := parse(t, machines), parse(t, machines+"cluster: {logLevel: 2, network: {encryption: wireguard}}")
+	if held := Hold(desired(t, old, "worker"), desired(t, next, "worker")).Cluster; !held.Network.Encrypted() || held.LogLevel != 0 {
+		t.Errorf("it runs %+v at level %d", held.Network, held.LogLevel)
+	}
+}
+
 // A digest that changed between releases would give every machine a step.
 func TestDigestsLast(t *testing.T) {
 	parts := desired(t, parse(t, machines+"cluster: {logLevel: 2}"), "worker").Parts

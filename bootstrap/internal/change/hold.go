@@ -30,6 +30,7 @@ func Hold(running, wanted protocol.DesiredState) protocol.DesiredState {
 	o.Parts, o.Cluster, o.Machine.Settings = running.Parts, was, running.Machine.Settings
 	o.Machine.AccessIP, o.Machine.PublicName = running.Machine.AccessIP, running.Machine.PublicName
 	o.Cluster.Addons, o.Cluster.NFS, o.Machine.Taints = is.Addons, is.NFS, wanted.Machine.Taints
+	o.Cluster.Network.Encryption = is.Network.Encryption
 	if (len(was.Registries) == 0) == (len(is.Registries) == 0) {
 		o.Cluster.Registries = is.Registries
 	}

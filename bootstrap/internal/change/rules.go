@@ -119,6 +119,7 @@ var rules = slices.Concat(
 	},
 
 	each(Live, "at the next pull; the first entry, and the removal of the last, restart containerd", "cluster.", "registries"),
+	each(Live, "on every node; pods' traffic between nodes pauses for some seconds", "cluster.network.", "encryption"),
 	each(Live, "a control plane applies it", "cluster.", "addons nfs"),
 	each(Live, "on the Node", "node.", "labels taints"),
 	each(Live, "in admission", "", "rendezvous.admission roles.*.count roles.*.runs nodes.*.role nodes.*.ip nodes.*.runs"),

@@ -110,12 +110,13 @@ func (s *shared) joining(booted protocol.DesiredState) control.List {
 
 // member keeps a Node going, and needs no rendezvous for that.
 func (s *shared) member(o protocol.DesiredState) control.List {
-	worker := nodes.ForWorker(s.status, o, &s.address, &podnet.Network{Config: podnet.ConfigPath})
+	worker := nodes.ForWorker(s.status, s.desired, &s.address, &podnet.Network{Config: podnet.ConfigPath, KeyFile: podnet.KeyPath}, connectKubelet)
 	policies, policyWatchers := s.networkPolicy(o)
 	return control.List{
 		s.enter(protocol.PhaseStarting, ""),
 		// Before the kubelet can start a pod.
 		control.Step(policies.Run),
+		worker.Hold,
 		kubeletStarter{status: s.status, address: &s.address, writeEnv: writeKubeletEnv, systemctl: host.Systemctl},
 		membershipKeeper{status: s.status, link: s.link, memory: s.memory, desired: s.desired, systemctl: host.Systemctl},
 		clusterReader{status: s.status, memory: s.memory, request: requestReader, watchers: append(policyWatchers, worker.Watch, apiServerList{s.status, s.memory}.watch)},
@@ -134,7 +135,7 @@ func (s *shared) networkPolicy(o protocol.DesiredState) (control.List, []watcher
 	enforcer := &netpol.Enforcer{
 		Status: s.status, Node: o.Machine.Name, Ranges: podnet.Ranges(network), Marker: netpol.MarkerPath, Machine: netpol.Linux{Results: netpol.ResultsDir}, Listed: &listed,
 	}
-	announcer := &netpol.Announcer{Status: s.status, Node: o.Machine.Name, Listed: &listed, Connect: func() (*kube.Client, error) { return connect(kubeadm.KubeletConf) }}
+	announcer := &netpol.Announcer{Status: s.status, Node: o.Machine.Name, Listed: &listed, Connect: connectKubelet}
 	return control.List{control.Step(enforcer.Hold), enforcer, announcer}, []watcher{enforcer.Watch, announcer.Watch}
 }
 

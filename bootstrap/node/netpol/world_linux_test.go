@@ -108,6 +108,7 @@ func (w *world) plug(b, parent *box, bridge string, gateways [2]netip.Addr) {
 	must.Do(parent.in(func() error {
 		veth := netlink.NewVeth(netlink.NewLinkAttrs())
 		veth.Name, veth.PeerName, veth.PeerNamespace, veth.MasterIndex = b.veth, "eth0", netlink.NsFd(b.ns), link(bridge).Attrs().Index
+		veth.MTU = link(bridge).Attrs().MTU
 		return errors.Join(netlink.LinkAdd(veth), netlink.LinkSetHairpin(veth, parent != w.outside), netlink.LinkSetUp(veth))
 	}))
 	must.Do(b.in(func() error {

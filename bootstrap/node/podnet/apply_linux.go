@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"net/netip"
 	"os"
@@ -20,80 +19,82 @@ import (
 
 // Network is this node's side of the pod network. It is safe for concurrent use.
 type Network struct {
-	// Config is where the CNI configuration goes.
-	Config string
+	// Config is where the CNI configuration goes, and KeyFile where the node's WireGuard key stays.
+	Config, KeyFile string
 
-	mu sync.Mutex
-	// peers are the other nodes by name, and owners counts them by their subnets.
-	peers  map[string]Member
-	owners map[netip.Prefix]int
-	// link is the index of the device, for as long as that is known to hold the peers' entries.
-	link int
+	mu     sync.Mutex
+	others roster
+	own    place
+	// tunnel is set for as long as it is known to hold the peers.
+	tunnel tunnel
 }
+
+// tunnel is the device that leads to the other nodes' pods.
+type tunnel interface{ replace(from, to []peer) error }
 
 // SetPeers replaces all peers, which take effect at the next Apply.
 func (n *Network) SetPeers(peers map[string]Member) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.peers, n.owners, n.link = map[string]Member{}, map[netip.Prefix]int{}, 0
-	for name, p := range peers {
-		n.note(name, p.routable())
+	n.others, n.tunnel = newRoster(), nil
+	for name, m := range peers {
+		n.others.put(name, m.routable())
 	}
 }
 
 // SetPeer follows SetPeers. It adds or changes one peer, or removes it for the zero Member, and
 // touches only that peer's entries in the kernel. If that will not do, it returns false, and Apply is due.
-func (n *Network) SetPeer(name string, p Member) (done bool) {
+func (n *Network) SetPeer(name string, m Member) (done bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	old, p := n.peers[name], p.routable()
-	if old == p {
+	old, m := n.others.peers[name], m.routable()
+	if old.Member == m {
 		return true
 	}
-	// Nodes from before and after a restore can have one subnet, and so the same entries.
-	shared := func(m Member) bool {
-		return slices.ContainsFunc(m.subnets(), func(s netip.Prefix) bool { return n.owners[s] > 1 })
+	admitted := func(p peer) []peer {
+		return slices.DeleteFunc([]peer{p}, func(p peer) bool { return !n.own.admits(p) })
 	}
-	wasShared := shared(old)
-	if n.note(name, p); n.link == 0 || wasShared || shared(p) || entriesFor(n.link, old).change(entriesFor(n.link, p)) != nil {
-		n.link = 0
+	wasContested := n.others.contested(old)
+	if p := n.others.put(name, m); n.tunnel == nil || wasContested || n.others.contested(p) || n.tunnel.replace(admitted(old), admitted(p)) != nil {
+		n.tunnel = nil
 	}
-	return n.link != 0
+	return n.tunnel != nil
 }
 
-func (n *Network) note(name string, p Member) {
-	for _, s := range n.peers[name].subnets() {
-		if n.owners[s]--; n.owners[s] == 0 {
-			delete(n.owners, s)
-		}
+// Claim is what the node puts under KeyAnnotation.
+func (n *Network) Claim(node string) (string, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	s, err := loadSeed(n.KeyFile)
+	return s.claim(node), err
+}
+
+// Filter loads the network's rules. With encryption, no pod's traffic then passes between nodes in plain text.
+func (n *Network) Filter(ctx context.Context, settings manifests.Network) error {
+	rules := onlyEncrypted(settings)
+	for _, pods := range Ranges(settings) {
+		rules += masquerade(pods)
 	}
-	for _, s := range p.subnets() {
-		n.owners[s]++
-	}
-	if n.peers[name] = p; p == (Member{}) {
-		delete(n.peers, name)
-	}
+	return host.Nft(ctx, rules)
 }
 
 // Apply compares all of this node's side with what it should be, and changes what differs.
 func (n *Network) Apply(ctx context.Context, settings manifests.Network, self Member) error {
-	link, err := n.connect(self)
-	if err != nil {
-		return fmt.Errorf("setting up %s: %w", device, err)
-	}
-	var rules string
-	for _, pods := range Ranges(settings) {
-		rules += masquerade(pods)
-	}
-	if err := host.Nft(ctx, rules); err != nil {
+	if err := n.Filter(ctx, settings); err != nil {
 		return err
+	}
+	link, err := n.connect(settings, self)
+	if err != nil {
+		return fmt.Errorf("setting up the tunnel: %w", err)
 	}
 	config, err := cniConfig(self.subnets(), link.Attrs().MTU)
 	if err != nil {
 		return err
 	}
-	_, err = host.WriteFile(n.Config, config, 0o644)
-	return err
+	if _, err = host.WriteFile(n.Config, config, 0o644); err != nil {
+		return err
+	}
+	return resizePods(sandboxes, link.Attrs().MTU)
 }
 
 // Withdraw keeps pods from starting, on a node that has lost its share of the
@@ -103,12 +104,14 @@ func (n *Network) Withdraw() error { return os.RemoveAll(n.Config) }
 // clearBridge takes an earlier share off the bridge, where it would hide that
 // share's new owner, and have the CNI plugin refuse every pod.
 func clearBridge(self Member) error {
-	link, err := netlink.LinkByName(Bridge)
-	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
-		return nil
-	} else if err != nil {
+	link, err := find(Bridge)
+	if link == nil {
 		return err
 	}
+	return dropForeign(link, self)
+}
+
+func dropForeign(link netlink.Link, self Member) error {
 	all, err := netlink.AddrList(link, netlink.FAMILY_ALL)
 	for _, a := range all {
 		own := slices.ContainsFunc(self.subnets(), func(p netip.Prefix) bool { return ipNet(p).Contains(a.IP) })
@@ -119,62 +122,53 @@ func clearBridge(self Member) error {
 	return err
 }
 
-func (n *Network) connect(self Member) (netlink.Link, error) {
+func (n *Network) connect(settings manifests.Network, self Member) (link netlink.Link, err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.link = 0
+	n.own, n.tunnel = place{self, Ranges(settings)}, nil
 	if err := clearBridge(self); err != nil {
 		return nil, err
 	}
-	link, err := ensureDevice(self)
-	if err != nil {
-		return nil, err
+	var t tunnel
+	unused := wireGuardDevice
+	if peers := n.others.rightful(n.own); settings.Encrypted() {
+		link, err = connectWireGuard(n.own, n.KeyFile, peers)
+		t, unused = wireGuard{}, device
+	} else if link, err = connectVXLAN(self, peers); err == nil {
+		t = vxlan(link.Attrs().Index)
 	}
-	have, err := entriesOf(link, self.Subnet6.IsValid())
-	if err == nil {
-		// By name, so that every pass does the same where two have one subnet.
-		var peers []Member
-		for _, name := range slices.Sorted(maps.Keys(n.peers)) {
-			peers = append(peers, n.peers[name])
-		}
-		err = have.change(entriesFor(link.Attrs().Index, peers...))
-	}
-	if err == nil {
-		n.link = link.Attrs().Index
+	if err = errors.Join(err, remove(unused)); err == nil {
+		n.tunnel = t
 	}
 	return link, err
 }
 
-func ensureDevice(self Member) (netlink.Link, error) {
-	underlay, err := host.Interface(self.Address)
-	if err != nil {
-		return nil, err
+// find returns nil for a link that is not there.
+func find(name string) (netlink.Link, error) {
+	link, err := netlink.LinkByName(name)
+	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
+		return nil, nil
 	}
-	want := &netlink.Vxlan{
-		LinkAttrs: netlink.NewLinkAttrs(),
-		VxlanId:   vni, Port: port, SrcAddr: self.Address.AsSlice(),
-	}
-	want.Name, want.MTU, want.HardwareAddr = device, underlay.MTU-overhead, self.mac()
+	return link, err
+}
 
-	link, err := netlink.LinkByName(device)
-	if have, ok := link.(*netlink.Vxlan); !ok || !have.SrcAddr.Equal(want.SrcAddr) || have.MTU != want.MTU || !slices.Equal(have.HardwareAddr, want.HardwareAddr) {
-		if err == nil {
-			if err := netlink.LinkDel(link); err != nil {
-				return nil, err
-			}
-		}
-		if err := netlink.LinkAdd(want); err != nil {
-			return nil, err
-		}
-		link = want
+func remove(name string) error {
+	link, err := find(name)
+	if link == nil {
+		return err
 	}
+	return netlink.LinkDel(link)
+}
+
+// bringUp gives a tunnel the node's addresses in the pod range, and no others.
+func bringUp(link netlink.Link, self Member) error {
 	for _, subnet := range self.subnets() {
 		own := netip.PrefixFrom(gateway(subnet), subnet.Addr().BitLen())
 		if err := netlink.AddrReplace(link, &netlink.Addr{IPNet: ipNet(own), Flags: unix.IFA_F_NODAD}); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return link, netlink.LinkSetUp(link)
+	return errors.Join(dropForeign(link, self), netlink.LinkSetUp(link))
 }
 
 func ipNet(p netip.Prefix) *net.IPNet {

@@ -13,8 +13,11 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/test/need"
 )
+
+var plain = manifests.Network{Pods: netip.MustParsePrefix("10.9.0.0/16"), IPv6: manifests.IPv6{Pods: manifests.PrefixV6{Prefix: netip.MustParsePrefix("fd00::/48")}}}
 
 func member(address, subnet string) Member {
 	return Member{Address: netip.MustParseAddr(address), Subnet: netip.MustParsePrefix(subnet)}
@@ -51,28 +54,25 @@ func TestSingleChangesLeaveNothingToRepair(t *testing.T) {
 		return m
 	}
 	n, random, alone := withPeers(), rand.New(rand.NewPCG(1, 2)), 0
-	// The kernel's entries, but for where a subnet that two have leads.
 	kernel := func(link netlink.Link) (all []string) {
 		e, err := entriesOf(link, true)
 		if err != nil {
 			t.Fatal(err)
 		}
 		for _, entry := range e.neighbours {
-			if len(n.owners) == 2*len(n.peers) || entry.Family != unix.AF_BRIDGE {
-				all = append(all, fmt.Sprint(entry.IP, entry.HardwareAddr))
-			}
+			all = append(all, fmt.Sprint(entry.IP, entry.HardwareAddr))
 		}
 		for _, r := range e.routes {
 			all = append(all, fmt.Sprint(r.Dst, r.Gw))
 		}
 		return slices.Sorted(slices.Values(all))
 	}
-	link, err := n.connect(at(1, 0))
+	link, err := n.connect(plain, at(1, 0))
 	for i := 0; i < 200 && err == nil; i++ {
 		name, p := fmt.Sprint(random.IntN(4)), []Member{{}, at(2+random.IntN(3), 1+random.IntN(12))}[min(random.IntN(4), 1)]
 		done := n.SetPeer(name, p)
 		before := kernel(link)
-		if link, err = n.connect(at(1, 0)); done && !slices.Equal(before, kernel(link)) {
+		if link, err = n.connect(plain, at(1, 0)); done && !slices.Equal(before, kernel(link)) {
 			t.Fatalf("step %d, %s to %v, left\n%q, want\n%q", i, name, p, before, kernel(link))
 		} else if done {
 			alone++
@@ -114,7 +114,7 @@ func TestKernelFollowsThePeers(t *testing.T) {
 		},
 		{nil, nil},
 	} {
-		link, err := withPeers(step.peers...).connect(self)
+		link, err := withPeers(step.peers...).connect(plain, self)
 		must(err)
 		if index != 0 && link.Attrs().Index != index {
 			t.Error("a change of peers made the device anew")
@@ -148,7 +148,7 @@ func TestDualStackRoutesBothFamilies(t *testing.T) {
 	self.Subnet6, peer.Subnet6 = netip.MustParsePrefix("fd00::/64"), netip.MustParsePrefix("fd00:0:0:1::/64")
 	// The second pass must find nothing in its way.
 	for _, peers := range [][]Member{{peer}, {peer}, nil} {
-		link, err := withPeers(peers...).connect(self)
+		link, err := withPeers(peers...).connect(plain, self)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -179,7 +179,7 @@ func TestBridgeGivesUpAnEarlierShare(t *testing.T) {
 		share string
 		want  int
 	}{{"10.9.3.0/24", 1}, {"10.9.1.0/24", 0}} {
-		_, err := withPeers().connect(member("192.0.2.1", step.share))
+		_, err := withPeers().connect(plain, member("192.0.2.1", step.share))
 		if left, _ := netlink.AddrList(pods, netlink.FAMILY_V4); err != nil || len(left) != step.want {
 			t.Errorf("with the share %s the bridge has %v (%v)", step.share, left, err)
 		}

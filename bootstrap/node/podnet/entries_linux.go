@@ -8,7 +8,54 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
+
+	"github.com/kiln/kiln/bootstrap/internal/host"
 )
+
+// vxlan is the index of the device.
+type vxlan int
+
+func (v vxlan) replace(from, to []peer) error {
+	return entriesFor(int(v), from).change(entriesFor(int(v), to))
+}
+
+func connectVXLAN(self Member, peers []peer) (netlink.Link, error) {
+	link, err := ensureDevice(self)
+	if err != nil {
+		return nil, err
+	}
+	have, err := entriesOf(link, self.Subnet6.IsValid())
+	if err != nil {
+		return nil, err
+	}
+	return link, have.change(entriesFor(link.Attrs().Index, peers))
+}
+
+func ensureDevice(self Member) (netlink.Link, error) {
+	underlay, err := host.Interface(self.Address)
+	if err != nil {
+		return nil, err
+	}
+	want := &netlink.Vxlan{
+		LinkAttrs: netlink.NewLinkAttrs(),
+		VxlanId:   vni, Port: port, SrcAddr: self.Address.AsSlice(),
+	}
+	want.Name, want.MTU, want.HardwareAddr = device, underlay.MTU-overhead, self.mac()
+
+	link, err := netlink.LinkByName(device)
+	if have, ok := link.(*netlink.Vxlan); !ok || !have.SrcAddr.Equal(want.SrcAddr) || have.MTU != want.MTU || !slices.Equal(have.HardwareAddr, want.HardwareAddr) {
+		if err == nil {
+			if err := netlink.LinkDel(link); err != nil {
+				return nil, err
+			}
+		}
+		if err := netlink.LinkAdd(want); err != nil {
+			return nil, err
+		}
+		link = want
+	}
+	return link, bringUp(link, self)
+}
 
 // entries are what leads to peers in the kernel's tables.
 type entries struct {
@@ -17,11 +64,8 @@ type entries struct {
 }
 
 // entriesFor returns those that the peers need on a link.
-func entriesFor(link int, peers ...Member) (e entries) {
+func entriesFor(link int, peers []peer) (e entries) {
 	for _, p := range peers {
-		if p == (Member{}) {
-			continue
-		}
 		e.neighbours = append(e.neighbours, netlink.Neigh{
 			LinkIndex: link, State: netlink.NUD_PERMANENT, HardwareAddr: p.mac(), Family: unix.AF_BRIDGE, IP: p.Address.AsSlice(), Flags: netlink.NTF_SELF,
 		})

@@ -1,5 +1,5 @@
 // Package podnet is the built-in pod network: a bridge on each node, and VXLAN
-// between nodes.
+// or WireGuard between nodes.
 package podnet
 
 import (
@@ -26,12 +26,26 @@ const (
 	overhead = 50
 )
 
+// WireGuardPort is UDP, and in use only with encryption.
+const WireGuardPort = 51820
+
+// KeyPath holds the seed of the node's WireGuard key, and nothing else.
+const KeyPath = "/var/lib/kiln/wireguard-v1.key"
+
+const (
+	wireGuardDevice = "kiln.wg"
+	// wireGuardOverhead is the outer IPv4 and UDP headers, and WireGuard's own header and tag.
+	wireGuardOverhead = 60
+)
+
 // Member is a node with a share of the pod range.
 type Member struct {
 	Address netip.Addr
 	Subnet  netip.Prefix
 	// Subnet6 is set in dual stack. Its traffic takes the same IPv4 tunnel.
 	Subnet6 netip.Prefix
+	// Created is its Node's creationTimestamp, and Claim that Node's KeyAnnotation.
+	Created, Claim string
 }
 
 // Ranges are the cluster's pod ranges, one for each family.
@@ -54,7 +68,7 @@ func (m Member) subnets() []netip.Prefix {
 
 // routable is the zero Member for one that has no address or subnet yet.
 func (m Member) routable() Member {
-	if m.Address.IsValid() && m.Subnet.IsValid() {
+	if m.Address.Is4() && m.Subnet.IsValid() {
 		return m
 	}
 	return Member{}
@@ -120,4 +134,25 @@ flush table %[1]s kiln-pods
 add chain %[1]s kiln-pods out { type nat hook postrouting priority srcnat + 10; }
 add rule %[1]s kiln-pods out %[1]s saddr %[2]s %[1]s daddr != { %[2]s, %[3]s } masquerade fully-random
 `, family, pods, multicast)
+}
+
+// onlyEncrypted keeps the pod range off every link but the bridge and WireGuard's, or lifts that. It does not
+// rest on routes, so it holds before the tunnel is there, and against a neighbour that sends as a pod.
+func onlyEncrypted(settings manifests.Network) string {
+	const table = "inet kiln-encryption"
+	rules := fmt.Sprintf("add table %s\ndelete table %[1]s\n", table)
+	if !settings.Encrypted() {
+		return rules
+	}
+	var in, out string
+	for i, pods := range Ranges(settings) {
+		family, inside := []string{"ip", "ip6"}[i], fmt.Sprintf(`{ "lo", %q, %q }`, Bridge, wireGuardDevice)
+		in += fmt.Sprintf("%s saddr %s iifname != %s drop;", family, pods, inside)
+		out += fmt.Sprintf("%s daddr %s oifname != %s drop;", family, pods, inside)
+	}
+	return rules + fmt.Sprintf(`table %s {
+	chain in { type filter hook prerouting priority raw; %s }
+	chain out { type filter hook postrouting priority filter; %s }
+}
+`, table, in, out)
 }

@@ -1,7 +1,9 @@
 package nodes
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -23,6 +25,8 @@ import (
 type network struct {
 	mu    sync.Mutex
 	calls []string
+	// broken is what Apply fails with.
+	broken error
 }
 
 func (n *network) note(words ...any) error {
@@ -39,8 +43,11 @@ func (n *network) SetPeer(name string, m podnet.Member) bool {
 	return n.note(name, m.Subnet) == nil && name != "clash"
 }
 
-func (n *network) Apply(_ context.Context, _ manifests.Network, self podnet.Member) error {
-	return n.note("apply", self.Subnet)
+func (n *network) Claim(node string) (string, error)               { return "key of " + node, nil }
+func (n *network) Filter(context.Context, manifests.Network) error { return n.note("filter") }
+
+func (n *network) Apply(_ context.Context, settings manifests.Network, self podnet.Member) error {
+	return cmp.Or(n.note("apply", self.Subnet, settings.Encryption), n.broken)
 }
 
 func (n *network) want(t *testing.T, calls ...string) {
@@ -58,12 +65,18 @@ const (
 )
 
 func startWorker(t *testing.T, c *kube.Client, o protocol.DesiredState, n Network) *control.Status {
+	return startFollowing(t, c, &control.Value[protocol.DesiredState]{}, o, n)
+}
+
+func startFollowing(t *testing.T, c *kube.Client, desired *control.Value[protocol.DesiredState], o protocol.DesiredState, n Network) *control.Status {
 	var status control.Status
 	var address control.Value[netip.Addr]
 	address.Set(netip.MustParseAddr("192.0.2.1"))
 	status.Report.Set(protocol.Report{Phase: protocol.PhaseStarting, BootID: "this"})
 	o.Machine.Name = "w1"
-	w := ForWorker(&status, o, &address, n)
+	desired.Set(o)
+	w := ForWorker(&status, desired, &address, n, func() (*kube.Client, error) { return c, nil })
+	w.Hold(t.Context())
 	w.Controllers.Run(t.Context())
 	go w.Watch(t.Context(), c)
 	return &status
@@ -137,6 +150,35 @@ func TestAPeersChangeTouchesOnlyThatPeer(t *testing.T) {
 		n.want(t, "apply 10.9.1.0/24")
 		api.Delete(path + "/w1")
 		n.want(t, "withdraw")
+	})
+}
+
+func TestEncryptionFollowsTheManifestAndFailsAloud(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api, c := fakekube.New(t)
+		api.Put(path+"/w1", reports, "this", "True")
+		api.Put(path+"/w1", hasShare, 1)
+		var o protocol.DesiredState
+		o.Cluster.Network = manifests.Network{Plugin: manifests.PluginBuiltin, Encryption: "wireguard"}
+		var desired control.Value[protocol.DesiredState]
+		n := &network{}
+		status := startFollowing(t, c, &desired, o, n)
+		n.want(t, "filter", "peers 0", "apply 10.9.1.0/24 wireguard")
+		wantPhase(t, status, "ready")
+		time.Sleep(3 * control.Resync)
+		patches := slices.DeleteFunc(api.Requests(), func(r string) bool { return !strings.HasPrefix(r, "PATCH") })
+		if node := api.JSON(path + "/w1"); len(patches) != 1 || !strings.Contains(node, `"`+podnet.KeyAnnotation+`":"key of w1"`) {
+			t.Errorf("after %q the Node is %s", patches, node)
+		}
+		n.want(t, "apply 10.9.1.0/24 wireguard")
+
+		desired.Update(func(o *protocol.DesiredState) { o.Restored++ })
+		n.want(t)
+		desired.Update(func(o *protocol.DesiredState) { o.Cluster.Network.Encryption = "none" })
+		n.want(t, "apply 10.9.1.0/24 none")
+		n.broken = errors.New("no WireGuard")
+		desired.Update(func(o *protocol.DesiredState) { o.Cluster.Network.Encryption = "wireguard" })
+		wantPhase(t, status, "not-ready it cannot encrypt, so its pods are cut off from other nodes")
 	})
 }
 

@@ -12,9 +12,14 @@ import (
 
 // peer is the little of a Node that the pod network needs. Nothing else of a heartbeat is decoded.
 type peer struct {
-	Metadata struct{ Name, ResourceVersion string }
-	Spec     struct{ PodCIDRs []string }
-	Status   struct{ Addresses []kube.NodeAddress }
+	Metadata struct {
+		Name, ResourceVersion, CreationTimestamp string
+		Annotations                              struct {
+			Claim string `json:"kiln/wireguard-key"`
+		}
+	}
+	Spec   struct{ PodCIDRs []string }
+	Status struct{ Addresses []kube.NodeAddress }
 }
 
 func (p peer) Meta() kube.ObjectMeta {
@@ -23,6 +28,7 @@ func (p peer) Meta() kube.ObjectMeta {
 
 // member leaves the zero value for what the Node does not have yet.
 func (p peer) member() (m podnet.Member) {
+	m.Created, m.Claim = p.Metadata.CreationTimestamp, p.Metadata.Annotations.Claim
 	m.Address, _ = netip.ParseAddr(kube.InternalIP(p.Status.Addresses))
 	if len(p.Spec.PodCIDRs) > 0 {
 		m.Subnet, _ = netip.ParsePrefix(p.Spec.PodCIDRs[0])
@@ -80,7 +86,8 @@ func (w peerWatcher) repair() { w.repairs.Update(func(n *int) { *n++ }) }
 // podNetwork sets up this node's side of the pod network, and mends what others have undone.
 type podNetwork struct {
 	status   *control.Status
-	settings manifests.Network
+	name     string
+	settings control.Input[manifests.Network]
 	address  control.Input[netip.Addr]
 	share    control.Input[podnet.Member]
 	repairs  control.Input[int]
@@ -88,6 +95,7 @@ type podNetwork struct {
 	waiting *control.Value[string]
 
 	network Network
+	kubelet func() (*kube.Client, error)
 }
 
 func (p podNetwork) Run(ctx context.Context) {
@@ -105,10 +113,30 @@ func (p podNetwork) Run(ctx context.Context) {
 			p.waiting.Set("waiting for an address")
 			return nil
 		}
-		err := p.network.Apply(ctx, p.settings, self)
+		settings := p.settings.Get()
+		err := p.network.Apply(ctx, settings, self)
+		if err == nil && settings.Encrypted() {
+			err = p.publishKey(ctx, self.Claim)
+		}
 		if err == nil {
 			p.waiting.Set("")
+		} else if settings.Encrypted() {
+			p.waiting.Set("it cannot encrypt, so its pods are cut off from other nodes")
 		}
 		return err
-	}, p.share, p.address, p.repairs)
+	}, p.share, p.address, p.repairs, p.settings)
+}
+
+// publishKey writes as the kubelet, which may annotate no Node but its own.
+func (p podNetwork) publishKey(ctx context.Context, published string) error {
+	claim, err := p.network.Claim(p.name)
+	if err != nil || claim == published {
+		return err
+	}
+	kubelet, err := p.kubelet()
+	if err != nil {
+		return err
+	}
+	defer kubelet.Close()
+	return kube.Patch(ctx, kubelet, path+"/"+p.name, kube.Node{ObjectMeta: kube.ObjectMeta{Annotations: map[string]string{podnet.KeyAnnotation: claim}}})
 }
