@@ -121,9 +121,7 @@ func (c confined) awaitServers(names ...string) {
 }
 
 func (c confined) runtime() {
-	if got := c.Exec(going, "runc", "features"); !strings.Contains(got, `"idmap"`) {
-		c.t.Errorf("runc has %s", got)
-	}
+	c.awaitMatch("/api/v1/nodes/"+going, `"userNamespaces":true`)
 	c.addPod("filtered", "", going, "1Mi", "grep Seccomp: /proc/self/status; busybox unshare -U true; trap exit TERM; sleep 9999 & wait")
 	c.awaitMatch(confinedPods+"/filtered/log", `(?s)Seccomp:\s2.*not permitted|not permitted.*Seccomp:\s2`)
 }
@@ -206,6 +204,9 @@ func (c confined) encryption() {
 		}
 		return nil
 	})
+	near := c.awaitMatch(confinedPods+"/"+staying, `"podIP":"([^"]+)"`)
+	c.addPod("neighbour", "", staying, "1Mi", "wget -q -O - http://"+near+":8080/; trap exit TERM; sleep 9999 & wait")
+	c.awaitMatch(confinedPods+"/neighbour/log", staying)
 	apply("none", "")
 	c.awaitServers(staying, going)
 }

@@ -84,6 +84,10 @@ func (a *Archive) Resolve(ctx context.Context, pins []lock.Package, requests ...
 // file is still the newest stays as it is, so a lock changes only when an image would.
 func (a *Archive) Update(ctx context.Context, pins []lock.Package, requests ...Request) ([]lock.Package, error) {
 	fresh, err := a.Resolve(ctx, nil, requests...)
+	if i := slices.IndexFunc(pins, isCurrentRunc); i >= 0 && slices.ContainsFunc(fresh, isOldRunc) {
+		// Going back would stop the pods that need it.
+		fresh, err = a.Resolve(ctx, pins[i:i+1], requests...)
+	}
 	for i, p := range fresh {
 		if j := slices.IndexFunc(pins, func(old lock.Package) bool { return old.SHA256 == p.SHA256 && old.Archive == p.Archive }); j >= 0 {
 			fresh[i] = pins[j]

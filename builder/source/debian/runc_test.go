@@ -55,6 +55,10 @@ func TestACurrentRuncStaysPinned(t *testing.T) {
 	if got := must.Get(a.Update(t.Context(), pins, more)); fmt.Sprint(got) != "[jq 1 runc 1.4.0]" {
 		t.Errorf("an update gave %v", got)
 	}
+	a.publish(nextSuite, "runc 1.5.0; Depends: libc7")
+	if got := must.Get(a.Update(t.Context(), pins, more)); fmt.Sprint(got) != "[jq 1 runc 1.3.6]" {
+		t.Errorf("an update to one that does not fit gave %v", got)
+	}
 	a.key, _ = newKey()
 	a.publish(nextSuite, "runc 1.4.1")
 	if _, err := a.Update(t.Context(), pins, more); err == nil || !strings.Contains(err.Error(), "signature") {
