@@ -30,6 +30,7 @@ func (s *Switch) answerDHCP(frame header.Ethernet, lease netip.Addr) []byte {
 	reply, err := dhcpv4.NewReplyFromRequest(request,
 		dhcpv4.WithMessageType(kind), dhcpv4.WithYourIP(lease.AsSlice()), dhcpv4.WithNetmask(net.CIDRMask(s.gateway.Bits(), 32)),
 		dhcpv4.WithRouter(gateway), dhcpv4.WithOption(dhcpv4.OptServerIdentifier(gateway)),
+		dhcpv4.WithOption(dhcpv4.OptNTPServers(gateway)),
 		// CoreDNS does not start without a name server, even if that one refuses every query.
 		dhcpv4.WithDNS(gateway), dhcpv4.WithOption(dhcpv4.OptIPAddressLeaseTime(365*24*time.Hour)))
 	if err != nil {

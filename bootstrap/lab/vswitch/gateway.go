@@ -52,8 +52,14 @@ func (s *Switch) startGateway() error {
 	if err != nil {
 		return err
 	}
+	clock, err := gonet.DialUDP(st, new(fullAddress(netip.AddrPortFrom(s.gateway.Addr(), ntpPort))), nil, ipv4.ProtocolNumber)
+	if err != nil {
+		st.Destroy()
+		return err
+	}
+	go serveTime(clock)
 	ctx, cancel := context.WithCancel(context.Background())
-	s.stack, s.stop = st, func() { cancel(); st.Close() }
+	s.stack, s.stop = st, func() { cancel(); clock.Close(); st.Close() }
 	if s.uplink != nil {
 		s.openUplink(ctx)
 	}
