@@ -39,8 +39,7 @@ func (c *Cluster) CheckTarget(ctx context.Context, timeout time.Duration) (check
 		return check.Cluster{}, err
 	}
 	api, err := kube.FromKubeconfig(kubeconfig)
-	status := func(ctx context.Context) (protocol.Status, error) { return c.Rendezvous.Status(ctx, "") }
-	return check.Cluster{API: api, Manifest: c.Manifest, Status: status}, err
+	return check.Cluster{API: api, Manifest: c.Manifest, Status: c.Rendezvous.StatusNow}, err
 }
 
 func encodeKubeconfig(a protocol.Access, key string) ([]byte, error) {

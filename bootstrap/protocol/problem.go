@@ -18,13 +18,36 @@ const (
 	// ProblemEtcdSize means that etcd nears its quota.
 	ProblemEtcdSize ProblemKind = "etcd-size"
 	ProblemSecurity ProblemKind = "security"
-	// ProblemOther also stands for a kind that the rendezvous does not know.
-	ProblemOther ProblemKind = "other"
+	// ProblemWrites means that a control plane's trial write has failed.
+	ProblemWrites ProblemKind = "writes"
+	// ProblemDeleted means that the machine's Node is gone from the cluster.
+	ProblemDeleted ProblemKind = "deleted"
+	ProblemOther   ProblemKind = "other"
+)
+
+// The kinds that the rendezvous finds.
+const (
+	// ProblemCluster explains a Health other than running.
+	ProblemCluster     ProblemKind = "cluster"
+	ProblemManifest    ProblemKind = "manifest"
+	ProblemOtherCA     ProblemKind = "other-ca"
+	ProblemRollout     ProblemKind = "rollout"
+	ProblemImage       ProblemKind = "image"
+	ProblemSilent      ProblemKind = "silent"
+	ProblemNotReady    ProblemKind = "not-ready"
+	ProblemAddress     ProblemKind = "address"
+	ProblemCertificate ProblemKind = "certificate"
+	// ProblemError is a node's Error.
+	ProblemError ProblemKind = "error"
 )
 
 // Problem is one thing that is wrong, and what to do about it.
 type Problem struct {
 	Kind ProblemKind `json:"kind"`
+	// Subject is the unit, container or mount point that it is about, if any.
+	Subject string `json:"subject,omitempty"`
+	// Unready means that the node cannot work without the subject, even while its Node is still called Ready.
+	Unready bool `json:"unready,omitempty"`
 	// Notice is true for what is worth knowing and leaves the cluster well, such as a repair that worked.
 	Notice bool `json:"notice,omitempty"`
 	// Message is a clause with no full stop, which does not name the node.

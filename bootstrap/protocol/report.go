@@ -31,6 +31,8 @@ type Report struct {
 	Error string `json:"error,omitempty"`
 	// Problems are what the node finds wrong with itself, notices last.
 	Problems []Problem `json:"problems,omitempty"`
+	// Vitals are absent until the node has looked.
+	Vitals *Vitals `json:"vitals,omitempty"`
 	// Address is DesiredState.Machine.IP while the machine has it, else the one it has now.
 	Address netip.Addr `json:"address"`
 	// Time is the node's clock.

@@ -14,15 +14,24 @@ type Health string
 const (
 	// HealthForming means that the first API server has yet to be ready.
 	HealthForming Health = "forming"
-	// HealthRunning means that an API server is ready.
+	// HealthRunning means that an API server is ready, and that the cluster takes writes.
 	HealthRunning Health = "running"
-	// HealthDown means that none is, though enough etcd members are alive.
+	// HealthReadOnly means that an API server is ready, and that writes fail.
+	HealthReadOnly Health = "read-only"
+	// HealthDown means that no API server is ready, though enough etcd members are alive.
 	HealthDown Health = "down"
 	// HealthQuorumLost means that half or more of the etcd members are silent.
 	HealthQuorumLost Health = "quorum-lost"
-	// HealthUnknown means that the rendezvous has just started, and a control plane has yet to call.
+	// HealthUnknown means that the rendezvous has just started, or that machines which the cluster needs have just stopped answering.
 	HealthUnknown Health = "unknown"
 )
+
+// StatusRequest asks for the Status.
+type StatusRequest struct {
+	Poll
+	// RollCall has the nodes asked for a sign of life first.
+	RollCall bool `json:"rollCall,omitempty"`
+}
 
 // Status is what an operator sees. It holds no secret.
 type Status struct {
@@ -33,6 +42,12 @@ type Status struct {
 	Health   Health    `json:"health"`
 	// Advice explains a Health other than running.
 	Advice string `json:"advice,omitempty"`
+	// Well means that nothing is Pending, and that the cluster and its nodes have no problem but notices.
+	Well bool `json:"well"`
+	// Problems are those of no one node.
+	Problems []Problem `json:"problems,omitempty"`
+	// Pending names what is under way, or has yet to happen.
+	Pending []string `json:"pending,omitempty"`
 	// Founder is the node whose init was committed.
 	Founder string `json:"founder,omitempty"`
 	// Ready counts the Nodes that are. Expected counts the manifest's machines.
@@ -44,22 +59,12 @@ type Status struct {
 	Rollout Rollout `json:"rollout,omitzero"`
 	// Change is absent while everything runs the manifest's settings.
 	Change ChangeStatus `json:"change,omitzero"`
-	// Mistakes are settings of the stored manifest that kiln validate refuses. They are served all the same.
-	Mistakes []string `json:"mistakes,omitempty"`
 	// Certificates are those of no node: the operator's own, and the CAs.
 	Certificates []Certificate `json:"certificates,omitempty"`
 	// Nodes are the admitted machines, by name.
 	Nodes []NodeStatus `json:"nodes"`
 	// Applicants have a genuine credential but were not admitted.
 	Applicants []Applicant `json:"applicants"`
-	// OtherCA is absent unless machines call that expect another rendezvous.
-	OtherCA OtherCA `json:"otherCA,omitzero"`
-}
-
-// OtherCA is who has refused the rendezvous' certificate in the last minutes. A connection's source is all that is known of them.
-type OtherCA struct {
-	Sources []netip.Addr `json:"sources"`
-	Advice  string       `json:"advice"`
 }
 
 // NodeStatus is one admitted machine.
@@ -76,13 +81,13 @@ type NodeStatus struct {
 	Since  time.Time `json:"since"`
 	Detail string    `json:"detail,omitempty"`
 	BootID string    `json:"bootID,omitempty"`
-	// Ready means that the node says so, has been heard lately, and has no token left. A control plane's API server must be ready too.
+	// Ready means that the node says so, has missed no call, and has no token left. A control plane's API server must be ready too.
 	Ready bool `json:"ready"`
 	// Serving is true for a control plane whose API server is ready.
 	Serving bool `json:"serving,omitempty"`
 	// Silent is true when its heartbeats have stopped.
 	Silent bool `json:"silent,omitempty"`
-	// Silence is set for a silent node, and for one not heard since the rendezvous started.
+	// Silence is set for a silent node, for one that has missed a call, and for one not heard since the rendezvous started.
 	Silence Silence `json:"silence,omitzero"`
 	// Seen is unset for a node not heard since the rendezvous started. Of a ready node only reports count.
 	Seen  time.Time `json:"seen,omitzero"`
@@ -95,7 +100,8 @@ type NodeStatus struct {
 	Upgrade string `json:"upgrade,omitempty"`
 	// Certificates are the machine's, soonest to end first, as it last reported them.
 	Certificates []Certificate `json:"certificates,omitempty"`
-	// Advice names each thing that is wrong, and what to do.
+	Problems     []Problem     `json:"problems,omitempty"`
+	// Advice has a sentence for each of the Problems that is no notice.
 	Advice []string `json:"advice,omitempty"`
 }
 
@@ -115,7 +121,7 @@ const (
 	NodeStarting NodeState = "starting"
 	NodeFailing  NodeState = "failing"
 	NodeSilent   NodeState = "silent"
-	// NodeUnknown has not called since the rendezvous started, and is not overdue yet.
+	// NodeUnknown has missed a call, or has not called since the rendezvous started, and is not silent yet.
 	NodeUnknown NodeState = "unknown"
 )
 
@@ -143,8 +149,10 @@ func (n NodeStatus) Remark() string {
 		return "being upgraded: " + n.Upgrade
 	case state == NodeSilent:
 		return "last phase: " + string(n.Phase)
-	case state == NodeUnknown:
+	case state == NodeUnknown && n.Silence.Longer:
 		return "has not called since the rendezvous started"
+	case state == NodeUnknown:
+		return "does not answer; last phase: " + string(n.Phase)
 	}
 	return n.Detail
 }

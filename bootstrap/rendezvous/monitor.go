@@ -1,10 +1,12 @@
 package rendezvous
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
+	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
 )
 
 const (
@@ -56,6 +59,9 @@ type metrics struct {
 var (
 	leaderMetric     = prometheus.NewDesc("kiln_rendezvous_leader", "Whether this member leads. Only the leader reports on the cluster.", nil, nil)
 	healthMetric     = prometheus.NewDesc("kiln_cluster_health", "1 for the cluster's health, 0 for the others.", []string{"health"}, nil)
+	wellMetric       = prometheus.NewDesc("kiln_cluster_well", "1 when kiln status --wait would return.", nil, nil)
+	problemsMetric   = prometheus.NewDesc("kiln_problems", "Problems of the cluster and its machines, by kind and by severity: fault or notice.", []string{"kind", "severity"}, nil)
+	imagesMetric     = prometheus.NewDesc("kiln_node_images", "Machines that run each image.", []string{"image"}, nil)
 	expectedMetric   = prometheus.NewDesc("kiln_nodes_expected", "Machines in the manifest.", nil, nil)
 	nodesMetric      = prometheus.NewDesc("kiln_nodes", "Admitted machines, by role and by state: ready, silent, unknown, failing or starting.", []string{"role", "state"}, nil)
 	applicantsMetric = prometheus.NewDesc("kiln_applicants", "Machines that are pending or refused.", []string{"state"}, nil)
@@ -77,9 +83,20 @@ func newMetrics(s *server) *metrics {
 	return m
 }
 
+// tally counts by a label that nodes choose, and so bounds its values.
+type tally map[string]int
+
+func (t tally) add(label string) {
+	const most = 32
+	if label = strings.ToValidUTF8(label, ""); t[label] == 0 && len(t) >= most {
+		label = "other"
+	}
+	t[cmp.Or(label, "unknown")]++
+}
+
 // Describe implements prometheus.Collector.
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{leaderMetric, healthMetric, expectedMetric, nodesMetric, applicantsMetric, tasksMetric} {
+	for _, desc := range []*prometheus.Desc{leaderMetric, healthMetric, wellMetric, problemsMetric, imagesMetric, expectedMetric, nodesMetric, applicantsMetric, tasksMetric} {
 		out <- desc
 	}
 }
@@ -89,12 +106,12 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), monitorTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), monitorTimeout+membership.AnswerTime)
 	defer cancel()
 	var status protocol.Status
 	var tasks int
 	l := m.server.currentLeadership().ledger
-	if l == nil || l.do(ctx, func(s *formation.State, _ time.Time) error {
+	if l == nil || l.callRoll(ctx, everyone) != nil || l.do(ctx, func(s *formation.State, _ time.Time) error {
 		status, tasks = s.View().Status(), s.View().Tasks()
 		return nil
 	}) != nil {
@@ -105,12 +122,26 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	gauge(expectedMetric, status.Expected)
 	gauge(tasksMetric, tasks)
 	is := map[protocol.Health]int{status.Health: 1}
-	for _, h := range []protocol.Health{protocol.HealthForming, protocol.HealthRunning, protocol.HealthDown, protocol.HealthQuorumLost, protocol.HealthRestoring, protocol.HealthWiped, protocol.HealthUnknown} {
+	for _, h := range []protocol.Health{protocol.HealthForming, protocol.HealthRunning, protocol.HealthReadOnly, protocol.HealthDown, protocol.HealthQuorumLost, protocol.HealthRestoring, protocol.HealthWiped, protocol.HealthUnknown} {
 		gauge(healthMetric, is[h], string(h))
 	}
-	nodes := map[[2]string]int{}
+	gauge(wellMetric, map[bool]int{true: 1}[status.Well])
+	nodes, problems, images := map[[2]string]int{}, map[bool]tally{false: {}, true: {}}, tally{}
 	for _, n := range status.Nodes {
 		nodes[[2]string{n.Role, string(n.State())}]++
+		images.add(protocol.ImageName(n.Slots.Running))
+		status.Problems = append(status.Problems, n.Problems...)
+	}
+	for _, p := range status.Problems {
+		problems[p.Notice].add(string(p.Kind))
+	}
+	for notice, severity := range map[bool]string{false: "fault", true: "notice"} {
+		for kind, count := range problems[notice] {
+			gauge(problemsMetric, count, kind, severity)
+		}
+	}
+	for image, count := range images {
+		gauge(imagesMetric, count, image)
 	}
 	for labels, count := range nodes {
 		gauge(nodesMetric, count, labels[:]...)

@@ -50,6 +50,7 @@ func (c nodeCall) poll(p protocol.Poll) (protocol.DesiredState, error) {
 	for first := true; ; first = false {
 		var desired protocol.DesiredState
 		var changed <-chan struct{}
+		var called bool
 		err := c.do(func(s *formation.State, now time.Time) (err error) {
 			// Only its arrival shows that the node lives.
 			if first {
@@ -58,7 +59,7 @@ func (c nodeCall) poll(p protocol.Poll) (protocol.DesiredState, error) {
 				}
 			}
 			if desired, err = s.DesiredState(c.key); err == nil {
-				changed = c.ledger.desiredChanged(c.key)
+				changed, called = c.ledger.desiredChanged(c.key), s.RollCall().Calls(c.key)
 			}
 			return err
 		})
@@ -72,7 +73,7 @@ func (c nodeCall) poll(p protocol.Poll) (protocol.DesiredState, error) {
 		}
 		sum := sha256.Sum256(data)
 		desired.Revision = hex.EncodeToString(sum[:12])
-		if desired.Revision == p.After {
+		if desired.Revision == p.After && !called {
 			if woken, err := c.ledger.await(c.ctx, changed, deadline.C); err != nil {
 				return desired, err
 			} else if woken {
@@ -92,6 +93,8 @@ func (c nodeCall) report(r protocol.Report) (protocol.Empty, error) {
 	r.Detail, r.Error, r.Address = line(r.Detail, maxWord), line(r.Error, maxError), r.Address.WithZone("")
 	r.Log, r.Addons = tail(r.Log, protocol.MaxLog), line(r.Addons, maxWord)
 	r.Booted = tidyBooted(r.Booted)
+	r.Problems = tidyProblems(r.Problems)
+	tidyVitals(r.Vitals)
 	r.Certificates = tidyCertificates(r.Certificates)
 	r.Parts, r.ApplyStep = tidyParts(r.Parts), tidyApplyReport(r.ApplyStep)
 	return protocol.Empty{}, c.do(func(s *formation.State, now time.Time) error {

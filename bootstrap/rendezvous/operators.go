@@ -20,35 +20,6 @@ const (
 	logTimeout = 20 * time.Second
 )
 
-func (c operatorCall) status(p protocol.Poll) (protocol.Status, error) {
-	return c.awaitStatus(p.After, protocol.PollWait)
-}
-
-// awaitStatus answers once the revision is another than after, or the wait is over.
-func (c operatorCall) awaitStatus(after string, wait time.Duration) (protocol.Status, error) {
-	deadline := time.NewTimer(wait)
-	defer deadline.Stop()
-	for ; ; after = "" {
-		var status protocol.Status
-		var unchanged <-chan struct{}
-		err := c.do(func(s *formation.State, now time.Time) error {
-			if revision := c.ledger.statusRevision(); revision == after {
-				unchanged = c.ledger.status
-			} else {
-				status = s.View().Status()
-				status.Revision, status.Time, status.Certificates = revision, now, c.certificates()
-			}
-			return nil
-		})
-		if err != nil || unchanged == nil {
-			return status, err
-		}
-		if _, err := c.ledger.await(c.ctx, unchanged, deadline.C); err != nil {
-			return status, err
-		}
-	}
-}
-
 func (c operatorCall) access(r protocol.AccessRequest) (protocol.Access, error) {
 	var a protocol.Access
 	if r.Seconds < 1 || r.Seconds > int64(maxAccess/time.Second) {

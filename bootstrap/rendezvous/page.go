@@ -12,11 +12,12 @@ import (
 // pageRequest is each request of the page's script. The session is in the body and
 // not in a cookie, which a browser would send for other sites and to other ports.
 type pageRequest struct {
-	Code    string     `json:"code"`
-	Session string     `json:"session"`
-	After   string     `json:"after"`
-	Query   page.Query `json:"query"`
-	Node    string     `json:"node"`
+	Code     string     `json:"code"`
+	Session  string     `json:"session"`
+	After    string     `json:"after"`
+	RollCall bool       `json:"rollCall"`
+	Query    page.Query `json:"query"`
+	Node     string     `json:"node"`
 }
 
 type pageSession struct {
@@ -78,7 +79,7 @@ func (c pageCall) pageView(r pageRequest) (v page.View, err error) {
 	if err != nil {
 		return v, err
 	}
-	status, err := operatorCall(c).awaitStatus(r.After, page.ViewWait)
+	status, err := operatorCall(c).awaitStatus(protocol.StatusRequest{Poll: protocol.Poll{After: r.After}, RollCall: r.RollCall}, page.ViewWait)
 	if err != nil {
 		return v, err
 	}

@@ -34,6 +34,7 @@ var routes = []route{
 	newRoute(protocol.RouteImageGet, pki.GroupNodes, maxBody, nodeCall.imageGet),
 
 	newRoute(protocol.RouteStatus, pki.GroupOperators, maxBody, operatorCall.status),
+	newRoute(protocol.RouteShow, pki.GroupOperators, maxBody, operatorCall.show),
 	newRoute(protocol.RouteAccess, pki.GroupOperators, maxBody, operatorCall.access),
 	newRoute(protocol.RouteApprove, pki.GroupOperators, maxBody, operatorCall.approve),
 	newRoute(protocol.RouteRevoke, pki.GroupOperators, maxBody, operatorCall.revoke),

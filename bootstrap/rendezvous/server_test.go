@@ -188,8 +188,10 @@ func (m *member) monitored(path string) (int, string) {
 func TestHealthAndMetrics(t *testing.T) {
 	t.Parallel()
 	s := startSite(t, threePlanes, 1)
-	s.found()
-	s.enrolled("worker", "w1").say(protocol.Report{Phase: protocol.PhasePreparing, Error: "no disk"})
+	s.found().keepPolling(t)
+	worker := s.enrolled("worker", "w1")
+	worker.keepPolling(t)
+	worker.say(protocol.Report{Phase: protocol.PhasePreparing, Error: "no disk", Problems: []protocol.Problem{{Kind: protocol.ProblemClock, Notice: true}}})
 	wantError(t, s.machine("worker", "w1").enrol(), protocol.CodeRefused, "taken")
 	if code, body := s.members[0].monitored("/healthz"); code != http.StatusOK {
 		t.Fatal(code, body)
@@ -198,6 +200,7 @@ func TestHealthAndMetrics(t *testing.T) {
 	for _, want := range []string{
 		`kiln_rendezvous_leader 1`, `kiln_cluster_health{health="running"} 1`, `kiln_nodes_expected 4`,
 		`kiln_nodes{role="control-plane",state="ready"} 1`, `kiln_nodes{role="worker",state="failing"} 1`,
+		`kiln_cluster_well 0`, `kiln_problems{kind="error",severity="fault"} 1`, `kiln_problems{kind="clock",severity="notice"} 1`, `kiln_node_images{image="unknown"} 2`,
 		`kiln_applicants{state="refused"} 1`, `kiln_rendezvous_requests_total{code="ok",route="/v1/enrol"} 2`,
 	} {
 		if !strings.Contains(body, want+"\n") {

@@ -45,6 +45,10 @@ func scrub(text string) string {
 
 // line makes one line of text. Of a long one it keeps both ends, since a command's cause comes last.
 func line(text string, limit int) string {
+	// Every heartbeat has dozens of names, in which no secret fits.
+	if len(text) <= limit && !strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' || r == ':' }) && !tokenForm.MatchString(text) {
+		return text
+	}
 	text = strings.Join(strings.Fields(scrub(text)), " ")
 	if len(text) <= limit {
 		return text

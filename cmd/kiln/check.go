@@ -29,7 +29,7 @@ func newCheck(g *globals) *cobra.Command {
 		Short: "Check that the cluster works",
 		Long: `Check that the cluster works: the API and etcd are healthy, the manifest's nodes are Ready,
 the system pods run, a pod reaches a pod on another node and a Service by its DNS name,
-and a NetworkPolicy blocks.
+a NetworkPolicy blocks, and kiln status finds no problem.
 
 It runs a few pods of the built-in probe image in a namespace that it then deletes, and pulls nothing.`,
 		Example: `  kiln check

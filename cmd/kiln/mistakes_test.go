@@ -31,7 +31,7 @@ func TestAClusterWithAMistakeGoesOn(t *testing.T) {
 	restored.prints(`The backup is in place`, "restore", f.backUp(""), "--identity", f.identity, "--yes")
 	f.check(os.WriteFile(restored.file, []byte("{apiVersion: kiln/v1, name: demo}"), 0o600))
 	restored.await(restored.background("serve", "--listen", "127.0.0.1:0"), "msg=serving")
-	restored.prints(`(?s)"mistakes": \[.*maxPods`, "status", "--json")
+	restored.prints(`(?s)"kind": "manifest".*maxPods`, "status", "--json")
 
 	f.check(os.WriteFile(f.file, []byte("{apiVersion: kiln/v1, name: demo}"), 0o600))
 	f.prints(``, "apply", "--yes", "--no-wait")

@@ -13,7 +13,7 @@ import (
 )
 
 func newNode(g *globals) *cobra.Command {
-	cmd := group("node", "Approve, remove or revoke a machine, or read its log", newApprove(g), newRemove(g), newRevoke(g), newLogs(g))
+	cmd := group("node", "Approve, remove or revoke a machine, or read its log", newApprove(g), newRemove(g), newRevoke(g), newShow(g), newLogs(g))
 	addYes(cmd.PersistentFlags())
 	return cmd
 }

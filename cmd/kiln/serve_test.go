@@ -122,7 +122,7 @@ func TestOperatorsVerbs(t *testing.T) {
 	s.check(plane.Commit(t.Context(), protocol.Commit{Fence: 1}))
 	s.check(plane.Report(t.Context(), protocol.Report{Phase: protocol.PhaseStarting, Serving: true, Error: "no route", Time: time.Now().Add(time.Hour)}))
 	s.await(watch, `"health":"running"`)
-	s.prints(`(?s)demo: running, 0 of 1 .*starting +\d+s.*last error: no route\n +its clock is 1h0m0s ahead`, "status")
+	s.prints(`(?s)demo: running, 0 of 1 .*starting +\d+s.*its clock is 1h0m0s ahead.*last error: no route\n`, "status")
 	s.prints(`"founder": "cp1"`, "status", "--json")
 
 	if _, err := kube.FromKubeconfig(s.prints(`server: https://192.0.2.11:6443\n`, "kubeconfig", "--life", "15m")); err != nil {

@@ -27,8 +27,10 @@ func newStatus(g *globals) *cobra.Command {
 		Short: "Show each node's status, and what to do about any that is stuck",
 		Long: `Show each node's status, and what to do about any that is stuck.
 
-With --wait, it first waits until all is well: the cluster runs, every machine of
-the manifest is ready and has nothing wrong, the add-ons are applied, and no
+It asks the machines for a sign of life first, and gives them three seconds.
+
+With --wait, it first waits until all is well: the cluster takes writes, every machine
+of the manifest is ready and has no problem, the add-ons are applied, and no
 upgrade, apply or removal is under way. After --timeout it exits with 1.`,
 		Example: `  kiln status
   kiln status --watch
@@ -70,7 +72,7 @@ func (s *statusOptions) run(cmd *cobra.Command, o connection, _ []string) (err e
 		status, err = o.AwaitWell(cmd.Context(), s.timeout, report)
 		done()
 	default:
-		status, err = o.Rendezvous.Status(cmd.Context(), "")
+		status, err = o.Rendezvous.StatusNow(cmd.Context())
 	}
 	// A wait that fails still shows how things stand.
 	if err != nil && status.Cluster == "" {
@@ -101,10 +103,14 @@ func watchStatus(cmd *cobra.Command, o connection, asJSON bool) error {
 	}
 	var after, lastFailure string
 	for {
-		if redraw {
-			after = "" // On a terminal the times must move too.
+		var status protocol.Status
+		var err error
+		// On a terminal the times must move too.
+		if redraw || after == "" {
+			status, err = o.Rendezvous.StatusNow(ctx)
+		} else {
+			status, err = o.Rendezvous.Status(ctx, after)
 		}
-		status, err := o.Rendezvous.Status(ctx, after)
 		switch {
 		case ctx.Err() != nil:
 			return nil

@@ -52,17 +52,14 @@ func wrapLines(t display.Terminal, text string) (wrapped string) {
 
 func statusSummary(t display.Terminal, s protocol.Status) string {
 	var b strings.Builder
-	if s.Advice != "" {
+	if s.Advice != "" && !slices.ContainsFunc(s.Problems, func(p protocol.Problem) bool { return p.Kind == protocol.ProblemCluster }) {
 		fmt.Fprintf(&b, "  %s\n", s.Advice)
 	}
-	if s.OtherCA.Advice != "" {
-		fmt.Fprintf(&b, "  %s\n", s.OtherCA.Advice)
-	}
-	for _, mistake := range s.Mistakes {
-		fmt.Fprintf(&b, "  mistake in the manifest: %s\n", mistake)
-	}
-	if len(s.Mistakes) > 0 {
-		b.WriteString("  kiln validate shows where; correct the manifest, and run kiln apply\n")
+	for _, p := range s.Problems {
+		// A rollout has lines of its own.
+		if p.Kind != protocol.ProblemRollout {
+			b.WriteString(formatProblem(p))
+		}
 	}
 	if names := strings.Join(s.Addons.Names, ", "); s.Addons.Applied {
 		fmt.Fprintf(&b, "  add-ons applied: %s\n", names)
@@ -74,9 +71,28 @@ func statusSummary(t display.Terminal, s protocol.Status) string {
 	if r := s.Rollout; r.State != protocol.RolloutDone || r.Done < r.Machines {
 		b.WriteString(formatRollout(r, "  "))
 	}
-	tones := map[protocol.Health]display.Tone{protocol.HealthRunning: display.Good, protocol.HealthDown: display.Bad, protocol.HealthQuorumLost: display.Bad}
+	tones := map[protocol.Health]display.Tone{
+		protocol.HealthRunning: display.Good, protocol.HealthReadOnly: display.Bad, protocol.HealthDown: display.Bad, protocol.HealthQuorumLost: display.Bad,
+	}
 	health := t.Paint(cmp.Or(tones[s.Health], display.Busy), display.Line(string(s.Health)))
-	return fmt.Sprintf("%s: %s, %d of %d machines ready\n", display.Line(s.Cluster), health, s.Ready, max(s.Expected, len(s.Nodes))) + wrapLines(t, b.String())
+	headline := fmt.Sprintf("%s: %s, %d of %d machines ready", display.Line(s.Cluster), health, s.Ready, max(s.Expected, len(s.Nodes)))
+	if faults := len(s.Faults()); faults == 1 {
+		headline += ", " + t.Paint(display.Bad, "1 problem")
+	} else if faults > 1 {
+		headline += ", " + t.Paint(display.Bad, fmt.Sprint(faults, " problems"))
+	}
+	return headline + "\n" + wrapLines(t, b.String())
+}
+
+func formatProblem(p protocol.Problem) string {
+	text := "  " + p.Message + "\n"
+	if p.Notice {
+		text = "  notice: " + p.Message + "\n"
+	}
+	if p.Remedy != "" {
+		text += "    " + p.Remedy + "\n"
+	}
+	return text
 }
 
 func nodeTone(n protocol.NodeStatus) display.Tone {
@@ -146,16 +162,13 @@ func admissionOf(a protocol.Applicant) string {
 
 func statusProblems(t display.Terminal, s protocol.Status) string {
 	var b strings.Builder
-	for _, n := range s.Nodes {
-		if n.Error != "" || len(n.Advice) > 0 {
-			fmt.Fprintf(&b, "\n%s:\n", n.Name)
+	var who string
+	for _, f := range s.Findings()[len(s.Problems):] {
+		if f.Who != who {
+			fmt.Fprintf(&b, "\n%s:\n", f.Who)
 		}
-		if n.Error != "" {
-			fmt.Fprintf(&b, "  last error: %s\n", n.Error)
-		}
-		for _, advice := range n.Advice {
-			fmt.Fprintf(&b, "  %s\n", advice)
-		}
+		who = f.Who
+		b.WriteString(formatProblem(f.Problem))
 	}
 	for _, a := range s.Applicants {
 		fmt.Fprintf(&b, "\n%s (%s, key %s):\n  %s\n", a.Name, admissionOf(a), a.Key, a.Reason)

@@ -22,6 +22,7 @@ func TestStatusFitsTheScreenAndKeepsWhatIsWrong(t *testing.T) {
 	stuck := &s.Nodes[150]
 	stuck.Name, stuck.Ready, stuck.Phase = strings.Repeat("n", 63), false, protocol.PhaseJoining
 	stuck.Detail, stuck.Error = "pre\x1b]0;title\aflight", strings.Repeat("and so \x1b[2J", 30)+"on"
+	stuck.Problems = []protocol.Problem{{Kind: protocol.ProblemError, Message: "last error: " + stuck.Error}}
 
 	frame := statusFrame(display.Terminal{Width: 80, Height: 24}, s, "")
 	text := ansi.Strip(frame)

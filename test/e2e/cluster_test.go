@@ -92,7 +92,7 @@ func checkPasses(t *testing.T, p *harness.Project) {
 			passed = append(passed, r.Name)
 		}
 	}
-	if want := []string{"api", "nodes", "etcd", "system-pods", "pod-to-pod", "service-dns", "policy"}; !slices.Equal(passed, want) {
+	if want := []string{"api", "nodes", "etcd", "system-pods", "pod-to-pod", "service-dns", "policy", "health"}; !slices.Equal(passed, want) {
 		t.Errorf("passed %v, want %v", passed, want)
 	}
 	api := p.API()

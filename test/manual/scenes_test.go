@@ -207,6 +207,7 @@ var scenes = []scene{
 		doc(changing, "kiln apply --dry-run").says("maxPods +restarts kubelet"),
 		doc(changing, "kiln apply"), own("kiln lab exec worker-1 -- cat /var/lib/kubelet/config.yaml").says(`maxPods"?: ?50`),
 		doc(checking, "kiln status").says("2 of 2 machines ready"),
+		doc(checking, "kiln node show").says("kubelet.service"),
 
 		doc(removing, "kiln node remove worker-1 --dry-run").says("To remove worker-1"),
 		doc(removing, "kiln node remove worker-1").types("y").says("worker-1 is removed"),

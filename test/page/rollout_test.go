@@ -120,13 +120,14 @@ func TestAnApply(t *testing.T) {
 	nodes[0].say(plane)
 	b.shows("#change", "running", " to go", "cp-1: restarting the kubelet")
 	b.shows("#health, #facts", "applying", "local-volumes\nnot all applied yet")
-	b.shows("#mistakes", "Mistake in the manifest: cluster.featureGates.Gone")
+	b.shows("#problems", "Mistake in the manifest: cluster.featureGates.Gone")
 	b.screenshot("running")
 
 	plane.Addons, plane.ApplyStep.Doing, plane.ApplyStep.Failure = desired.Addons, "", markup("failure")
 	nodes[0].say(plane)
-	b.shows("#change", "stopped", markup("failure"), "run kiln apply again")
+	b.shows("#change", "stopped", markup("failure"))
+	b.shows("#problems", "run kiln apply again")
 	b.shows("#facts", "local-volumes\napplied")
-	b.is("document.title", "harbour: running, apply stopped · Kiln")
+	b.is("document.title", "harbour: running, 1 problem, apply stopped · Kiln")
 	b.screenshot("stopped")
 }

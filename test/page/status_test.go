@@ -112,5 +112,5 @@ func TestAnEmptiedStateFolder(t *testing.T) {
 	s.stop()
 	harness.Must(t, os.RemoveAll(s.Path("member-0")))
 	s.start("2m")
-	s.prints(`forming, 0 of 1(?s:.*)machines of another CA are calling, from 127.0.0.1, .*kiln restore`, "status", "--state", "member-0")
+	s.prints(`forming, 0 of 1(?s:.*)machines of another CA are calling, from 127.0.0.1, .*\n.*kiln restore`, "status", "--state", "member-0")
 }

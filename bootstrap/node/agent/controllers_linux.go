@@ -20,6 +20,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/node/podnet"
 	"github.com/kiln/kiln/bootstrap/node/renewal"
 	"github.com/kiln/kiln/bootstrap/node/slot"
+	"github.com/kiln/kiln/bootstrap/node/vitals"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
 )
@@ -40,7 +41,8 @@ func (s *shared) enter(phase protocol.Phase, detail string) control.Step {
 func (s *shared) atBoot() control.List {
 	userData := &userData{status: s.status, desired: s.desired}
 	return control.List{
-		only(s.slots != nil, trialKeeper{status: s.status, desired: s.desired, image: s.image, slots: s.slots}),
+		only(s.slots != nil, trialKeeper{status: s.status, memory: s.memory, desired: s.desired, image: s.image, slots: s.slots, objection: vitals.Objection}),
+		vitals.Watcher{Status: s.status, Machine: &vitals.Linux{}, Duties: func() vitals.Duties { return duties(s.desired.Get(), s.status.Report.Get().Phase) }},
 		addressFinder{status: s.status, desired: s.desired, address: &s.address, awaitTicket: userData.await, linkOf: host.Interface, choose: host.Address},
 		// The images take longest and need no user-data, so they come first.
 		imageImporter{status: s.status, desired: s.desired, imported: &s.imported, prepare: func(ctx context.Context, o protocol.DesiredState) error {
@@ -76,7 +78,7 @@ func (s *shared) everyMachine(m manifests.Machine) control.List {
 			upgradeTidier{status: s.status, memory: s.memory, desired: s.desired, image: s.image, unpin: containerd.Unpin, dropBackups: kubeadm.DropBackups},
 			upgrader{
 				status: s.status, link: s.link, memory: s.memory, desired: s.desired, serving: &s.serving, gate: s.gate, image: s.image,
-				slots: s.slots, importImages: containerd.ImportFrom, kubeadm: runKubeadmUpgrade, detour: detourEtcd, reboot: slot.Reboot,
+				slots: s.slots, importImages: containerd.ImportFrom, kubeadm: runKubeadmUpgrade, detour: detourEtcd, reboot: slot.Reboot, workingUnits: vitals.WorkingUnits,
 			},
 		),
 	}
@@ -110,7 +112,7 @@ func (s *shared) joining(booted protocol.DesiredState) control.List {
 
 // member keeps a Node going, and needs no rendezvous for that.
 func (s *shared) member(o protocol.DesiredState) control.List {
-	worker := nodes.ForWorker(s.status, s.desired, &s.address, &podnet.Network{Config: podnet.ConfigPath, KeyFile: podnet.KeyPath}, connectKubelet)
+	worker := nodes.ForWorker(s.status, s.desired, &s.address, &podnet.Network{Config: podnet.ConfigPath, KeyFile: podnet.KeyPath, Leases: podnet.LeaseDir}, connectKubelet)
 	policies, policyWatchers := s.networkPolicy(o)
 	return control.List{
 		s.enter(protocol.PhaseStarting, ""),
@@ -121,6 +123,10 @@ func (s *shared) member(o protocol.DesiredState) control.List {
 		membershipKeeper{status: s.status, link: s.link, memory: s.memory, desired: s.desired, systemctl: host.Systemctl},
 		clusterReader{status: s.status, memory: s.memory, request: requestReader, watchers: append(policyWatchers, worker.Watch, apiServerList{s.status, s.memory}.watch)},
 		worker.Controllers,
+		nodes.Reviver{Status: s.status, Worker: worker, Register: s.link.registerAgain},
+		only(o.Machine.Plays(manifests.ControlPlane), nodes.Marker{Status: s.status, Worker: worker, Mark: func(ctx context.Context) error {
+			return markControlPlane(ctx, s.desired.Get().Machine)
+		}}),
 		s.applier(),
 		only(o.Machine.Plays(manifests.ControlPlane), s.controlPlane(o)...),
 	}
@@ -167,6 +173,7 @@ func (s *shared) clusterWork(admin *kube.Client) control.List {
 	var recorded control.Value[int]
 	steps := nodeSteps{status: s.status, link: s.link, busy: make(chan struct{}, 1)}
 	return control.List{
+		writeProber{status: s.status, serving: &s.serving, write: func(ctx context.Context) error { return kube.TryWrite(ctx, admin) }},
 		approver{status: s.status, admin: admin, recorded: &recorded, approve: join.Approve},
 		webhooks.Lifter{Status: s.status, Admin: admin},
 		nodes.Overseer{Status: s.status, Admin: admin, Label: join.Label, SpreadDNS: coredns.Release},

@@ -57,10 +57,19 @@ func TestImagesAreImportedBeforeAndAfterTheRoleIsKnown(t *testing.T) {
 func TestATrialIsKeptOnceTheMachineIsReady(t *testing.T) {
 	scenario(t, func(f *fixture) {
 		f.status.Enter(protocol.PhaseStarting, "no kubelet")
-		f.start(trialKeeper{status: f.status, desired: f.desired, slots: fakeSlots{f: f, now: &protocol.Slots{OnTrial: true}}})
+		f.remember(func(f *facts) { f.Upgrade.Units = []string{"iscsid.service"} })
+		var mended control.Value[bool]
+		f.start(trialKeeper{
+			status: f.status, memory: f.memory, desired: f.desired, slots: fakeSlots{f: f, now: &protocol.Slots{OnTrial: true}},
+			objection: func(_ context.Context, units []string) (string, error) {
+				return map[bool]string{false: units[0] + " has failed"}[mended.Get()], nil
+			},
+		})
 		f.want(0, "note starting: no kubelet")
 		f.want(time.Hour)
 		f.status.Enter(protocol.PhaseReady, "")
+		f.want(time.Hour, "note iscsid.service has failed")
+		mended.Set(true)
 		f.want(time.Hour, "keep")
 		equal(f, "on trial", f.report().Booted.OnTrial, false)
 	})

@@ -33,13 +33,16 @@ func reportSlots(status *control.Status, s slots, image osimage.Contents) error 
 	return err
 }
 
-// trialKeeper keeps an image that is on trial once the machine does all its duties. It needs no rendezvous.
+// trialKeeper keeps an image that is on trial once the machine does all its duties, and the units
+// that worked before work again. It needs no rendezvous.
 type trialKeeper struct {
 	status  *control.Status
+	memory  control.Input[facts]
 	desired desiredInput
 	image   osimage.Contents
 
-	slots slots
+	slots     slots
+	objection func(ctx context.Context, units []string) (string, error)
 }
 
 func (t trialKeeper) Run(ctx context.Context) {
@@ -47,17 +50,23 @@ func (t trialKeeper) Run(ctx context.Context) {
 		return
 	}
 	var noted string
-	t.status.Keep(ctx, "keeping the new image", control.Resync, func(context.Context) error {
+	t.status.Keep(ctx, "keeping the new image", probeInterval, func(ctx context.Context) (err error) {
 		r := t.status.Report.Get()
 		if !r.Booted.OnTrial {
 			return nil
 		}
-		if why := unready(r, t.desired.Get()); why != "" {
+		why := unready(r, t.desired.Get())
+		if why == "" {
+			if why, err = t.objection(ctx, t.memory.Get().Upgrade.Units); err != nil {
+				return err
+			}
+		}
+		if why != "" {
 			if why == noted {
 				return nil
 			}
 			noted = why
-			return t.slots.Note(why)
+			return t.slots.Note(control.Redact(why))
 		}
 		if err := t.slots.Keep(); err != nil {
 			return err

@@ -21,6 +21,8 @@ type upgradeFacts struct {
 	// Step is the last reboot that was asked for, and From the boot that it ended.
 	Step uint64 `json:"step,omitempty"`
 	From string `json:"from,omitempty"`
+	// Units are those that worked just before that reboot.
+	Units []string `json:"units,omitempty"`
 }
 
 // unready says what a machine lacks of its duties.

@@ -81,9 +81,10 @@ type upgrader struct {
 	slots        slots
 	importImages func(ctx context.Context, dir string, image osimage.Contents, o protocol.DesiredState) error
 	// kubeadm upgrades the machine. running is the image to go back to.
-	kubeadm func(ctx context.Context, job kubeadm.Upgrade, running osimage.Contents, s *upgradeStep) error
-	detour  func(context.Context, protocol.DesiredState) (end func(), err error)
-	reboot  func(context.Context) error
+	kubeadm      func(ctx context.Context, job kubeadm.Upgrade, running osimage.Contents, s *upgradeStep) error
+	detour       func(context.Context, protocol.DesiredState) (end func(), err error)
+	reboot       func(context.Context) error
+	workingUnits func(context.Context) ([]string, error)
 }
 
 func (u upgrader) Run(ctx context.Context) {
@@ -238,10 +239,14 @@ func (u upgrader) rebootInto(ctx context.Context, s *upgradeStep) error {
 	if _, o, err := u.link.fresh(ctx); err != nil || o.Upgrade == nil || o.Upgrade.ID != s.ID {
 		return notYet{cmp.Or(err, errWithdrawn)}
 	}
+	units, err := u.workingUnits(ctx)
+	if err != nil {
+		return err
+	}
 	if err := u.slots.Arm(s.root, s.patience()); err != nil {
 		return err
 	}
-	if err = u.memory.remember(func(f *facts) { f.Upgrade.Step, f.Upgrade.From = s.ID, boot }); err == nil {
+	if err = u.memory.remember(func(f *facts) { f.Upgrade.Step, f.Upgrade.From, f.Upgrade.Units = s.ID, boot, units }); err == nil {
 		s.say("")
 		err = u.reboot(ctx)
 	}

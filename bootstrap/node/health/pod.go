@@ -25,7 +25,11 @@ type criContainer struct {
 	ID           string
 	PodSandboxID string
 	State        string
-	CreatedAt    int64 `json:",string"`
+	Metadata     struct {
+		Name    string
+		Attempt int
+	}
+	CreatedAt int64 `json:",string"`
 }
 
 // StaticPod waits for the kubelet to run the manifest at path, which has just been

@@ -1,4 +1,4 @@
-// Package health waits for a program to come back on changed settings, and says why one does not.
+// Package health waits for a program to come back on changed settings, and says why one does not, or why one has ended.
 package health
 
 import (
@@ -78,7 +78,7 @@ func (p Probe) run(ctx context.Context, running Probe) error {
 }
 
 // complaint matches how these programs refuse their settings. Some follow it with pages of usage.
-var complaint = regexp.MustCompile(`(?i)^(error: |flag provided but not defined|invalid value )|"command failed"|"level":"fatal"|failed to load plugin.*\.cri`)
+var complaint = regexp.MustCompile(`(?i)^(error: |panic: |fatal error: |flag provided but not defined|invalid value )|"command failed"|"level":"fatal"|failed to load plugin.*\.cri`)
 
 // Exited makes the failure of a program that wrote log and ended.
 func Exited(log string) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,13 +36,19 @@ func Unit(ctx context.Context, unit string, start func(context.Context) error, h
 func unitExited(ctx context.Context, unit string, since time.Time) error {
 	// The journal is a moment behind.
 	_ = host.Run(ctx, "journalctl", "--sync")
-	log, err := host.Command{Args: []string{
-		"journalctl", "--no-pager", "--all", "--output", "cat", "--since", fmt.Sprintf("@%d", since.Unix()), "_SYSTEMD_UNIT=" + unit,
-		// A process that is gone before the journal reads its line has only this.
-		"+", "SYSLOG_IDENTIFIER=" + strings.TrimSuffix(unit, ".service"),
-	}}.Output(ctx)
+	log, err := unitLog(ctx, unit, "--since", fmt.Sprintf("@%d", since.Unix()))
 	if err != nil {
 		return Fatal{"does not start, and " + err.Error()}
 	}
-	return Exited(string(log))
+	return Exited(log)
+}
+
+// unitLog has the unit's own lines, without systemd's about it.
+func unitLog(ctx context.Context, unit string, flags ...string) (string, error) {
+	log, err := host.Command{Args: slices.Concat([]string{"journalctl", "--no-pager", "--quiet", "--all", "--output", "cat"}, flags, []string{
+		"_SYSTEMD_UNIT=" + unit,
+		// A process that is gone before the journal reads its line has only this.
+		"+", "SYSLOG_IDENTIFIER=" + strings.TrimSuffix(unit, ".service"),
+	})}.Output(ctx)
+	return string(log), err
 }

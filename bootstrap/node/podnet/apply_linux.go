@@ -21,6 +21,8 @@ import (
 type Network struct {
 	// Config is where the CNI configuration goes, and KeyFile where the node's WireGuard key stays.
 	Config, KeyFile string
+	// Leases is LeaseDir.
+	Leases string
 
 	mu     sync.Mutex
 	others roster
@@ -94,7 +96,7 @@ func (n *Network) Apply(ctx context.Context, settings manifests.Network, self Me
 	if _, err = host.WriteFile(n.Config, config, 0o644); err != nil {
 		return err
 	}
-	return resizePods(sandboxes, link.Attrs().MTU)
+	return errors.Join(resizePods(sandboxes, link.Attrs().MTU), stopStrays(ctx, n.Leases, self))
 }
 
 // Withdraw keeps pods from starting, on a node that has lost its share of the

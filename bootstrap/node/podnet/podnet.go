@@ -15,13 +15,17 @@ import (
 // ConfigPath is the CNI configuration. The node turns Ready when it appears.
 const ConfigPath = "/etc/cni/net.d/10-kiln.conflist"
 
+// LeaseDir is where the CNI plugin notes which sandbox has which address.
+const LeaseDir = "/run/cni/networks"
+
 // Bridge has a port for each of the node's pods.
 const Bridge = "cni0"
 
 const (
-	device = "kiln.vxlan"
-	vni    = 1
-	port   = 4789
+	cniName = "kiln"
+	device  = "kiln.vxlan"
+	vni     = 1
+	port    = 4789
 	// overhead is the outer IPv4, UDP, VXLAN and Ethernet headers.
 	overhead = 50
 )
@@ -113,11 +117,11 @@ func cniConfig(subnets []netip.Prefix, mtu int) ([]byte, error) {
 		CNIVersion string      `json:"cniVersion"`
 		Name       string      `json:"name"`
 		Plugins    []cniPlugin `json:"plugins"`
-	}{"1.0.0", "kiln", []cniPlugin{
+	}{"1.0.0", cniName, []cniPlugin{
 		{
 			Type: "bridge", Bridge: Bridge, MTU: mtu, IsDefaultGateway: true, HairpinMode: true,
 			// In /run, so that a power cut leaks no addresses.
-			IPAM: cniIPAM{Type: "host-local", Subnet: subnets[0], Ranges: ranges, DataDir: "/run/cni/networks"},
+			IPAM: cniIPAM{Type: "host-local", Subnet: subnets[0], Ranges: ranges, DataDir: LeaseDir},
 		},
 		{Type: "portmap", Capabilities: map[string]bool{"portMappings": true}},
 	}}, "", "  ")

@@ -19,7 +19,7 @@ type Cluster struct {
 	API      *kube.Client
 	Manifest manifests.Manifest
 	// Status asks the rendezvous, which alone knows of machines that are not
-	// Nodes. It is nil to do without.
+	// Nodes, and judges the health of all. It is nil to do without.
 	Status func(context.Context) (protocol.Status, error)
 }
 
@@ -49,13 +49,22 @@ type step struct {
 func Run(ctx context.Context, c Cluster, timeout time.Duration) Report {
 	checking, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	var verdict []step
+	if c.Status != nil {
+		verdict = []step{{"health", c.health}}
+	}
 	results := []Result{step{"api", c.api}.until(checking)}
 	if !results[0].OK {
+		// The rendezvous needs no API, and may know the cause.
+		for _, s := range verdict {
+			results = append(results, s.once(ctx))
+		}
 		return Report{Checks: results}
 	}
 
 	p := &probes{Cluster: c, life: timeout}
 	steps := []step{{"nodes", c.nodes}, {"etcd", c.etcd}, {"system-pods", c.systemPods}, {podCheck, p.podToPod}, {dnsCheck, p.service}, {policyCheck, p.policy}}
+	steps = append(steps, verdict...)
 	results = append(results, make([]Result, len(steps))...)
 	var wg sync.WaitGroup
 	for i, s := range steps {
@@ -69,6 +78,14 @@ func Run(ctx context.Context, c Cluster, timeout time.Duration) Report {
 		results = append(results, left)
 	}
 	return Report{OK: !slices.ContainsFunc(results, func(r Result) bool { return !r.OK }), Checks: results}
+}
+
+func (s step) once(ctx context.Context) Result {
+	seen, err := s.look(ctx)
+	if err != nil {
+		return Result{s.name, false, err.Error()}
+	}
+	return Result{s.name, true, seen}
 }
 
 func (s step) until(ctx context.Context) Result {

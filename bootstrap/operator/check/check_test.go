@@ -20,6 +20,8 @@ import (
 // These test the wording of failures. That the checks pass on a real cluster, and
 // fail on a broken one, is the end-to-end tests' matter.
 
+const probeLease = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kiln-write-probe"
+
 func run(t *testing.T, answers map[string]string) Report {
 	t.Helper()
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -49,10 +51,18 @@ func TestAnUnreadyAPIEndsTheCheck(t *testing.T) {
 	}
 }
 
+func TestAnEtcdThatTakesNoWritesIsNotHealthy(t *testing.T) {
+	t.Parallel()
+	report := run(t, map[string]string{"/readyz": "ok", "/readyz/etcd": "ok", "/version": "{}", probeLease: "[database space exceeded]"})
+	if got := report.Checks[2]; got.Name != "etcd" || got.OK || !strings.Contains(got.Detail, "database space exceeded") {
+		t.Errorf("%+v", got)
+	}
+}
+
 func TestFailuresNameTheirCause(t *testing.T) {
 	t.Parallel()
 	report := run(t, map[string]string{
-		"/readyz": "ok", "/readyz/etcd": "ok", "/version": `{"gitVersion": "v1.37.2"}`,
+		probeLease: "{}", "/readyz": "ok", "/readyz/etcd": "ok", "/version": `{"gitVersion": "v1.37.2"}`,
 		nodesPath: `{"items": [
 			{"metadata": {"name": "cp"}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}},
 			{"metadata": {"name": "w"}, "status": {"conditions": [{"type": "Ready", "status": "False", "message": "no pod network"}]}}]}`,

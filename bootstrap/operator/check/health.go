@@ -42,6 +42,24 @@ func failedParts(err error) error {
 	return cmp.Or(faults(failed), err)
 }
 
+func (c Cluster) health(ctx context.Context) (string, error) {
+	status, err := c.Status(ctx)
+	if err != nil {
+		return "", err
+	}
+	var found []string
+	if status.Health != protocol.HealthRunning && !slices.ContainsFunc(status.Problems, func(p protocol.Problem) bool { return p.Kind == protocol.ProblemCluster }) {
+		found = append(found, fmt.Sprintf("the cluster's health is %s (%s)", status.Health, status.Advice))
+	}
+	for _, f := range status.Faults() {
+		found = append(found, f.String())
+	}
+	if found != nil {
+		return "", fmt.Errorf("%w; kiln status says what to do", faults(found))
+	}
+	return "kiln status finds no problem", nil
+}
+
 func (c Cluster) expectedNodes() int {
 	return len(slices.DeleteFunc(c.Manifest.Machines(), func(m manifests.Machine) bool { return !m.InKubernetes() }))
 }
@@ -72,6 +90,9 @@ func (c Cluster) nodes(ctx context.Context) (string, error) {
 func (c Cluster) etcd(ctx context.Context) (string, error) {
 	if _, err := c.API.Raw(ctx, "/readyz/etcd"); err != nil {
 		return "", failedParts(err)
+	}
+	if err := kube.TryWrite(ctx, c.API); err != nil {
+		return "", fmt.Errorf("a trial write fails: %w", err)
 	}
 	var ready, found []string
 	want := c.Manifest.Count(manifests.Etcd)

@@ -1,14 +1,11 @@
 package admission
 
 import (
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/journal"
 )
 
@@ -16,8 +13,7 @@ const (
 	// otherCALife is many times the longest pause between a node's calls.
 	otherCALife = 2 * time.Minute
 	// Anyone can end a handshake, so only so many are remembered.
-	maxOtherCA   = 256
-	namedOtherCA = 5
+	maxOtherCA = 256
 )
 
 // OtherCA remembers who has refused the rendezvous' certificate lately. It stores nothing.
@@ -46,20 +42,7 @@ func (o *OtherCA) expire(now time.Time) {
 	}
 }
 
-// Status is zero while nobody does.
-func (o *OtherCA) Status() protocol.OtherCA {
-	if len(o.last) == 0 {
-		return protocol.OtherCA{}
-	}
-	sources := slices.SortedFunc(maps.Keys(o.last), netip.Addr.Compare)
-	var named []string
-	for _, source := range sources[:min(len(sources), namedOtherCA)] {
-		named = append(named, source.String())
-	}
-	if len(sources) > namedOtherCA {
-		named = append(named, "and more")
-	}
-	return protocol.OtherCA{Sources: sources, Advice: fmt.Sprintf("machines of another CA are calling, from %s, and refuse this rendezvous. "+
-		"If its state folder was lost or replaced, stop kiln serve, move the new folder away, and put the old one back or run kiln restore --rendezvous-only. "+
-		"Otherwise they have another cluster's user-data: render it again", strings.Join(named, ", "))}
+// Sources are those of their connections, which is all that is known of them.
+func (o *OtherCA) Sources() []netip.Addr {
+	return slices.SortedFunc(maps.Keys(o.last), netip.Addr.Compare)
 }

@@ -46,9 +46,12 @@ func (s *State) fromControlPlane(now time.Time, key string, event func(*membersh
 	})
 }
 
-// Hear notes a sign of life.
+// Hear notes the arrival of a poll.
 func (s *State) Hear(now time.Time, key string) error {
-	return s.from(now, key, func(*membership.Node) error { return nil })
+	return s.from(now, key, func(n *membership.Node) error {
+		n.Polls = true
+		return nil
+	})
 }
 
 // Report takes a node's word on where it stands, and renews its lease.

@@ -90,10 +90,8 @@ func TestCallersOfAnotherCAAreFewAndForgotten(t *testing.T) {
 	for range 1000 {
 		f.RefusedBy(f.now, f.machine("worker", "").Address)
 	}
-	if o := f.View().Status().OtherCA; len(o.Sources) != 256 || !strings.Contains(o.Advice, "198.18.0.5, and more") {
-		t.Errorf("%d sources: %s", len(o.Sources), o.Advice)
-	}
-	if f.pass(3 * time.Minute); f.View().Status().OtherCA.Sources != nil {
+	f.shows("198.18.0.5 and 251 more")
+	if f.pass(3 * time.Minute); f.View().Status().Problems != nil {
 		t.Error("they are still shown")
 	}
 }

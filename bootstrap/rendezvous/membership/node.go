@@ -21,9 +21,10 @@ type Node struct {
 	// Past holds the earlier phases of this boot.
 	Past    []pastPhase `json:"past,omitempty"`
 	Reboots int         `json:"reboots,omitempty"`
-	// Certificates and LastSilence keep the status true across a restart. No decision reads them.
+	// These keep the status true across a restart. No decision reads them.
 	Certificates []protocol.Certificate `json:"certificates,omitempty"`
 	LastSilence  *protocol.Silence      `json:"silence,omitempty"`
+	LastSighting *protocol.Sighting     `json:"sighting,omitempty"`
 
 	// These are the election's. Committed means that its init or join counts, under Fence.
 	Committed bool   `json:"committed,omitempty"`
@@ -74,6 +75,13 @@ type Observed struct {
 	Seen   time.Time
 	Heard  bool
 	Silent bool
+	// Polls means that it has polled since the start. Until then it may be pausing between two tries, and would hear no call.
+	Polls bool
+	// Called is when it was asked for a sign of life that it has yet to give, and Missed means that its time is up.
+	Called time.Time
+	Missed bool
+	// Sighting is from its last report.
+	Sighting protocol.Sighting
 	// Reported is when its progress was last confirmed.
 	Reported time.Time
 	Detail   string

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/manifests"
 )
 
 // maxSkew is well inside the five minutes by which kubeadm backdates certificates.
@@ -16,10 +17,15 @@ const maxSkew = 2 * time.Minute
 // silencesPerTick is small, since the records of one event are one write and a whole cluster may go silent at once.
 const silencesPerTick = 16
 
+// storedProblems keeps the record of a silent node small.
+const storedProblems = 4
+
 // Progress is the stored part of a node's last report. A heartbeat that leaves
 // it the same costs no write.
 type Progress struct {
-	Phase     protocol.Phase `json:"phase"`
+	Phase protocol.Phase `json:"phase"`
+	// Held stands in for a ready that the rest of the report belies. Since is when the ShownPhase began.
+	Held      protocol.Phase `json:"held,omitempty"`
 	Since     time.Time      `json:"since"`
 	Error     string         `json:"error,omitempty"`
 	BootID    string         `json:"bootID,omitempty"`
@@ -31,6 +37,20 @@ type Progress struct {
 	Booted protocol.Booted `json:"booted,omitzero"`
 }
 
+// ShownPhase is the phase that people see.
+func (p Progress) ShownPhase() protocol.Phase { return cmp.Or(p.Held, p.Phase) }
+
+func (n *Node) held(report protocol.Report) protocol.Phase {
+	works := (report.Serving || !n.Plays(manifests.ControlPlane)) && !slices.ContainsFunc(report.Problems, func(p protocol.Problem) bool { return p.Unready })
+	switch was := n.ShownPhase(); {
+	case report.Phase != protocol.PhaseReady || works:
+		return ""
+	case report.BootID == n.BootID && (was == protocol.PhaseReady || was == protocol.PhaseNotReady):
+		return protocol.PhaseNotReady
+	}
+	return protocol.PhaseStarting
+}
+
 // ClockOff reports whether others may refuse n's certificates.
 func (n *Node) ClockOff() bool { return n.Skew.Abs() > maxSkew }
 
@@ -38,10 +58,12 @@ func (n *Node) ClockOff() bool { return n.Skew.Abs() > maxSkew }
 func (r *Roster) Hear(now time.Time, n *Node) {
 	if !n.Live() {
 		r.Touch(n)
+	} else if n.Missed {
+		r.journal.StatusChanged()
 	}
-	n.Seen, n.Heard, n.Silent = now, true, false
+	n.Seen, n.Heard, n.Silent, n.Called, n.Missed = now, true, false, time.Time{}, false
 	if n.Absent || n.LastSilence != nil {
-		n.Absent, n.LastSilence = false, nil
+		n.Absent, n.LastSilence, n.LastSighting = false, nil, nil
 		r.Save(n)
 	}
 }
@@ -63,12 +85,20 @@ func (r *Roster) NoteSilence(now time.Time, n *Node) {
 	}
 }
 
-// Tick notes who is silent, and stores since when.
+// Tick calls those whose heartbeat is late, and stores since when each is silent, with its last words.
 func (r *Roster) Tick(now time.Time) {
 	room := silencesPerTick
+	r.Awaited(now, now)
 	for n := range r.All() {
+		if now.Sub(n.Seen) > r.Heartbeat(n)+lateBeat {
+			r.expect(now, n)
+		}
 		if r.NoteSilence(now, n); n.Silent && n.LastSilence == nil && room > 0 {
 			n.LastSilence = new(n.Silence())
+			if last := n.Sighting; !last.Time.IsZero() {
+				last.Problems = last.Problems[:min(len(last.Problems), storedProblems)]
+				n.LastSighting = &last
+			}
 			r.journal.Put(nodeRecord+n.Name, n)
 			room--
 		}
@@ -92,14 +122,14 @@ func (r *Roster) Gone(now time.Time, n *Node) bool { return now.Sub(n.Seen) >= r
 // Report takes a node's word on where it stands. An address other than the admitted one is kept as Moved.
 func (r *Roster) Report(now time.Time, n *Node, report protocol.Report) {
 	p := Progress{
-		Phase: report.Phase, Since: n.Since, Error: withoutOutage(report.Error), BootID: report.BootID, Attempt: report.Attempt, Serving: report.Serving,
+		Phase: report.Phase, Held: n.held(report), Since: n.Since, Error: withoutOutage(report.Error), BootID: report.BootID, Attempt: report.Attempt, Serving: report.Serving,
 		EtcdReady: report.EtcdReady || report.Phase == protocol.PhaseReady && !n.InKubernetes() && n.Member,
 		Booted:    cmp.Or(report.Booted, n.Booted),
 	}
 	if report.Address != n.Address {
 		p.Moved = report.Address
 	}
-	if p.Phase != n.Phase || p.BootID != n.BootID {
+	if p.ShownPhase() != n.ShownPhase() || p.BootID != n.BootID {
 		p.Since = now
 		n.endPhase(p.BootID)
 	}
@@ -132,9 +162,10 @@ func (r *Roster) observe(now time.Time, n *Node, report protocol.Report) {
 	if n.Reported = now; !report.Time.IsZero() {
 		n.Skew = report.Time.Sub(now)
 	}
-	if n.ClockOff() != wasOff {
+	if n.ClockOff() != wasOff || !slices.Equal(n.Sighting.Problems, report.Problems) {
 		r.journal.StatusChanged()
 	}
+	n.Sighting = protocol.Sighting{Time: now, SkewSeconds: n.Skew.Round(time.Millisecond).Seconds(), Problems: report.Problems, Vitals: report.Vitals}
 	// A node that has just started has yet to read them.
 	same := func(a, b protocol.Certificate) bool { return a.Name == b.Name && a.Expires.Equal(b.Expires) }
 	if len(report.Certificates) > 0 && !slices.EqualFunc(n.Certificates, report.Certificates, same) {

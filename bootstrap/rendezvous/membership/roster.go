@@ -35,6 +35,8 @@ type Roster struct {
 	byName, byKey map[string]*Node
 	infra, nfs    []*Node
 	subsets       []Subset
+	// called are those whose answer may be awaited, by key.
+	called map[string]*Node
 }
 
 // Subset holds some nodes by name, so that an event need not look at all. A node that is removed leaves it.
@@ -42,7 +44,7 @@ type Subset map[string]*Node
 
 // New makes an empty roster. lease is how long a machine's place is kept without a heartbeat.
 func New(j *journal.Journal, stored *Stored, lease time.Duration) *Roster {
-	return &Roster{journal: j, stored: stored, lease: lease, spec: &Spec{}, byName: map[string]*Node{}, byKey: map[string]*Node{}}
+	return &Roster{journal: j, stored: stored, lease: lease, spec: &Spec{}, byName: map[string]*Node{}, byKey: map[string]*Node{}, called: map[string]*Node{}}
 }
 
 // Load reads the manifest and the nodes.

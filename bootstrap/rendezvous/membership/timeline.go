@@ -34,7 +34,7 @@ func (n *Node) endPhase(bootID string) {
 	if n.continues() {
 		return
 	}
-	n.Past = append(n.Past, pastPhase{Phase: n.Phase, Since: n.Since.UnixMilli()})
+	n.Past = append(n.Past, pastPhase{Phase: n.ShownPhase(), Since: n.Since.UnixMilli()})
 	if len(n.Past) > maxPhases {
 		n.Past[firstPhases+1].Skipped += n.Past[firstPhases].Skipped + 1
 		n.Past = slices.Delete(n.Past, firstPhases, firstPhases+1)
@@ -42,7 +42,9 @@ func (n *Node) endPhase(bootID string) {
 }
 
 // continues reports whether the last past phase is the current one, as when the first report repeats the enrolment's.
-func (n *Node) continues() bool { return len(n.Past) > 0 && n.Past[len(n.Past)-1].Phase == n.Phase }
+func (n *Node) continues() bool {
+	return len(n.Past) > 0 && n.Past[len(n.Past)-1].Phase == n.ShownPhase()
+}
 
 // Timeline is a node's current boot, by the rendezvous' clock.
 type Timeline struct {
@@ -66,7 +68,7 @@ func (n *Node) Timeline() Timeline {
 		t.Spans = append(t.Spans, Span{p.Phase, time.UnixMilli(p.Since).UTC(), p.Skipped})
 	}
 	if !n.continues() {
-		t.Spans = append(t.Spans, Span{Phase: n.Phase, Since: n.Since})
+		t.Spans = append(t.Spans, Span{Phase: n.ShownPhase(), Since: n.Since})
 	}
 	return t
 }

@@ -16,6 +16,7 @@ import (
 const (
 	pageSize      = 50
 	maxApplicants = 20
+	maxFindings   = 20
 	maxImages     = 8
 )
 
@@ -40,8 +41,12 @@ type View struct {
 	Login  Login           `json:"login"`
 
 	// These count over the whole cluster.
-	Applicants int     `json:"applicants"`
-	Images     []Image `json:"images"`
+	// Findings are the first, with the faults before the notices. Faults and Notices count all.
+	Findings   []protocol.Finding `json:"findings"`
+	Faults     int                `json:"faults"`
+	Notices    int                `json:"notices"`
+	Applicants int                `json:"applicants"`
+	Images     []Image            `json:"images"`
 	// Soonest is the first to end of all nodes' certificates.
 	Soonest NodeCertificate `json:"soonest,omitzero"`
 	// Roles counts by role and then by state.
@@ -82,17 +87,18 @@ type Node struct {
 }
 
 func newNode(n protocol.NodeStatus) Node {
-	row := Node{NodeStatus: n, State: n.State(), Remark: n.Remark(), Image: protocol.ImageName(n.Slots.Running)}
-	if row.Remark == "" && n.Error == "" && len(n.Advice) > 0 {
-		row.Remark = n.Advice[0]
-	}
-	return row
+	return Node{NodeStatus: n, State: n.State(), Remark: n.Remark(), Image: protocol.ImageName(n.Slots.Running)}
 }
 
 // NewView leaves the shape, the login and the timelines to the caller.
 func NewView(status protocol.Status, q Query) View {
 	v := View{Status: status, Applicants: len(status.Applicants), States: Counts{}, PageSize: pageSize, Nodes: []Node{}}
 	v.Status.Nodes, v.Status.Applicants = nil, status.Applicants[:min(len(status.Applicants), maxApplicants)]
+	findings := status.Findings()
+	faults := slices.DeleteFunc(slices.Clone(findings), func(f protocol.Finding) bool { return f.Notice })
+	v.Faults, v.Notices = len(faults), len(findings)-len(faults)
+	findings = append(faults, slices.DeleteFunc(findings, func(f protocol.Finding) bool { return !f.Notice })...)
+	v.Findings = findings[:min(len(findings), maxFindings)]
 	v.Roles, v.Images, v.Soonest = roles(status.Nodes), images(status.Nodes), soonest(status.Nodes)
 
 	var matches []*protocol.NodeStatus
@@ -129,6 +135,9 @@ func (n Node) mentions(words []string) bool {
 		phase = ""
 	}
 	text := strings.ToLower(strings.Join([]string{n.Name, n.Role, n.Address.String(), string(n.State), phase, n.Remark, n.Error, n.Image, n.Kubernetes}, " "))
+	for _, p := range n.Problems {
+		text += " " + strings.ToLower(p.Message)
+	}
 	return !slices.ContainsFunc(words, func(word string) bool {
 		if slices.Contains(states, protocol.NodeState(word)) {
 			return !slices.Contains([]string{string(n.State), phase, n.Name, n.Role}, word)

@@ -50,8 +50,8 @@ func TestViewChoosesAndPages(t *testing.T) {
 func TestSearchAgreesWithTheRow(t *testing.T) {
 	quiet := protocol.Silence{Since: time.Now()}
 	status := protocol.Status{Nodes: []protocol.NodeStatus{
-		{Name: "a", Phase: "ready", Ready: true, Slots: protocol.Slots{Running: "0123456789abcdef"}, Advice: []string{"its clock is off"}},
-		{Name: "b", Phase: "ready", Silent: true, Silence: quiet, Detail: "hidden", Advice: []string{"check its power"}},
+		{Name: "a", Phase: "ready", Ready: true, Slots: protocol.Slots{Running: "0123456789abcdef"}, Problems: []protocol.Problem{{Message: "its clock is off"}}},
+		{Name: "b", Phase: "ready", Silent: true, Silence: quiet, Detail: "hidden", Problems: []protocol.Problem{{Remedy: "check its power"}}},
 		{Name: "c", Phase: "ready", Silence: quiet},
 		{Name: "d", Phase: "not-ready", Removal: "draining"},
 		{Name: "e", Phase: "starting", Error: "the port is already in use"},
@@ -59,7 +59,7 @@ func TestSearchAgreesWithTheRow(t *testing.T) {
 	}}
 	for search, want := range map[string]string{
 		"ready": "a", "Silent": "b", "sil": "b", "unknown": "c", "failing": "d e", "starting": "e f", "not-ready": "d", "removed draining": "d",
-		"0123456789ab": "a", "clock": "a", "last phase": "b", "hidden": "", "power": "",
+		"0123456789ab": "a", "clock": "a", "last phase": "b c", "hidden": "", "power": "",
 	} {
 		var got []string
 		for _, n := range NewView(status, Query{Search: search}).Nodes {

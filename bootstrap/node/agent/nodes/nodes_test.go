@@ -112,7 +112,7 @@ func TestWithoutTheBuiltinNetworkAWorkerWatchesOnlyItsOwnNode(t *testing.T) {
 		time.Sleep(10 * time.Second)
 		wantPhase(t, status, "ready")
 		api.Delete(path + "/w1")
-		wantPhase(t, status, "not-ready waiting for the kubelet to report")
+		wantPhase(t, status, "not-ready its Node was deleted")
 		for _, request := range api.Requests() {
 			if !strings.Contains(request, "fieldSelector=metadata.name%3Dw1") {
 				t.Errorf("it asks for %s", request)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/kube"
 	"github.com/kiln/kiln/bootstrap/node/agent/control"
+	"github.com/kiln/kiln/bootstrap/node/cluster/join"
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
@@ -14,9 +15,13 @@ import (
 type ownNode struct {
 	// listed is set once the cluster has answered, and stale while it has not for too long.
 	listed, stale bool
+	// marked means known as a control plane's.
+	exists, marked bool
 	// bootID is empty without a Node. trouble is why the Node is not Ready.
 	bootID, trouble string
 }
+
+func (n ownNode) deleted() bool { return n.listed && !n.stale && !n.exists }
 
 // ownWatcher follows this machine's Node.
 type ownWatcher struct {
@@ -33,6 +38,7 @@ func (w ownWatcher) watch(ctx context.Context, c *kube.Client) {
 		lost = time.Time{}
 		own := ownNode{listed: true}
 		for _, n := range found {
+			own.exists, own.marked = true, join.Marked(n)
 			if own.bootID = n.Status.NodeInfo.BootID; !n.Ready() {
 				own.trouble = cmp.Or(n.Status.Conditions.Get("Ready").Message, "the Node is not Ready")
 			}
@@ -60,6 +66,8 @@ func (r readiness) Run(ctx context.Context) {
 	control.Repeat(ctx, func() (time.Duration, error) {
 		switch own, network := r.own.Get(), r.networkWaits.Get(); {
 		case !own.listed:
+		case own.deleted():
+			r.status.NotReady("its Node was deleted")
 		case network != "":
 			r.status.NotReady(network)
 		case own.stale:

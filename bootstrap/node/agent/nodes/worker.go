@@ -31,6 +31,7 @@ type Worker struct {
 	// Hold must be done before the kubelet starts a pod, which after a reboot can be before the tunnel is there.
 	Hold        control.Step
 	Controllers control.List
+	own         control.Input[ownNode]
 	watchers    []func(context.Context, *kube.Client)
 }
 
@@ -39,7 +40,7 @@ func ForWorker(status *control.Status, desired control.Input[protocol.DesiredSta
 	o := desired.Get()
 	var own control.Value[ownNode]
 	var waiting control.Value[string]
-	w := Worker{Hold: func(context.Context) {}, Controllers: control.List{readiness{status: status, own: &own, networkWaits: &waiting}}}
+	w := Worker{own: &own, Hold: func(context.Context) {}, Controllers: control.List{readiness{status: status, own: &own, networkWaits: &waiting}}}
 	w.watchers = append(w.watchers, ownWatcher{status: status, name: o.Machine.Name, own: &own}.watch)
 	if o.Cluster.Network.Plugin == manifests.PluginBuiltin {
 		var repairs control.Value[int]

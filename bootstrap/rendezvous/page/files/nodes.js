@@ -1,5 +1,5 @@
 // The list of nodes. A row lives as long as its node is listed, so focus, what is open and a fetched log survive updates.
-import {$, bar, date, duration, el, expiry, fill, pairs, timeAfter} from "./text.js";
+import {$, bar, date, duration, el, expiry, fill, pairs, problem, timeAfter} from "./text.js";
 
 export const phases = ["enrolled", "preparing", "waiting", "wiping", "init", "joining", "starting"];
 
@@ -82,7 +82,8 @@ function draw(row, now) {
   fill(state, el("span", `badge ${node.state}`, node.state));
   const {silence} = node, quiet = silence && `${silence.longer && node.silent ? "over " : ""}${duration(now - Date.parse(silence.since))}`;
   const headline = silence ? `${node.state} for ${quiet}` : `${node.phase} for ${duration(now - Date.parse(node.since))}`;
-  fill(current, el("span", "line", headline), node.remark && el("small", "", node.remark),
+  const fault = !silence && node.problems?.find(({kind, notice}) => !notice && kind !== "error" && kind !== "not-ready");
+  fill(current, el("span", "line", headline), node.remark && el("small", "", node.remark), fault && el("small", "error", fault.message),
     node.error && (silence ? el("small", "", `last error: ${node.error}`) : el("small", "error", node.error)));
   fill(image, node.image && el("code", "", node.image), el("small", "", node.kubernetes));
 
@@ -105,7 +106,7 @@ function tookText({took}) {
 
 function drawDetails(row, spans) {
   const {node} = row;
-  fill(row.problems, node.error && el("p", node.silence ? "notice" : "notice failing", node.error), ...(node.advice ?? []).map((text) => el("p", "notice", text)));
+  fill(row.problems, ...(node.problems ?? []).map((p) => problem("p", p)));
   fill(row.facts, ...pairs([
     ["Removal", node.removal], ["Upgrade", node.upgrade], ["Doing", node.detail], ["Runs", node.runs.join(", ")], ["Kubernetes", node.kubernetes], ["API server", node.serving && "ready"],
     ["Image", node.slots && `${node.image}${node.slots.onTrial ? ", on trial" : ""}`],

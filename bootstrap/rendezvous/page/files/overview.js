@@ -1,42 +1,43 @@
 // The parts of the page that are about the whole cluster.
-import {$, bar, date, duration, el, expiry, fill, number, pairs, sentence} from "./text.js";
+import {$, bar, date, duration, el, expiry, fill, number, pairs, problem, sentence} from "./text.js";
 
 export const states = ["ready", "starting", "failing", "silent", "unknown"];
 
-const healthClass = {"running": "ready", "forming": "starting", "restoring": "starting", "unknown": "unknown", "down": "failing", "quorum-lost": "failing"};
+const healthClass = {"running": "ready", "forming": "starting", "restoring": "starting", "unknown": "unknown", "read-only": "failing", "down": "failing", "quorum-lost": "failing"};
 const sum = (counts) => Object.values(counts).reduce((a, b) => a + b, 0);
 
 export const roleNames = (view) => [...new Set([...Object.keys(view.shape.roles), ...Object.keys(view.roles)])].sort();
 
 // headlines are a class and a text for the health, and for each thing that the health does not tell.
 export function headlines(view) {
-  const {health, change, rollout, otherCA} = view.status;
+  const {health, change, rollout, problems = []} = view.status;
   const count = (state) => sum(Object.values(view.roles).map((counts) => counts[state] ?? 0));
   return [
-    [healthClass[health] ?? "silent", health.replace("-", " ")],
+    [healthClass[health] ?? "silent", health.replace("quorum-", "quorum ")],
     ...["failing", "silent", "unknown"].map((state) => count(state) > 0 && [state, `${number(count(state))} ${state}`]),
+    view.faults > 0 && ["failing", `${number(view.faults)} ${view.faults > 1 ? "problems" : "problem"}`],
     view.applicants > 0 && ["silent", `${number(view.applicants)} not admitted`],
-    otherCA && ["failing", "machines of another CA"],
+    problems.some(({kind}) => kind === "other-ca") && ["failing", "machines of another CA"],
     change?.stopped ? ["failing", "apply stopped"] : change?.behind > 0 && ["starting", "applying"],
     rollout && rollout.state !== "done" && (rollout.state === "running" ? ["starting", "upgrading"] : ["failing", `upgrade ${rollout.state}`]),
   ].filter(Boolean);
 }
 
-function showNotice(selector, text) {
-  $(selector).hidden = !text;
-  fill($(selector), text && sentence(text));
+function showProblems({status, findings, faults, notices}, tone) {
+  const advice = !status.problems?.some(({kind}) => kind === "cluster") && status.advice, more = faults + notices - (findings?.length ?? 0);
+  $("#advice").className = `notice ${tone}`;
+  $("#advice").hidden = !advice;
+  fill($("#advice"), advice && sentence(advice));
+  $("#problems").hidden = faults + notices === 0;
+  fill($("#problems-title"), faults > 0 ? "Problems" : "Notices");
+  fill($("#problems ul"), ...(findings ?? []).map((finding) => problem("li", finding)), more > 0 && el("li", "dim", `${number(more)} more; kiln status lists them all.`));
 }
 
 export function showOverview(view) {
   const {status, shape} = view, badges = headlines(view);
   fill($("#cluster"), status.cluster);
   fill($("#health"), ...badges.map(([classes, text]) => el("span", `badge ${classes}`, text)));
-  $("#advice").className = `notice ${badges[0][0]}`;
-  showNotice("#advice", status.advice);
-  showNotice("#other-ca", status.otherCA?.advice);
-  $("#mistakes").hidden = !status.mistakes;
-  fill($("#mistakes"), ...(status.mistakes ?? []).map((text) => el("p", "", `Mistake in the manifest: ${text}`)),
-    "kiln validate shows where. Correct the manifest, and run kiln apply.");
+  showProblems(view, badges[0][0]);
 
   // Maps, since a role may be called "constructor".
   const expected = new Map(Object.entries(shape.roles)), present = new Map(Object.entries(view.roles));
@@ -80,7 +81,7 @@ function showChange(change) {
   const {behind, stopped, progress = [], away} = change;
   fill($("#change ul"),
     (stopped || behind > 0) && el("li", "", el("span", stopped ? "badge failing" : "badge starting", stopped ? "stopped" : "running"), behind > 0 && ` ${number(behind)} to go`),
-    stopped && el("li", "notice failing", el("p", "", stopped), "Mend the manifest, or put the old one back, and run kiln apply again."),
+    stopped && el("li", "notice failing", stopped),
     ...progress.map((line) => el("li", "", line)),
     away && el("li", "dim", `Behind the manifest, and changed when back: ${away.join(", ")}`));
 }

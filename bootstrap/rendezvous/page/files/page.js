@@ -65,7 +65,7 @@ async function watch() {
   const {signal} = watching = new AbortController();
   for (let after = ""; !signal.aborted; await sleep(pause())) {
     try {
-      const next = await call("view", {after, query}, signal);
+      const next = await call("view", {after, query, rollCall: !view || age() > freshFor}, signal);
       if (signal.aborted) return;
       [view, failure, after, query.page] = [next, null, next.status.revision, next.page];
       arrived = {steady: performance.now(), wall: Date.now()};

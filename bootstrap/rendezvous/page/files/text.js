@@ -29,8 +29,13 @@ export function bar(parts) {
   }));
 }
 
+// problem draws one with its remedy. The message may end in a program's own words, and so gets no full stop.
+export const problem = (tag, {who, message, remedy, notice}) =>
+  el(tag, notice ? "notice" : "notice failing", el("span", "line", who && el("b", "", `${who}: `), who ? message : capital(message)), remedy && el("small", "", sentence(remedy)));
+
 export const number = (n) => n.toLocaleString("en");
-export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + ".";
+const capital = (text) => /^(kiln |etcd|\S+\.\w+ )/.test(text) ? text : text.charAt(0).toUpperCase() + text.slice(1);
+export const sentence = (text) => capital(text) + ".";
 
 const dateForm = new Intl.DateTimeFormat(undefined, {dateStyle: "medium", timeStyle: "medium"});
 export const date = (time) => dateForm.format(new Date(time));

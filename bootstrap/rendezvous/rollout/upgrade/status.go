@@ -96,19 +96,19 @@ func (p *Planner) WhyBarred(n *membership.Node) string {
 	return fmt.Sprintf("its image has Kubernetes %q, but the cluster is to run %s", n.Kubernetes, p.roster.Spec().Kubernetes())
 }
 
-// Advice says what to do about n's version. It is empty while an upgrade will see to it.
-func (p *Planner) Advice(n *membership.Node) string {
+// Mismatch says what is wrong with n's version, and what to do. It is empty while an upgrade will see to it.
+func (p *Planner) Mismatch(n *membership.Node) (message, remedy string) {
 	t, cluster := p.target, p.roster.Spec().Kubernetes()
 	switch {
 	case p.underWay() && t.Stop == "" && t.means(n) && (t.unfit(n) == "" || n.Booted.Running == ""):
 	case p.underWay() && t.wants(n) && t.unfit(n) != "":
-		return "it is left out of the upgrade, since it " + t.unfit(n)
+		return "it is left out of the upgrade, since it " + t.unfit(n), "upgrade it with an image that fits, or replace it"
 	case p.wrongVersion(n) && n.Committed && minor(n.Kubernetes) > minor(cluster):
-		return fmt.Sprintf("its kubelet is of Kubernetes %q and so newer than the cluster's %s: take it back with kiln upgrade and the cluster's image", n.Kubernetes, cluster)
+		return fmt.Sprintf("its kubelet is of Kubernetes %q and so newer than the cluster's %s", n.Kubernetes, cluster), "take it back with kiln upgrade and the cluster's image"
 	case p.wrongVersion(n) && (n.Committed || t != nil):
-		return fmt.Sprintf("its image has Kubernetes %q, but the cluster runs %s: run kiln upgrade with an image of that version", n.Kubernetes, cluster)
+		return fmt.Sprintf("its image has Kubernetes %q, but the cluster runs %s", n.Kubernetes, cluster), "run kiln upgrade with an image of that version"
 	case p.wrongVersion(n):
-		return fmt.Sprintf("its image has Kubernetes %q, but the cluster runs %s: boot it from an image built from the cluster's manifest", n.Kubernetes, cluster)
+		return fmt.Sprintf("its image has Kubernetes %q, but the cluster runs %s", n.Kubernetes, cluster), "boot it from an image built from the cluster's manifest"
 	}
-	return ""
+	return "", ""
 }
