@@ -41,8 +41,9 @@ func (b BackupFile) snapshot() (io.Reader, error) {
 // Seed is a backup's records, made ready to fill an empty store.
 type Seed struct {
 	// Lost names the machines that are given up, and Kept counts the others.
-	Lost []string
-	Kept int
+	Lost  []string
+	Kept  int
+	Notes []string
 	// Write puts it into a state folder, and returns where it has moved that folder's store, if there was one.
 	Write func(ring *keyring.Keyring, checksum string, snapshot io.Reader, now time.Time) (aside string, err error)
 }
@@ -109,7 +110,7 @@ func PlanRestore(from BackupFile, o RestoreOptions) (p RestorePlan, err error) {
 	if p.seed, err = o.NewSeed(time.Now(), from.Records, snapshot, generation); err != nil {
 		return p, manifests.Inputf("%w", err)
 	}
-	if snapshot != nil {
+	if p.Notes = append(p.Notes, p.seed.Notes...); snapshot != nil {
 		p.Steps = append(p.Steps,
 			"give up "+strings.Join(p.seed.Lost, ", ")+": the restore waits until they are off, and one that returns later stops itself and keeps its disk",
 			"admit fresh machines in their places, and start etcd on them from the snapshot")

@@ -89,7 +89,11 @@ type DesiredState struct {
 	Parts     Parts      `json:"parts,omitempty"`
 	ApplyStep *ApplyStep `json:"turn,omitempty"`
 	// Frozen means that these settings may be older than a member's own, which it then keeps whole.
-	Frozen bool `json:"frozen,omitempty"`
+	Frozen bool        `json:"frozen,omitempty"`
+	Reboot *Reboot     `json:"reboot,omitempty"`
+	Defrag *DefragStep `json:"defrag,omitempty"`
+	// Questions are those that operators wait on.
+	Questions []Question `json:"questions,omitempty"`
 	// WantLog asks for the log's tail in the next Report.
 	WantLog bool `json:"wantLog,omitempty"`
 }

@@ -57,6 +57,11 @@ type Report struct {
 	// Parts are those of the desired state whose settings the machine runs.
 	Parts     Parts       `json:"parts,omitempty"`
 	ApplyStep ApplyReport `json:"turn,omitzero"`
+	// Level is the constant Level of the node's own Kiln.
+	Level int `json:"level,omitempty"`
+	// Etcd is absent unless the machine has a member.
+	Etcd   EtcdMember   `json:"etcd,omitzero"`
+	Defrag DefragReport `json:"defrag,omitzero"`
 	// Log answers DesiredState.WantLog, in 64 KiB at most.
 	Log string `json:"log,omitempty"`
 }

@@ -94,6 +94,10 @@ type NodeStatus struct {
 	Error string    `json:"error,omitempty"`
 	// Removal says what the node's removal is doing, if one is under way.
 	Removal string `json:"removal,omitempty"`
+	// Reboot does the same for kiln node reboot.
+	Reboot string `json:"reboot,omitempty"`
+	// Etcd is set for a member of etcd, and is empty if its machine says nothing of it.
+	Etcd *EtcdMember `json:"etcd,omitempty"`
 	// Slots has the root hashes of its images.
 	Slots Slots `json:"slots,omitzero"`
 	// Upgrade says what the node's upgrade is doing, while it has a step.
@@ -145,6 +149,8 @@ func (n NodeStatus) Remark() string {
 	switch state := n.State(); {
 	case n.Removal != "":
 		return "being removed: " + n.Removal
+	case n.Reboot != "":
+		return "being rebooted: " + n.Reboot
 	case n.Upgrade != "":
 		return "being upgraded: " + n.Upgrade
 	case state == NodeSilent:

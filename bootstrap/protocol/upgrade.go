@@ -122,6 +122,8 @@ type UpgradeJob struct {
 	// Name is the Node's, and empty for UpgradeAddons.
 	Name  string `json:"name,omitempty"`
 	Force bool   `json:"force,omitempty"`
+	// Silent means that nobody may be there to end its pods.
+	Silent bool `json:"silent,omitempty"`
 }
 
 // UpgradeReport says how an Upgrade or an UpgradeJob stands. With neither text, it is done.

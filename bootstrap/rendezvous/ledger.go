@@ -33,12 +33,13 @@ type ledger struct {
 	mu      sync.Mutex
 	state   *formation.State
 	batches []*batch
-	// desired and logs hold what waiters wait on, by node key.
-	desired  map[string]chan struct{}
-	logs     map[string]*logWait
-	status   chan struct{}
-	revision uint64
-	relay    *relay
+	// desired, logs and questions hold what waiters wait on, by node key.
+	desired   map[string]chan struct{}
+	logs      map[string]*logWait
+	questions map[string][]*question
+	status    chan struct{}
+	revision  uint64
+	relay     *relay
 }
 
 // batch is one write.
@@ -57,7 +58,7 @@ func newLedger(state *formation.State, v *vault, now func() time.Time) *ledger {
 		now: now, vault: v, state: state, id: rand.Text()[:8],
 		ended: make(chan struct{}), work: make(chan struct{}, 1), status: make(chan struct{}),
 		reads:   make(chan func(store.Term)),
-		desired: map[string]chan struct{}{}, logs: map[string]*logWait{},
+		desired: map[string]chan struct{}{}, logs: map[string]*logWait{}, questions: map[string][]*question{},
 	}
 }
 

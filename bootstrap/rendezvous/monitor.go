@@ -65,6 +65,7 @@ var (
 	expectedMetric   = prometheus.NewDesc("kiln_nodes_expected", "Machines in the manifest.", nil, nil)
 	nodesMetric      = prometheus.NewDesc("kiln_nodes", "Admitted machines, by role and by state: ready, silent, unknown, failing or starting.", []string{"role", "state"}, nil)
 	applicantsMetric = prometheus.NewDesc("kiln_applicants", "Machines that are pending or refused.", []string{"state"}, nil)
+	etcdMetric       = prometheus.NewDesc("kiln_etcd_bytes", "The size of each etcd member's database, what is in use of it, and its quota.", []string{"member", "of"}, nil)
 	tasksMetric      = prometheus.NewDesc("kiln_chores", "Tokens and admissions that wait for a control plane.", nil, nil)
 )
 
@@ -96,7 +97,7 @@ func (t tally) add(label string) {
 
 // Describe implements prometheus.Collector.
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{leaderMetric, healthMetric, wellMetric, problemsMetric, imagesMetric, expectedMetric, nodesMetric, applicantsMetric, tasksMetric} {
+	for _, desc := range []*prometheus.Desc{leaderMetric, healthMetric, wellMetric, problemsMetric, imagesMetric, expectedMetric, nodesMetric, applicantsMetric, etcdMetric, tasksMetric} {
 		out <- desc
 	}
 }
@@ -129,6 +130,11 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	nodes, problems, images := map[[2]string]int{}, map[bool]tally{false: {}, true: {}}, tally{}
 	for _, n := range status.Nodes {
 		nodes[[2]string{n.Role, string(n.State())}]++
+		if m := n.Etcd; m != nil && m.ID != "" {
+			for of, bytes := range map[string]int64{"size": m.Size, "in-use": m.InUse, "quota": m.Quota} {
+				gauge(etcdMetric, int(bytes), n.Name, of)
+			}
+		}
 		images.add(protocol.ImageName(n.Slots.Running))
 		status.Problems = append(status.Problems, n.Problems...)
 	}

@@ -60,6 +60,7 @@ func (c nodeCall) poll(p protocol.Poll) (protocol.DesiredState, error) {
 			}
 			if desired, err = s.DesiredState(c.key); err == nil {
 				changed, called = c.ledger.desiredChanged(c.key), s.RollCall().Calls(c.key)
+				desired.Questions = c.ledger.questionsFor(c.key)
 			}
 			return err
 		})
@@ -92,6 +93,7 @@ func (c nodeCall) report(r protocol.Report) (protocol.Empty, error) {
 	r.Phase, r.BootID = protocol.Phase(line(string(r.Phase), maxPhase)), line(r.BootID, maxWord)
 	r.Detail, r.Error, r.Address = line(r.Detail, maxWord), line(r.Error, maxError), r.Address.WithZone("")
 	r.Log, r.Addons = tail(r.Log, protocol.MaxLog), line(r.Addons, maxWord)
+	tidyEtcd(&r)
 	r.Booted = tidyBooted(r.Booted)
 	r.Problems = tidyProblems(r.Problems)
 	tidyVitals(r.Vitals)

@@ -68,7 +68,8 @@ type logWait struct {
 	done   chan struct{}
 }
 
-func (c operatorCall) logs(r protocol.NodeRequest) (protocol.Log, error) {
+// fetchTail gets the log that nodes of every release send.
+func (c operatorCall) fetchTail(r protocol.NodeRequest) (protocol.Log, error) {
 	l := c.ledger
 	var key string
 	var wait *logWait

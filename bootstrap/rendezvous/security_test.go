@@ -25,10 +25,10 @@ import (
 )
 
 var (
-	nodeRoutes     = []string{protocol.RoutePoll, protocol.RouteReport, protocol.RouteCommit, protocol.RouteSecrets, protocol.RouteSettle, protocol.RouteAddons}
+	nodeRoutes     = []string{protocol.RoutePoll, protocol.RouteReport, protocol.RouteCommit, protocol.RouteSecrets, protocol.RouteSettle, protocol.RouteAddons, protocol.RouteAnswer}
 	operatorRoutes = []string{
 		protocol.RoutePage, protocol.RouteStatus, protocol.RouteAccess, protocol.RouteApprove, protocol.RouteRevoke, protocol.RouteLogs,
-		protocol.RouteApply, protocol.RouteCredentials, protocol.RouteRotate, protocol.RouteExpire, protocol.RouteRejoin,
+		protocol.RouteApply, protocol.RouteCredentials, protocol.RouteRotate, protocol.RouteExpire, protocol.RouteRejoin, protocol.RouteAsk, protocol.RouteReboot, protocol.RouteDefrag,
 	}
 )
 

@@ -41,8 +41,9 @@ const (
 // RestorePlan is a backup's records on their way into state folders.
 type RestorePlan struct {
 	// Lost names the control planes and etcd machines that are given up, and Kept counts the other machines.
-	Lost []string
-	Kept int
+	Lost  []string
+	Kept  int
+	Notes []string
 
 	records map[string][]byte
 }
@@ -51,7 +52,7 @@ type RestorePlan struct {
 // restored, and generation is that of the newest credentials.
 func PlanRestore(now time.Time, records map[string][]byte, snapshot *protocol.Restore, generation uint64) (RestorePlan, error) {
 	r, err := formation.Restore(now, records, snapshot, generation)
-	return RestorePlan{r.Lost, r.Kept, r.Records}, err
+	return RestorePlan{r.Lost, r.Kept, r.Notes, r.Records}, err
 }
 
 // Write puts the seed into a state folder and sets that folder's store aside, whose new path it returns

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/kiln/kiln/bootstrap/internal/redact"
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
@@ -15,15 +16,7 @@ const (
 	maxError = 2048
 )
 
-var (
-	tokenForm = regexp.MustCompile(`\b[a-z0-9]{6}\.[a-z0-9]{16}\b`)
-	// kubeadm prints tokens, and anything may print a file. A log's tail may begin or end inside a key.
-	secretForm = regexp.MustCompile(tokenForm.String() + `|kiln1:\S+` +
-		`|-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|\z)`)
-	keyEnd = regexp.MustCompile(`-----END [A-Z ]*PRIVATE KEY-----`)
-)
-
-const hidden = "[hidden]"
+var tokenForm = regexp.MustCompile(`\b[a-z0-9]{6}\.[a-z0-9]{16}\b`)
 
 // scrub drops secrets, and characters that a terminal would act on.
 func scrub(text string) string {
@@ -36,11 +29,7 @@ func scrub(text string) string {
 		}
 		return ' '
 	}, strings.ToValidUTF8(text, " "))
-	text = secretForm.ReplaceAllLiteralString(text, hidden)
-	if ends := keyEnd.FindAllStringIndex(text, -1); ends != nil {
-		text = hidden + text[ends[len(ends)-1][1]:]
-	}
-	return text
+	return redact.Forms(text)
 }
 
 // line makes one line of text. Of a long one it keeps both ends, since a command's cause comes last.

@@ -2,18 +2,15 @@ package main
 
 import (
 	"fmt"
-	"io"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
-	"github.com/kiln/kiln/cmd/kiln/internal/display"
 )
 
 func newNode(g *globals) *cobra.Command {
-	cmd := group("node", "Approve, remove or revoke a machine, or read its log", newApprove(g), newRemove(g), newRevoke(g), newShow(g), newLogs(g))
+	cmd := group("node", "Approve, reboot, remove or revoke a machine, or read its log", newApprove(g), newRemove(g), newRevoke(g), newShow(g), newLogs(g), newReboot(g))
 	addYes(cmd.PersistentFlags())
 	return cmd
 }
@@ -72,21 +69,4 @@ With --key, a machine that is pending or refused can be revoked too.`,
 	}
 	cmd.Flags().StringVar(&key, "key", "", "the start of the machine's key, as status shows it")
 	return cmd
-}
-
-func newLogs(g *globals) *cobra.Command {
-	return &cobra.Command{
-		Use:     "logs NAME",
-		Short:   "Print the tail of a node's log, without SSH",
-		Example: "  kiln node logs w3",
-		Args:    cobra.ExactArgs(1),
-		RunE: g.asOperator(func(cmd *cobra.Command, o connection, args []string) error {
-			log, err := o.Rendezvous.Logs(cmd.Context(), args[0])
-			if err != nil {
-				return err
-			}
-			_, err = io.WriteString(cmd.OutOrStdout(), strings.TrimSuffix(display.Plain(log.Text), "\n")+"\n")
-			return err
-		}),
-	}
 }

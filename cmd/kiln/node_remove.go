@@ -35,10 +35,7 @@ you interrupt it; running the command again follows it.`,
 			if o.request.Name = strings.Join(args, ""); o.request.All == (len(args) == 1) {
 				return manifests.Inputf("name one node, or give --all to wipe the whole cluster")
 			}
-			if o.timeout <= 0 {
-				return manifests.Inputf("--timeout cannot be %s; give a time such as 10m", o.timeout)
-			}
-			return nil
+			return checkTimeout(o.timeout)
 		},
 		RunE: g.asOperator(func(cmd *cobra.Command, op connection, _ []string) error { return o.run(cmd, op) }),
 	}

@@ -128,5 +128,5 @@ func stateFolder(dir string) operator.StateFolder {
 
 func newSeed(now time.Time, records map[string][]byte, snapshot *protocol.Restore, generation uint64) (operator.Seed, error) {
 	plan, err := rendezvous.PlanRestore(now, records, snapshot, generation)
-	return operator.Seed{Lost: plan.Lost, Kept: plan.Kept, Write: plan.Write}, err
+	return operator.Seed{Lost: plan.Lost, Kept: plan.Kept, Notes: plan.Notes, Write: plan.Write}, err
 }

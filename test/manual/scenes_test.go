@@ -25,6 +25,8 @@ const (
 	checking   = "tasks/check-a-cluster.md"
 	registries = "tasks/use-a-registry.md"
 	secureBoot = "tasks/secure-boot.md"
+	looking    = "tasks/look-at-a-machine.md"
+	etcd       = "tasks/look-after-etcd.md"
 	changing   = "tasks/change-settings.md"
 	removing   = "tasks/remove-machines.md"
 	backups    = "tasks/back-up-and-restore.md"
@@ -42,6 +44,7 @@ var notRun = []excuse{
 	{platforms, "they need a hypervisor or a cloud's account", []string{"qemu-system", "virt-install", "qm ", "openstack ", "aws "}},
 	{"reference/network.md", "it is typed on a node, with the layer debug", []string{"ping"}},
 	{rendezvous, "they change this machine's users and services", []string{"sudo useradd", "sudo install -d", "sudo cp", "sudo systemctl"}},
+	{looking, "it needs a terminal; test/health runs it with a pipe", []string{"kubectl debug"}},
 	{secureBoot, "it is a fragment; make test-vm boots so", []string{"qemu-system"}},
 }
 
@@ -208,6 +211,9 @@ var scenes = []scene{
 		doc(changing, "kiln apply"), own("kiln lab exec worker-1 -- cat /var/lib/kubelet/config.yaml").says(`maxPods"?: ?50`),
 		doc(checking, "kiln status").says("2 of 2 machines ready"),
 		doc(checking, "kiln node show").says("kubelet.service"),
+
+		block(looking, "kiln node logs control-plane-1"), doc(looking, "kiln support").says("Nodes in it: 2"), doc(looking, "kiln node reboot").says("has rebooted"),
+		doc(etcd, "kiln etcd status").says("Alarms: none"), doc(etcd, "kiln etcd defrag").says("control-plane-1: from"),
 
 		doc(removing, "kiln node remove worker-1 --dry-run").says("To remove worker-1"),
 		doc(removing, "kiln node remove worker-1").types("y").says("worker-1 is removed"),

@@ -62,11 +62,14 @@ func TestCluster(t *testing.T) {
 
 	var wg sync.WaitGroup
 	for name, test := range map[string]func(*testing.T){
-		"check":                             func(t *testing.T) { t.Log(p.For(t).Run("check", "--timeout", patience.String())) },
-		"crun":                              c.crun,
-		"gvisor":                            c.gvisor,
-		"identities differ":                 c.identitiesDiffer,
-		"ipvs":                              c.ipvs,
+		"check":             func(t *testing.T) { t.Log(p.For(t).Run("check", "--timeout", patience.String())) },
+		"crun":              c.crun,
+		"gvisor":            c.gvisor,
+		"identities differ": c.identitiesDiffer,
+		"ipvs":              c.ipvs,
+		"kernel log": func(t *testing.T) {
+			wantAll(t, p.For(t).Run("node", "logs", worker, "--kernel", "--lines", "0"), "kernel: Linux version")
+		},
 		"nfs":                               func(t *testing.T) { c.nfs(t, p.For(t)) },
 		"root is read-only and iscsid runs": c.rootAndUnits,
 	} {

@@ -61,7 +61,7 @@ func Run(ctx context.Context) error {
 		return err
 	}
 	s := newShared(image, m, key)
-	s.status.Report.Update(func(r *protocol.Report) { r.BootID = bootID })
+	s.status.Report.Update(func(r *protocol.Report) { r.BootID, r.Level = bootID, protocol.Level })
 	return dismissal{identity: s.identity, stopPrograms: stopPrograms, erase: erase, powerOff: powerOff}.after(ctx, s.live)
 }
 

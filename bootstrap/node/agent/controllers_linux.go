@@ -15,6 +15,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/node/cluster/webhooks"
 	"github.com/kiln/kiln/bootstrap/node/containerd"
 	"github.com/kiln/kiln/bootstrap/node/daemons"
+	"github.com/kiln/kiln/bootstrap/node/etcdcare"
 	"github.com/kiln/kiln/bootstrap/node/kubeadm"
 	"github.com/kiln/kiln/bootstrap/node/netpol"
 	"github.com/kiln/kiln/bootstrap/node/podnet"
@@ -50,12 +51,15 @@ func (s *shared) atBoot() control.List {
 		}},
 		poller{identity: s.identity, link: s.link, desired: s.desired, awaitTicket: userData.await, take: s.store.take},
 		reporter{link: s.link, report: &s.status.Report, desired: s.desired, logTail: logTail},
+		s.answerer(),
 	}
 }
 
 // everyMachine starts, before the images are in, the daemons that the cluster's forming waits for.
 func (s *shared) everyMachine(m manifests.Machine) control.List {
 	return control.List{
+		rebooter{status: s.status, link: s.link, received: &s.store.received, gate: s.gate, reboot: slot.Reboot},
+		only(m.Plays(manifests.ControlPlane) || m.Plays(manifests.Etcd), etcdcare.Keeper{Status: s.status, Desired: s.desired, Member: ownEtcd}),
 		identityRenewer{identity: s.identity, link: s.link, desired: s.desired},
 		fileRenewer{status: s.status, memory: s.memory, desired: s.desired, renew: renewAndRestart, read: renewal.File.Read},
 		kubeletRenewer{

@@ -8,9 +8,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/internal/balancer"
 	"github.com/kiln/kiln/bootstrap/node/agent/control"
-	"github.com/kiln/kiln/bootstrap/node/daemons"
 	"github.com/kiln/kiln/bootstrap/node/etcdadmin"
-	"github.com/kiln/kiln/bootstrap/node/kubeadm"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
 )
@@ -35,7 +33,7 @@ func (g gate) restart(ctx context.Context, o protocol.DesiredState, down outage)
 	var err error
 	switch own := peerURL(o.Machine.IP); {
 	case down.etcd && !stacked && o.Machine.Plays(manifests.Etcd):
-		err = g.standDown(ctx, etcdadmin.Client{Endpoints: kubeadm.EtcdURLs(o.Etcd), CA: daemons.EtcdCA, Certificate: daemons.EtcdCert, Key: daemons.EtcdKey}, own)
+		err = g.standDown(ctx, etcdFromMember(o), own)
 	case down.etcd && stacked && controlPlane:
 		err = g.standDown(ctx, etcdFromControlPlane(o, ""), own)
 	}

@@ -25,6 +25,7 @@ type rendezvous interface {
 	SnapshotPut(context.Context, protocol.Piece) error
 	SnapshotGet(context.Context, protocol.Piece) (protocol.Piece, error)
 	ImageBlob(ctx context.Context, digest string) ([]byte, error)
+	Answer(context.Context, protocol.Answer) error
 	Wiped(context.Context) error
 	Close()
 }

@@ -2,10 +2,8 @@ package agent
 
 import (
 	"context"
-	"strings"
 	"time"
 
-	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
@@ -42,20 +40,4 @@ func (r reporter) send(ctx context.Context, o protocol.DesiredState) error {
 	}
 	report.Time = time.Now()
 	return c.Report(ctx, report)
-}
-
-func logTail(ctx context.Context) string {
-	args := []string{"journalctl", "--boot", "--lines", "500", "--no-pager", "--no-hostname", "--output", "short-iso"}
-	for _, unit := range []string{"kiln-boot", "kubelet", "containerd", "etcd", "haproxy", "keepalived"} {
-		args = append(args, "--unit", unit)
-	}
-	out, err := host.Command{Args: args}.Output(ctx)
-	if err != nil {
-		return err.Error()
-	}
-	text := strings.ToValidUTF8(control.Redact(string(out)), "?")
-	if len(text) > protocol.MaxLog {
-		_, text, _ = strings.Cut(text[len(text)-protocol.MaxLog:], "\n")
-	}
-	return text
 }

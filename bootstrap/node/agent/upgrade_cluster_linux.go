@@ -52,7 +52,7 @@ func (w upgradeJobs) jobs(o protocol.DesiredState) (all []control.Job) {
 func (w upgradeJobs) pass(ctx context.Context, job protocol.UpgradeJob) (waiting string, err error) {
 	switch job.Step {
 	case protocol.UpgradeDrain:
-		return drain.Evict(ctx, w.admin, drain.Request{Name: job.Name, Force: job.Force}, time.Now())
+		return drain.Evict(ctx, w.admin, drain.Request{Name: job.Name, Force: job.Force, Silent: job.Silent}, time.Now())
 	case protocol.UpgradeUncordon:
 		return "", drain.Uncordon(ctx, w.admin, job.Name)
 	}

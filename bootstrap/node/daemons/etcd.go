@@ -73,10 +73,10 @@ func EtcdHasData(o protocol.DesiredState) bool {
 	return slices.ContainsFunc(files, func(f os.DirEntry) bool { return filepath.Ext(f.Name()) == ".wal" })
 }
 
-// EtcdHealthy fails unless this machine's member is part of a quorum.
+// EtcdHealthy fails unless this machine's member is part of a quorum. One that is full passes, since a restart with a larger quota mends that.
 func EtcdHealthy(ctx context.Context) error {
-	if err := answersOK(ctx, etcdMetrics+"/health"); err != nil {
-		return fmt.Errorf("etcd is down, has no quorum or has raised an alarm: %w", err)
+	if err := answersOK(ctx, etcdMetrics+"/health?exclude="+protocol.AlarmNoSpace); err != nil {
+		return fmt.Errorf("etcd is down, has no quorum or is corrupt: %w", err)
 	}
 	return nil
 }

@@ -39,9 +39,10 @@ func (c Client) run(ctx context.Context, endpoints []string, args ...string) ([]
 	}, args...)}.Output(ctx)
 }
 
-// health fails unless the member is part of a quorum, and etcd has no alarm.
+// health fails unless the member is part of a quorum, and its data is sound. Unlike etcdctl's
+// own check it passes an etcd that is full, which must still be backed up and restarted.
 func (c Client) health(ctx context.Context, endpoint string) error {
-	_, err := c.run(ctx, []string{endpoint}, "endpoint", "health")
+	_, err := c.run(ctx, []string{endpoint}, "get", "health")
 	return err
 }
 
@@ -100,7 +101,6 @@ func initialCluster(members []Member) string {
 }
 
 // Snapshot saves one from the first member that is healthy, since one that is cut off would give old data.
-// An alarm would be saved too, and stop the restored etcd from taking writes.
 func (c Client) Snapshot(ctx context.Context, path string) error {
 	cause := errors.New("it has none")
 	for _, endpoint := range c.Endpoints {

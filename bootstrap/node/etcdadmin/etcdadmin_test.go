@@ -1,26 +1,30 @@
 package etcdadmin
 
 import (
-	"os"
-	"path/filepath"
-	"strings"
+	"reflect"
 	"testing"
+
+	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
-func TestSnapshotNamesAnAlarm(t *testing.T) {
-	// What etcdctl 3.7 prints for a full database.
-	const etcdctl = `#!/bin/sh
-echo 'https://127.0.0.1:2379 is unhealthy: failed to commit proposal: Active Alarm(s): NOSPACE ' >&2
-echo 'Error: unhealthy cluster' >&2
-exit 1
-`
-	dir := t.TempDir()
-	if err := os.WriteFile(filepath.Join(dir, "etcdctl"), []byte(etcdctl), 0o700); err != nil {
-		t.Fatal(err)
+const fullStatus = `[{"Endpoint":"https://127.0.0.1:2379","Status":{"header":{"cluster_id":1,"member_id":18446744073709551615,"revision":42},"version":"3.7.4",
+"dbSize":900,"leader":18446744073709551615,"errors":["memberID:7 alarm:NOSPACE ","memberID:8  alarm: NOSPACE","etcdserver: no leader"],"dbSizeInUse":500,"dbSizeQuota":1000}}]`
+
+func TestStatusNamesEachAlarmOnce(t *testing.T) {
+	got, err := parseStatus([]byte(fullStatus))
+	want := protocol.EtcdMember{
+		ID: "ffffffffffffffff", Version: "3.7.4", Leader: true, Size: 900, InUse: 500, Quota: 1000, Alarms: []string{"NOSPACE"}, Error: "etcdserver: no leader",
 	}
-	t.Setenv("PATH", dir)
-	err := Client{Endpoints: []string{"https://127.0.0.1:2379"}}.Snapshot(t.Context(), filepath.Join(dir, "snapshot"))
-	if err == nil || !strings.Contains(err.Error(), "NOSPACE") {
-		t.Errorf("got %v", err)
+	if err != nil || !reflect.DeepEqual(got.EtcdMember, want) || got.Revision != 42 {
+		t.Errorf("got %+v (%v)", got, err)
 	}
+}
+
+func FuzzStatus(f *testing.F) {
+	f.Add([]byte(fullStatus))
+	f.Fuzz(func(t *testing.T, out []byte) {
+		if s, err := parseStatus(out); err == nil && (s.ID == "" || s.Quota < 0) {
+			t.Errorf("got %+v", s)
+		}
+	})
 }

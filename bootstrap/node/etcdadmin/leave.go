@@ -2,7 +2,6 @@ package etcdadmin
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"strconv"
 )
@@ -26,19 +25,8 @@ func (c Client) StandDown(ctx context.Context, peerURL string) error {
 	if heir == nil {
 		return nil
 	}
-	out, err := c.run(ctx, heir.ClientURLs, "endpoint", "status", "--write-out", "json")
-	if err != nil {
-		return err
-	}
-	var answers []struct {
-		Status struct {
-			Leader uint64 `json:"leader"`
-		} `json:"Status"`
-	}
-	if err := json.Unmarshal(out, &answers); err != nil {
-		return fmt.Errorf("reading etcd's status: %w", err)
-	}
-	if len(answers) > 0 && answers[0].Status.Leader == members[at].ID {
+	status, err := c.Status(ctx, heir.ClientURLs[0])
+	if err == nil && status.leader == members[at].ID {
 		_, err = c.run(ctx, members[at].ClientURLs, "move-leader", strconv.FormatUint(heir.ID, 16))
 	}
 	return err

@@ -8,6 +8,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout"
+	"github.com/kiln/kiln/bootstrap/rendezvous/rollout/apply"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -63,6 +64,8 @@ type Restored struct {
 	// Lost names the control planes and etcd machines, and Kept counts the other machines.
 	Lost []string
 	Kept int
+	// Notes say where the cluster will differ from the one that was backed up.
+	Notes []string
 }
 
 // Restore prepares a backup's records. With a snapshot, the cluster has no
@@ -78,6 +81,8 @@ func Restore(now time.Time, records map[string][]byte, snapshot *protocol.Restor
 	s.core.SkipTo(uint64(now.Unix()))
 	s.admission.Credentials.Reach(generation)
 	s.removal.Abandon()
+	s.reboot.Abandon()
+	s.defrag.Abandon()
 	s.upgrade.Abandon(snapshot != nil)
 	if snapshot != nil {
 		for _, n := range s.roster.InfraWhere((*membership.Node).HoldsKeys) {
@@ -93,6 +98,11 @@ func Restore(now time.Time, records map[string][]byte, snapshot *protocol.Restor
 		s.apply.Freeze()
 	}
 	s.election.Restart(now, snapshot)
+	if snapshot != nil {
+		if r.Notes, err = apply.MakeRoom(s.apply); err != nil {
+			return r, err
+		}
+	}
 	changes, err := s.Take()
 	r.Kept, r.Records = s.roster.Len(), maps.Clone(records)
 	maps.Copy(r.Records, changes.Records)

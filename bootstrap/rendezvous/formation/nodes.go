@@ -62,6 +62,8 @@ func (s *State) Report(now time.Time, key string, r protocol.Report) error {
 			s.core.Tasks.Record(n)
 		}
 		s.roster.Report(now, n, r)
+		s.roster.NoteAbilities(n, r)
+		s.defrag.Report(n, r.Defrag)
 		s.upgrade.FollowVersion(n)
 		s.core.Tasks.SyncToken(n)
 		s.apply.Report(n, r.Parts, r.ApplyStep)

@@ -18,6 +18,8 @@ import (
 	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout/apply"
+	"github.com/kiln/kiln/bootstrap/rendezvous/rollout/defrag"
+	"github.com/kiln/kiln/bootstrap/rendezvous/rollout/reboot"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout/removal"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout/upgrade"
 	"github.com/kiln/kiln/manifests"
@@ -34,6 +36,8 @@ type State struct {
 	apply     *apply.Planner
 	upgrade   *upgrade.Planner
 	removal   *removal.Planner
+	reboot    *reboot.Planner
+	defrag    *defrag.Planner
 	backups   *Backups
 }
 
@@ -104,12 +108,14 @@ func assemble(lease time.Duration) *State {
 }
 
 func (s *State) loadPlanners(records map[string][]byte) error {
-	var errUpgrade, errApply error
+	var errUpgrade, errApply, errDefrag error
 	s.removal = removal.New(s.core, s.admission)
 	s.upgrade, errUpgrade = upgrade.Load(s.core, &s.record.upgradeFields, records)
 	s.apply, errApply = apply.Load(s.core, records)
-	s.core.Register(s.removal, s.upgrade, s.apply)
-	return cmp.Or(errUpgrade, errApply)
+	s.reboot = reboot.New(s.core)
+	s.defrag, errDefrag = defrag.Load(s.core, records)
+	s.core.Register(s.removal, s.upgrade, s.apply, s.reboot, s.defrag)
+	return cmp.Or(errUpgrade, errApply, errDefrag)
 }
 
 // Take returns the changes since the last call.
@@ -123,7 +129,7 @@ func (s *State) Backups() *Backups { return s.backups }
 
 // View describes the cluster.
 func (s *State) View() View {
-	return View{s.roster, s.admission, s.election, s.core, s.apply, s.upgrade, s.removal}
+	return View{s.roster, s.admission, s.election, s.core, s.apply, s.upgrade, s.removal, s.reboot}
 }
 
 // Tick lets time pass. Call it about once a second.

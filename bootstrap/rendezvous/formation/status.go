@@ -46,6 +46,7 @@ func (v View) describe(n *membership.Node) protocol.NodeStatus {
 		Step: v.election.Step(n), Phase: n.ShownPhase(), Since: n.Since, Detail: n.Detail, BootID: n.BootID, Error: n.Error,
 		Removal: v.removal.Progress(n), Upgrade: v.upgrade.Progress(n), Slots: n.Booted.Slots, Certificates: n.Certificates,
 	}
+	d.Reboot, d.Etcd = v.reboot.Progress(n), v.roster.EtcdOf(n)
 	if n.Phase == protocol.PhaseReady {
 		// After a reboot the first poll comes before the first report, and must
 		// not make the last boot's readiness look fresh.

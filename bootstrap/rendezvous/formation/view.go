@@ -13,6 +13,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout/apply"
+	"github.com/kiln/kiln/bootstrap/rendezvous/rollout/reboot"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout/removal"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout/upgrade"
 	"github.com/kiln/kiln/manifests"
@@ -27,6 +28,7 @@ type View struct {
 	apply     *apply.Planner
 	upgrade   *upgrade.Planner
 	removal   *removal.Planner
+	reboot    *reboot.Planner
 }
 
 // Formed reports whether an init has been committed.

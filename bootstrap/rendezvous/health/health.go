@@ -67,11 +67,13 @@ func pending(s protocol.Status) (lines []string) {
 	add(len(s.Addons.Names) > 0 && !s.Addons.Applied && !s.Change.Frozen, "the add-ons are not all applied")
 	add(s.Change.Stopped == "" && s.Change.Behind > 0, "kiln apply is under way")
 	add(s.Rollout.UnderWay(), "an upgrade is under way")
-	var leaving, unready, onTrial []string
+	var leaving, rebooting, unready, onTrial []string
 	for _, n := range s.Nodes {
 		switch {
 		case n.Removal != "":
 			leaving = append(leaving, n.Name)
+		case n.Reboot != "":
+			rebooting = append(rebooting, n.Name)
 		case !n.Ready && !slices.ContainsFunc(n.Problems, isFault):
 			unready = append(unready, n.Name)
 		case n.Slots.OnTrial:
@@ -79,6 +81,7 @@ func pending(s protocol.Status) (lines []string) {
 		}
 	}
 	add(leaving != nil, "being removed: %s", protocol.SomeOf(leaving))
+	add(rebooting != nil, "being rebooted: %s", protocol.SomeOf(rebooting))
 	add(unready != nil, "not ready yet: %s", protocol.SomeOf(unready))
 	add(onTrial != nil, "trying a new image: %s", protocol.SomeOf(onTrial))
 	return lines

@@ -22,6 +22,7 @@ func TestWhatIsPending(t *testing.T) {
 		"kiln apply is under way":         func(s *status) { s.Change.Behind = 1 },
 		"an upgrade is under way":         func(s *status) { s.Rollout.State = protocol.RolloutStopping },
 		"being removed: a":                func(s *status) { s.Nodes[0].Removal = "draining" },
+		"being rebooted: a":               func(s *status) { s.Nodes[0].Reboot = "draining" },
 		"not ready yet: a":                func(s *status) { s.Nodes[0].Ready = false },
 		"trying a new image: a":           func(s *status) { s.Nodes[0].Slots.OnTrial = true },
 	} {

@@ -91,7 +91,7 @@ func (m Model) absence(n *membership.Node, d protocol.NodeStatus) []protocol.Pro
 			p.Remedy += ", or if it is gone for good, run kiln node remove " + n.Name
 		}
 	// Those steps take it down.
-	case n.Missed && !n.UpgradeAt(protocol.UpgradeReboot) && !n.Dismissed():
+	case n.Missed && !n.UpgradeAt(protocol.UpgradeReboot) && n.Rebooting == nil && !n.Dismissed():
 		p.Message, p.Remedy = "it does not answer", "unless it is restarting, "+p.Remedy
 	default:
 		return nil

@@ -50,6 +50,10 @@ type Node struct {
 	Staged  uint64       `json:"staged,omitempty"`
 	Upgrade *UpgradeStep `json:"upgrade,omitempty"`
 
+	// Level is that of its last report, and Rebooting is the reboot's.
+	Level     int         `json:"level,omitempty"`
+	Rebooting *RebootStep `json:"rebooting,omitempty"`
+
 	// Leaving is the removal's.
 	Leaving *RemovalStep `json:"leaving,omitempty"`
 }
@@ -87,6 +91,7 @@ type Observed struct {
 	Detail   string
 	Skew     time.Duration
 	WantLog  bool
+	Etcd     protocol.EtcdMember
 	// Addons is the revision that it has applied.
 	Addons string
 	// Spared is when the cluster last vouched for it, though it is silent.
@@ -108,6 +113,22 @@ type UpgradeStep struct {
 	Number  uint64               `json:"number"`
 	First   bool                 `json:"first,omitempty"`
 	Waiting string               `json:"-"`
+}
+
+// RebootStep is how far a node's reboot has come.
+type RebootStep struct {
+	Step   string `json:"step"`
+	Number uint64 `json:"number"`
+	// BootID is that of the boot which is to end, and Booted is when the next was first heard of.
+	BootID string    `json:"bootID"`
+	Booted time.Time `json:"booted,omitzero"`
+	// Cordoned means that a drain has begun.
+	Cordoned bool   `json:"cordoned,omitempty"`
+	Force    bool   `json:"force,omitempty"`
+	Ungated  bool   `json:"ungated,omitempty"`
+	Waiting  string `json:"-"`
+	// Stuck means that the executor was told not to wait for its pods to end.
+	Stuck bool `json:"-"`
 }
 
 // RemovalStep is how far a node has come on its way out.

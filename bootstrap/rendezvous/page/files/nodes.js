@@ -108,7 +108,7 @@ function drawDetails(row, spans) {
   const {node} = row;
   fill(row.problems, ...(node.problems ?? []).map((p) => problem("p", p)));
   fill(row.facts, ...pairs([
-    ["Removal", node.removal], ["Upgrade", node.upgrade], ["Doing", node.detail], ["Runs", node.runs.join(", ")], ["Kubernetes", node.kubernetes], ["API server", node.serving && "ready"],
+    ["Removal", node.removal], ["Upgrade", node.upgrade], ["Reboot", node.reboot], ["Doing", node.detail], ["Runs", node.runs.join(", ")], ["Kubernetes", node.kubernetes], ["API server", node.serving && "ready"],
     ["Image", node.slots && `${node.image}${node.slots.onTrial ? ", on trial" : ""}`],
     ["Idle slot", node.slots?.idle && [node.slots.idle.slice(0, 12), node.slots.idleState, node.slots.failure].filter(Boolean).join(", ")],
     ["Last heard", node.silence && `${node.silence.longer ? "before " : ""}${date(node.silence.since)}`], ["Key", node.key], ["Boot ID", node.bootID], ["Reboots", String(node.timeline.reboots)],

@@ -71,6 +71,7 @@ func (p *Planner) Mistakes() (texts []string) {
 func (p *Planner) inherit(m manifests.Manifest) manifests.Manifest {
 	served := p.roster.Spec().Manifest
 	m, _ = m.KeepSecrets(served.Secrets).KeepObjects(served.Objects)
+	m, _ = keepRoom(p.core, m)
 	return m
 }
 
@@ -100,6 +101,8 @@ func (p *Planner) Change(r protocol.ChangeRequest) (protocol.ChangePlan, error) 
 	}
 	plan := p.plan(spec, keys, r.Batch)
 	plan.Changed = p.Differences(r.Manifest)
+	_, notes := keepRoom(p.core, r.Manifest)
+	plan.Notes = append(plan.Notes, notes...)
 	if r.DryRun {
 		return plan, nil
 	}
