@@ -56,6 +56,7 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 			c.awaitReady(firstPlane, theWorker)
 			c.says("already serves this manifest.", "apply", "--dry-run")
 			c.says("NetworkPolicy is NOT enforced on", "check")
+			c.refuses(2, "would go on in plain text", "apply", "--set", "cluster.network.encryption=wireguard")
 		}},
 		{"it upgrades those nodes", func(c cluster) {
 			c.Run("build")

@@ -111,6 +111,9 @@ func (m Model) mismatches(n *membership.Node) (all []protocol.Problem) {
 		}
 		add(protocol.ProblemClock, "set right whichever clock is wrong", "its clock is %s %s the rendezvous', so certificates may be refused", n.Skew.Abs().Round(time.Second), side)
 	}
+	if n.CannotEncrypt() && m.Roster.Spec().Manifest.Cluster.Network.Encrypted() {
+		add(protocol.ProblemSecurity, "run kiln build and kiln upgrade", "its image cannot encrypt, so its pods reach only other such nodes, in plain text")
+	}
 	if message, remedy := m.Upgrade.Mismatch(n); message != "" {
 		add(protocol.ProblemImage, remedy, "%s", message)
 	}

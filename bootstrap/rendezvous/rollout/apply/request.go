@@ -168,6 +168,11 @@ func (p *Planner) checkKeys(spec *membership.Spec, keys []change.Key) error {
 	if (spec.Manifest.Cluster.KubeProxy.Mode == "none") != (served.Manifest.Cluster.KubeProxy.Mode == "none") && begun {
 		refusals = append(refusals, "cluster.kubeProxy.mode cannot be changed to or from none: two proxies, or none, would route the Services")
 	}
+	if spec.Manifest.Cluster.Network.Encrypted() && !served.Manifest.Cluster.Network.Encrypted() {
+		if old := p.roster.Select((*membership.Node).CannotEncrypt); old != nil {
+			refusals = append(refusals, "cluster.network.encryption needs a newer image, or "+rollout.Names(old)+" would go on in plain text; run kiln build and kiln upgrade first")
+		}
+	}
 	if refusals != nil {
 		return protocol.Invalidf("%s", strings.Join(refusals, "\n"))
 	}
