@@ -16,6 +16,7 @@ func (c Cluster) check(r *report, p keyPath) {
 	if c.KubeProxy.Mode == "none" && len(c.KubeProxy.Config) > 0 {
 		r.fail(p.key("kubeProxy", "config"), "has no effect, since mode none runs no kube-proxy; remove one of the two")
 	}
+	c.MetadataService.check(r, p.key("metadataService"))
 	c.DNS.check(r, c.Network, p.key("dns"))
 	c.APIServer.check(r, p.key("apiServer"))
 	c.checkPrograms(r, p)

@@ -28,6 +28,7 @@ func (m Manifest) checkNodeSettings(r *report) {
 		s.Containerd.check(r, m, p.key("containerd"))
 		s.IPFrom.check(r, m.Cluster.Network, p.key("ipFrom"))
 		s.Network.check(r, m.Cluster.Network, p.key("network"))
+		s.Firewall.check(r, p.key("firewall"))
 		s.Kubelet.check(r, m.Cluster.Network, p.key("kubelet"))
 		s.Kubeadm.checkPatches(r, p.key("kubeadm", "patches"))
 	})

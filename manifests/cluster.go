@@ -27,6 +27,8 @@ type Cluster struct {
 	// ImageRepository is the HOST or HOST/PATH under whose name the baked images of Kubernetes run.
 	ImageRepository string `json:"imageRepository,omitempty"`
 	Proxy           Proxy  `json:"proxy,omitzero"`
+
+	MetadataService MetadataService `json:"metadataService,omitzero"`
 	// Addons turns on, by name, add-ons that image.addons lists. One that is taken out is deleted from the cluster.
 	Addons map[string]Addon `json:"addons,omitempty"`
 	NFS    NFSStorage       `json:"nfs,omitzero"`

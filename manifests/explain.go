@@ -93,7 +93,7 @@ func (d Document) machineOrigin(m Machine, p keyPath, raw json.RawMessage) strin
 			pathOf("kubeadm", "ignorePreflightErrors"): scope.Kubeadm.IgnorePreflightErrors,
 		}[p.parent()]
 		if !adds {
-			paths = append(paths, scope.path+p)
+			paths = append(paths, scope.path+scope.Firewall.within(m.Firewall, p))
 		} else if i := slices.IndexFunc(list, func(item string) bool { return bytes.Equal(mustJSON(item), raw) }); i >= 0 {
 			paths = append(paths, scope.path+p.parent().index(i))
 		}

@@ -46,7 +46,7 @@ type Node struct {
 
 // Settings can be given for all nodes, for a role and for one node.
 type Settings struct {
-	// SSHKeys are public keys that may log in as the user kiln, who has sudo.
+	// SSHKeys are public keys that may log in as the user kiln, who has sudo. They follow kiln apply.
 	SSHKeys []string `json:"sshKeys"`
 	// Labels are the Node's labels.
 	Labels map[string]string `json:"labels"`
@@ -54,6 +54,7 @@ type Settings struct {
 	Taints     []string    `json:"taints"`
 	IPFrom     IPFrom      `json:"ipFrom,omitzero"`
 	Network    HostNetwork `json:"network,omitzero"`
+	Firewall   Firewall    `json:"firewall,omitzero"`
 	Kubelet    Kubelet     `json:"kubelet,omitzero"`
 	Kubeadm    Kubeadm     `json:"kubeadm,omitzero"`
 	Containerd Containerd  `json:"containerd,omitzero"`

@@ -155,6 +155,7 @@ func (s Settings) merge(over Settings) Settings {
 		},
 		IPFrom:   cmp.Or(over.IPFrom, s.IPFrom),
 		Network:  s.Network.merge(over.Network),
+		Firewall: s.Firewall.merge(over.Firewall),
 		UserData: s.UserData.merge(over.UserData),
 		Kubeadm: Kubeadm{
 			IgnorePreflightErrors: union(s.Kubeadm.IgnorePreflightErrors, over.Kubeadm.IgnorePreflightErrors, strings.ToLower),

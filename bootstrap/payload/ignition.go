@@ -16,9 +16,6 @@ import (
 	"github.com/kiln/kiln/manifests"
 )
 
-// loginUser is in every image, and is cloud-init's default user there.
-const loginUser = "kiln"
-
 // ignition writes spec 3.3, the newest that Debian's Ignition reads.
 func ignition(ticket []byte, m manifests.Machine) ([]byte, error) {
 	config := types.Config{Ignition: types.Ignition{Version: types.MaxVersion.String()}}
@@ -27,7 +24,7 @@ func ignition(ticket []byte, m manifests.Machine) ([]byte, error) {
 		config.Storage.Files = append(config.Storage.Files, ignitionFile("/etc/hostname", 0o644, []byte(m.Name+"\n")))
 	}
 	if len(m.SSHKeys) > 0 {
-		user := types.PasswdUser{Name: loginUser}
+		user := types.PasswdUser{Name: manifests.LoginUser}
 		for _, key := range m.SSHKeys {
 			user.SSHAuthorizedKeys = append(user.SSHAuthorizedKeys, types.SSHAuthorizedKey(key))
 		}

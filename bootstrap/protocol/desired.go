@@ -58,6 +58,8 @@ type DesiredState struct {
 	// Etcd lists the members of an etcd that kubeadm does not run, once all are
 	// admitted. It is empty when etcd is stacked.
 	Etcd []Peer `json:"etcd,omitempty"`
+	// EtcdClients are the addresses of the admitted control planes and etcd machines, joined or not, for each of those.
+	EtcdClients []netip.Addr `json:"etcdClients,omitempty"`
 	// JoinEtcd tells one of those that it was not among the first, so the others must add it.
 	JoinEtcd bool `json:"joinEtcd,omitempty"`
 	// LeastEtcd is, for such a one, the version to which an upgrade has moved the others.

@@ -48,6 +48,8 @@ type Report struct {
 	Serving bool `json:"serving,omitempty"`
 	// EtcdReady is true on a member of DesiredState.Etcd whose etcd is healthy.
 	EtcdReady bool `json:"etcdReady,omitempty"`
+	// Guarded is true once the machine has its firewall. An older image has none, and ignores changed SSH keys too.
+	Guarded bool `json:"guarded,omitempty"`
 	// Addons repeats DesiredState.Addons once that revision is applied.
 	Addons string `json:"addons,omitempty"`
 	// Certificates are the machine's, soonest to end first.

@@ -13,12 +13,14 @@ import (
 	"github.com/kiln/kiln/bootstrap/node/agent"
 	"github.com/kiln/kiln/bootstrap/node/early"
 	"github.com/kiln/kiln/bootstrap/node/reserve"
+	"github.com/kiln/kiln/bootstrap/node/sshd"
 )
 
 const usage = `usage: kiln-boot run
        kiln-boot stop-containers
        kiln-boot reserve [the kubelet's flags]
        kiln-boot guard
+       kiln-boot has-ssh-key
        kiln-boot container-init [systemd's arguments]
 
 A Kiln image starts kiln-boot by itself; there is no need to run it by hand.
@@ -39,6 +41,8 @@ func main() {
 		err = agent.Shutdown(context.Background())
 	case len(args) > 0 && args[0] == "reserve":
 		err = reserve.Write(args[1:])
+	case len(args) == 1 && args[0] == "has-ssh-key":
+		err = sshd.Installed().RequireKey(context.Background())
 	default:
 		fmt.Fprint(os.Stderr, usage)
 		os.Exit(2)

@@ -60,6 +60,7 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 		}},
 		{"it upgrades those nodes", func(c cluster) {
 			c.Run("build")
+			wantWalls := awaitWalls(c)
 			c.create("/apis/networking.k8s.io/v1/namespaces/default/networkpolicies", `{"metadata": {"name": "closed"}, "spec": {"podSelector": {}}}`)
 			c.says("default/closed", "upgrade", c.Path("out", "lifecycle.raw"), "--dry-run")
 			c.says("2 of 2 machines run", "upgrade", c.Path("out", "lifecycle.raw"), "--yes", "--recipient", c.recipient, "--timeout", "6m")
@@ -67,6 +68,7 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 			wantConfined(c, firstPlane, theWorker)
 			c.awaitText(configMaps+"/later", "later")
 			c.runsPods("new")
+			wantWalls("new")
 			c.says("a NetworkPolicy blocked one port and let another pass", "check")
 		}},
 		{"it applies a change", changeMaxPods},

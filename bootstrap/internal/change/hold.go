@@ -2,6 +2,8 @@ package change
 
 import (
 	"maps"
+	"net/netip"
+	"slices"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
@@ -21,6 +23,10 @@ func Hold(running, wanted protocol.DesiredState) protocol.DesiredState {
 	if wanted.Frozen {
 		o.Parts, o.Cluster, o.Machine.Settings, o.Secrets = running.Parts, running.Cluster, running.Machine.Settings, running.Secrets
 		o.Machine.AccessIP, o.Machine.PublicName = running.Machine.AccessIP, running.Machine.PublicName
+		// A backup may lack machines that have joined since.
+		o.EtcdClients = slices.Concat(running.EtcdClients, wanted.EtcdClients)
+		slices.SortFunc(o.EtcdClients, netip.Addr.Compare)
+		o.EtcdClients = slices.Compact(o.EtcdClients)
 		return o
 	}
 	if wanted.Parts != nil && len(Behind(running.Parts, wanted.Parts)) == 0 {
@@ -31,6 +37,8 @@ func Hold(running, wanted protocol.DesiredState) protocol.DesiredState {
 	o.Machine.AccessIP, o.Machine.PublicName = running.Machine.AccessIP, running.Machine.PublicName
 	o.Cluster.Addons, o.Cluster.NFS, o.Machine.Taints = is.Addons, is.NFS, wanted.Machine.Taints
 	o.Cluster.Network.Encryption = is.Network.Encryption
+	o.Cluster.MetadataService, o.Machine.Firewall = is.MetadataService, wanted.Machine.Firewall
+	o.Machine.SSHKeys, o.Machine.UserData = wanted.Machine.SSHKeys, wanted.Machine.UserData
 	if (len(was.Registries) == 0) == (len(is.Registries) == 0) {
 		o.Cluster.Registries = is.Registries
 	}

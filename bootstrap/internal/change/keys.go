@@ -18,6 +18,8 @@ type Key struct {
 	protocol.ChangedKey
 	// PerNode means that it concerns only the machines that take their settings from its place.
 	PerNode bool
+	// Access means that it may change who can reach a machine, or log in.
+	Access bool
 }
 
 // Keys compares two manifests, but for their images, of which the rendezvous keeps only ImageDigests.
@@ -65,6 +67,7 @@ func newKey(path ...string) Key {
 	return Key{
 		ChangedKey: protocol.ChangedKey{Key: strings.Join(path, "."), Effect: string(r.effect), Detail: r.detail()},
 		PerNode:    strings.HasPrefix(r.key, "node."),
+		Access:     slices.Contains([]string{"node.sshKeys", "node.userData", "node.firewall", "cluster.metadataService"}, r.key),
 	}
 }
 

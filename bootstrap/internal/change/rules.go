@@ -122,11 +122,14 @@ var rules = slices.Concat(
 	each(Live, "on every node; pods' traffic between nodes pauses for some seconds", "cluster.network.", "encryption"),
 	each(Live, "a control plane applies it", "cluster.", "addons nfs"),
 	each(Live, "on the Node", "node.", "labels taints"),
+	each(Live, "on each machine; taking a key away ends that account's sessions", "node.", "sshKeys"),
+	each(Live, "in each machine's packet filter", "", "node.firewall cluster.metadataService"),
 	each(Live, "in admission", "", "rendezvous.admission roles.*.count roles.*.runs nodes.*.role nodes.*.ip nodes.*.runs"),
 	each(Live, "in the rendezvous", "", "roles.*.forgetAfter"),
 
 	each(UserData, "", "rendezvous.", "urls pin throughProxy"),
-	each(UserData, "", "node.", "sshKeys ipFrom network.interfaces userData"),
+	each(UserData, "", "node.", "ipFrom network.interfaces"),
+	each(UserData, "; but its SSH keys change at once", "node.", "userData"),
 	each(NewMachines, "", "node.", "kubeadm.ignorePreflightErrors containerd.socket containerd.cgroupDriver"),
 )
 
@@ -160,7 +163,7 @@ func (r rule) detail() string {
 	case Image:
 		return "is part of the image: machines get it from kiln build and kiln upgrade"
 	case UserData:
-		return "is in user-data: only new machines get it, after kiln render"
+		return "is in user-data: only new machines get it, after kiln render" + r.why
 	case NewMachines:
 		return "only machines that join from now on get it"
 	case Live:

@@ -16,6 +16,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/node/etcdadmin"
+	"github.com/kiln/kiln/bootstrap/node/firewall"
 	"github.com/kiln/kiln/bootstrap/node/slot"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/builder/osimage"
@@ -40,6 +41,8 @@ type shared struct {
 	imported control.Value[bool]
 	// serving is whether this control plane's own API server is ready.
 	serving control.Value[bool]
+	// nodes are the others, as the firewall knows them.
+	nodes firewall.Nodes
 }
 
 // Run works until the context ends. It fails only on what no retry can mend.

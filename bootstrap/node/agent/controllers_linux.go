@@ -49,6 +49,7 @@ func (s *shared) atBoot() control.List {
 		imageImporter{status: s.status, desired: s.desired, imported: &s.imported, prepare: func(ctx context.Context, o protocol.DesiredState) error {
 			return containerd.Prepare(ctx, s.image, o)
 		}},
+		s.access(),
 		poller{identity: s.identity, link: s.link, desired: s.desired, awaitTicket: userData.await, take: s.store.take},
 		reporter{link: s.link, report: &s.status.Report, desired: s.desired, logTail: logTail},
 		s.answerer(),
@@ -60,6 +61,8 @@ func (s *shared) everyMachine(m manifests.Machine) control.List {
 	return control.List{
 		rebooter{status: s.status, link: s.link, received: &s.store.received, gate: s.gate, reboot: slot.Reboot},
 		only(m.Plays(manifests.ControlPlane) || m.Plays(manifests.Etcd), etcdcare.Keeper{Status: s.status, Desired: s.desired, Member: ownEtcd}),
+		// Before any daemon listens, and before the first pod.
+		control.Step(s.guards(m).Run),
 		identityRenewer{identity: s.identity, link: s.link, desired: s.desired},
 		fileRenewer{status: s.status, memory: s.memory, desired: s.desired, renew: renewAndRestart, read: renewal.File.Read},
 		kubeletRenewer{
@@ -116,7 +119,7 @@ func (s *shared) joining(booted protocol.DesiredState) control.List {
 
 // member keeps a Node going, and needs no rendezvous for that.
 func (s *shared) member(o protocol.DesiredState) control.List {
-	worker := nodes.ForWorker(s.status, s.desired, &s.address, &podnet.Network{Config: podnet.ConfigPath, KeyFile: podnet.KeyPath, Leases: podnet.LeaseDir}, connectKubelet)
+	worker := nodes.ForWorker(s.status, s.desired, &s.address, firewalled{&podnet.Network{Config: podnet.ConfigPath, KeyFile: podnet.KeyPath, Leases: podnet.LeaseDir}, &s.nodes}, connectKubelet)
 	policies, policyWatchers := s.networkPolicy(o)
 	return control.List{
 		s.enter(protocol.PhaseStarting, ""),
@@ -125,7 +128,7 @@ func (s *shared) member(o protocol.DesiredState) control.List {
 		worker.Hold,
 		kubeletStarter{status: s.status, address: &s.address, writeEnv: writeKubeletEnv, systemctl: host.Systemctl},
 		membershipKeeper{status: s.status, link: s.link, memory: s.memory, desired: s.desired, systemctl: host.Systemctl},
-		clusterReader{status: s.status, memory: s.memory, request: requestReader, watchers: append(policyWatchers, worker.Watch, apiServerList{s.status, s.memory}.watch)},
+		clusterReader{status: s.status, memory: s.memory, request: requestReader, watchers: append(policyWatchers, worker.Watch, s.watchNodesForFirewall, apiServerList{s.status, s.memory}.watch)},
 		worker.Controllers,
 		nodes.Reviver{Status: s.status, Worker: worker, Register: s.link.registerAgain},
 		only(o.Machine.Plays(manifests.ControlPlane), nodes.Marker{Status: s.status, Worker: worker, Mark: func(ctx context.Context) error {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"os"
 	"sync"
 
@@ -60,6 +61,8 @@ type facts struct {
 	// APIServers are those that the cluster last listed, as HOST:PORT.
 	APIServers []string     `json:"apiServers,omitempty"`
 	Upgrade    upgradeFacts `json:"upgrade,omitzero"`
+	// EtcdMembers are the addresses that etcd last listed.
+	EtcdMembers []netip.Addr `json:"etcdMembers,omitempty"`
 	// Dismissed is CodeWipe or CodeHalt, once the machine is out of the cluster.
 	Dismissed protocol.Code `json:"dismissed,omitempty"`
 }
@@ -137,7 +140,7 @@ func (m *memory) reach(s stage, fence uint64) error {
 func lasting(o protocol.DesiredState) protocol.DesiredState {
 	return protocol.DesiredState{
 		Heartbeat: o.Heartbeat, ClusterName: o.ClusterName, Cluster: o.Cluster, Machine: o.Machine, Secrets: o.Secrets,
-		ControlPlanes: o.ControlPlanes, Balancers: o.Balancers, Etcd: o.Etcd, NFSClients: o.NFSClients,
+		ControlPlanes: o.ControlPlanes, Balancers: o.Balancers, Etcd: o.Etcd, EtcdClients: o.EtcdClients, NFSClients: o.NFSClients,
 		Restore: o.Restore, Restored: o.Restored, Parts: o.Parts, JoinEtcd: o.JoinEtcd, LeastEtcd: o.LeastEtcd,
 	}
 }

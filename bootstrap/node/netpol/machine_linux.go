@@ -4,24 +4,21 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
+	"github.com/kiln/kiln/bootstrap/node/internal/cni"
 )
 
-// ResultsDir is where containerd's libcni keeps the result of each pod's network, which it writes before the pod's first container starts.
-const ResultsDir = "/var/lib/cni/results"
+// ResultsDir is where the container runtime keeps each pod's network.
+const ResultsDir = cni.ResultsDir
 
 // Linux is the Machine that this program runs on.
 type Linux struct {
@@ -31,17 +28,9 @@ type Linux struct {
 
 func (l Linux) ports() (ports, error) {
 	// These before the links, so that no two that have had one address can both seem alive.
-	files, err := os.ReadDir(l.Results)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	results, err := cni.Read(l.Results)
+	if err != nil {
 		return ports{}, err
-	}
-	var results [][]byte
-	for _, file := range files {
-		text, err := os.ReadFile(filepath.Join(l.Results, file.Name()))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return ports{}, err
-		}
-		results = append(results, text)
 	}
 	links, err := netlink.LinkList()
 	if err != nil {
@@ -58,46 +47,7 @@ func (l Linux) ports() (ports, error) {
 }
 
 func (l Linux) follow(ctx context.Context, changed func()) error {
-	if err := os.MkdirAll(l.Results, 0o700); err != nil {
-		return err
-	}
-	results, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
-	if err != nil {
-		return fmt.Errorf("inotify: %w", err)
-	}
-	files := os.NewFile(uintptr(results), "inotify")
-	defer files.Close()
-	if _, err := unix.InotifyAddWatch(results, l.Results, unix.IN_CLOSE_WRITE|unix.IN_MOVED_TO|unix.IN_DELETE); err != nil {
-		return fmt.Errorf("inotify on %s: %w", l.Results, err)
-	}
-	// Another bridge's port has no result here, and is closed until it is seen to be none of ours.
-	socket, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
-	if err != nil {
-		return fmt.Errorf("netlink: %w", err)
-	}
-	links := os.NewFile(uintptr(socket), "netlink")
-	defer links.Close()
-	if err := unix.Bind(socket, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: unix.RTMGRP_LINK}); err != nil {
-		return fmt.Errorf("netlink: %w", err)
-	}
-	changed()
-
-	readers, ctx := errgroup.WithContext(ctx)
-	for _, events := range []*os.File{files, links} {
-		defer context.AfterFunc(ctx, func() { events.Close() })()
-		readers.Go(func() error {
-			for buffer := make([]byte, 4096); ; changed() {
-				// What an event says does not matter, nor whether some were lost.
-				if _, err := events.Read(buffer); err != nil && !errors.Is(err, unix.ENOBUFS) {
-					return err
-				}
-				if _, err := os.Stat(l.Results); err != nil {
-					return err
-				}
-			}
-		})
-	}
-	return readers.Wait()
+	return cni.Follow(ctx, l.Results, changed)
 }
 
 func (Linux) chains(ctx context.Context) (ruleset, error) {

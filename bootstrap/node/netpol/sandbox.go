@@ -1,11 +1,11 @@
 package netpol
 
 import (
-	"encoding/json"
 	"net/netip"
 	"regexp"
 	"slices"
 
+	"github.com/kiln/kiln/bootstrap/node/internal/cni"
 	"github.com/kiln/kiln/bootstrap/node/podnet"
 )
 
@@ -64,30 +64,12 @@ func portsOf(results [][]byte, veths map[string]bool) (p ports) {
 }
 
 // parseResult gives no veth for a result that is half written, or of another network.
-func parseResult(text []byte, veths map[string]bool) (s sandbox) {
-	var cached struct {
-		CNIArgs [][2]string
-		Result  struct {
-			Interfaces []struct{ Name, Sandbox string }
-			IPs        []struct{ Address netip.Prefix }
-		}
-	}
-	if json.Unmarshal(text, &cached) != nil {
-		return s
-	}
-	args := map[string]string{}
-	for _, pair := range cached.CNIArgs {
-		args[pair[0]] = pair[1]
-	}
-	s.namespace, s.name, s.uid = args["K8S_POD_NAMESPACE"], args["K8S_POD_NAME"], args["K8S_POD_UID"]
-	for _, link := range cached.Result.Interfaces {
-		if link.Sandbox == "" && veths[link.Name] && vethName.MatchString(link.Name) {
-			s.veth = link.Name
-		}
-	}
-	for _, ip := range cached.Result.IPs {
-		if ip.Address.IsValid() {
-			s.addresses = append(s.addresses, ip.Address.Addr().Unmap())
+func parseResult(text []byte, veths map[string]bool) sandbox {
+	r := cni.Parse(text)
+	s := sandbox{namespace: r.Namespace, name: r.Name, uid: r.UID, addresses: r.Addresses}
+	for _, link := range r.Links {
+		if veths[link] && vethName.MatchString(link) {
+			s.veth = link
 		}
 	}
 	return s

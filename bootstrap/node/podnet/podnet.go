@@ -21,6 +21,12 @@ const LeaseDir = "/run/cni/networks"
 // Bridge has a port for each of the node's pods.
 const Bridge = "cni0"
 
+// The tunnel between nodes, and its UDP port.
+const (
+	Tunnel     = device
+	TunnelPort = port
+)
+
 const (
 	cniName = "kiln"
 	device  = "kiln.vxlan"

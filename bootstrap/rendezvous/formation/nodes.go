@@ -207,6 +207,9 @@ func (s *State) addPeers(n *membership.Node, d *protocol.DesiredState) {
 		if peer.Plays(manifests.LB) {
 			d.Balancers = append(d.Balancers, peer.Peer())
 		}
+		if peer.HoldsKeys() && n.HoldsKeys() {
+			d.EtcdClients = append(d.EtcdClients, peer.Address)
+		}
 		if peer.Member && etcdFixed {
 			d.Etcd = append(d.Etcd, peer.Peer())
 		}

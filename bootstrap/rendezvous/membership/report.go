@@ -32,6 +32,7 @@ type Progress struct {
 	Attempt   uint64         `json:"attempt,omitempty"`
 	Serving   bool           `json:"serving,omitempty"`
 	EtcdReady bool           `json:"etcdReady,omitempty"`
+	Guarded   bool           `json:"guarded,omitempty"`
 	// Moved is the address that the node has, when it could not become the admitted one.
 	Moved  netip.Addr      `json:"moved,omitzero"`
 	Booted protocol.Booted `json:"booted,omitzero"`
@@ -49,6 +50,11 @@ func (n *Node) held(report protocol.Report) protocol.Phase {
 		return protocol.PhaseNotReady
 	}
 	return protocol.PhaseStarting
+}
+
+// Unguarded reports whether n is known to run an image that has no firewall.
+func (n *Node) Unguarded() bool {
+	return !n.Guarded && (n.Phase == protocol.PhaseReady || n.Phase == protocol.PhaseNotReady)
 }
 
 // ClockOff reports whether others may refuse n's certificates.
@@ -124,6 +130,7 @@ func (r *Roster) Report(now time.Time, n *Node, report protocol.Report) {
 	p := Progress{
 		Phase: report.Phase, Held: n.held(report), Since: n.Since, Error: withoutOutage(report.Error), BootID: report.BootID, Attempt: report.Attempt, Serving: report.Serving,
 		EtcdReady: report.EtcdReady || report.Phase == protocol.PhaseReady && !n.InKubernetes() && n.Member,
+		Guarded:   report.Guarded,
 		Booted:    cmp.Or(report.Booted, n.Booted),
 	}
 	if report.Address != n.Address {

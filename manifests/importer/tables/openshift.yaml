@@ -51,7 +51,7 @@ rules:
   - {vars: openshift_node_iptables_sync_period, key: cluster.kubeProxy.config.iptables.syncPeriod, default: 30s}
   - {vars: openshift_node_port_range, key: cluster.apiServer.args.service-node-port-range, default: 30000-32767}
   - {vars: openshift_use_dnsmasq openshift_dns_ip openshift_node_dnsmasq_*, unneeded: pods ask CoreDNS; see cluster.dns}
-  - {vars: os_firewall_* openshift_*_open_ports, unneeded: the image has no firewall}
+  - {vars: os_firewall_* openshift_*_open_ports, unneeded: ports stay open unless you set firewall}
 
   # Machines.
   - {vars: openshift_ip, key: node, as: address}

@@ -84,7 +84,7 @@ func (p *Planner) plan(spec *membership.Spec, keys []change.Key, batch int) prot
 	if plan.Destroys = append(plan.Destroys, p.destroys(spec, relabelled)...); len(plan.Destroys) > 0 {
 		plan.Consent = fmt.Sprintf("%.12x", sha256.Sum256([]byte(strings.Join(plan.Destroys, "\n"))))
 	}
-	plan.Notes = p.notes(keyHolders, silent)
+	plan.Notes = append(p.notes(keyHolders, silent), accessNotes(p.roster, keys)...)
 	return plan
 }
 

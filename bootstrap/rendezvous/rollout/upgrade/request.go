@@ -203,6 +203,10 @@ func (p *Planner) warnings(t *target, going []*membership.Node) (notes []string)
 	if count(going, manifests.LB) > 0 && count(p.roster.Infra(), manifests.LB) == 1 {
 		notes = append(notes, "The API is out of reach while the only live balancer reboots.")
 	}
+	if slices.ContainsFunc(going, (*membership.Node).Unguarded) {
+		notes = append(notes, "On an image of this release, only the manifest's SSH keys work, and only the namespaces in cluster.metadataService.allow reach a cloud's metadata service. "+
+			"etcd admits only the control plane, and HAProxy's statistics nobody, unless firewall.allow says otherwise. Apply those settings first if you need them.")
+	}
 	if count(going, manifests.NFS) > 0 {
 		notes = append(notes, "NFS volumes stall while their server reboots.")
 	}
