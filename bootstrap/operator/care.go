@@ -127,7 +127,7 @@ type EtcdStatus struct {
 
 // EtcdStatus needs no API server, and no quorum.
 func (c *Cluster) EtcdStatus(ctx context.Context) (EtcdStatus, error) {
-	status, err := c.Rendezvous.Status(ctx, "")
+	status, err := c.Rendezvous.StatusNow(ctx)
 	s := EtcdStatus{Members: []EtcdMember{}, Alarms: []string{}}
 	for _, n := range status.Nodes {
 		if n.Etcd == nil {
@@ -138,7 +138,7 @@ func (c *Cluster) EtcdStatus(ctx context.Context) (EtcdStatus, error) {
 		case n.Silent:
 			m.Error = "its machine is silent"
 		case !n.Silence.Since.IsZero():
-			m.Error = "its machine has not called since the rendezvous started"
+			m.Error = "its machine does not answer"
 		case m.ID == "" && m.Error == "":
 			m.Error = "its machine does not report on it; one with an image of an older Kiln never does"
 		case m.Leader:

@@ -30,6 +30,8 @@ const (
 	QuestionLog QuestionKind = "log"
 	// QuestionState asks what the machine's own tools say of its units, disks, network and containers.
 	QuestionState QuestionKind = "state"
+	// QuestionStatus goes to no node. It asks for the Status as JSON, without the secrets that programs' errors may hold.
+	QuestionStatus QuestionKind = "status"
 )
 
 // Question asks a node for text. It changes nothing, so it is not stored and can be asked again.

@@ -3,6 +3,7 @@ package rendezvous
 import (
 	"cmp"
 	"crypto/rand"
+	"encoding/json"
 	"slices"
 	"time"
 
@@ -46,6 +47,9 @@ func (c operatorCall) ask(q protocol.Question) (protocol.Answer, error) {
 	if err := q.Check(); err != nil {
 		return protocol.Answer{}, err
 	}
+	if q.Kind == protocol.QuestionStatus {
+		return c.hiddenStatus(q)
+	}
 	var asked formation.Asked
 	if err := c.do(func(s *formation.State, _ time.Time) (err error) {
 		asked, err = s.View().Asked(q.Node)
@@ -61,7 +65,10 @@ func (c operatorCall) ask(q protocol.Question) (protocol.Answer, error) {
 	if err != nil {
 		return a, err
 	}
-	hider := c.secrets(asked.Manifest, q).Hider()
+	hider, err := c.hider(q.Public, q.Node)
+	if err != nil {
+		return protocol.Answer{}, err
+	}
 	if a.Error != "" {
 		return protocol.Answer{}, protocol.Refusef("%s: %s", q.Node, line(hider.Hide(a.Error), maxError))
 	}
@@ -122,19 +129,42 @@ func (c nodeCall) answer(a protocol.Answer) (protocol.Empty, error) {
 	})
 }
 
-// secrets are all that the rendezvous knows of. Keys in PEM are known by their form.
-func (c *call) secrets(m manifests.Manifest, q protocol.Question) *redact.Secrets {
+// hider hides all secrets that the rendezvous knows of, but not those nodes' names. Keys in PEM are known by their form.
+func (c *call) hider(userData bool, nodes ...string) (redact.Hider, error) {
+	var m manifests.Manifest
+	if err := c.do(func(s *formation.State, _ time.Time) error {
+		m = s.View().Manifest()
+		return nil
+	}); err != nil {
+		return redact.Hider{}, err
+	}
 	var secrets redact.Secrets
-	secrets.AddManifest(m)
-	if q.Public {
+	if secrets.AddManifest(m); userData {
 		secrets.AddUserData(m)
 	}
 	secrets.Add(string(c.ledger.vault.Encryption), string(c.keys.Seal), string(c.keys.Enrol))
 	for generation := range c.State.Generation() {
 		secrets.Add(string(c.keys.RenderKey(generation + 1).Key))
 	}
-	secrets.Keep(m.Name, q.Node)
-	return &secrets
+	secrets.Keep(append(nodes, m.Name)...)
+	return secrets.Hider(), nil
+}
+
+func (c operatorCall) hiddenStatus(q protocol.Question) (protocol.Answer, error) {
+	status, err := c.status(protocol.StatusRequest{RollCall: true})
+	if err != nil {
+		return protocol.Answer{}, err
+	}
+	var names []string
+	for _, n := range status.Nodes {
+		names = append(names, n.Name, n.Role)
+	}
+	hider, errHider := c.hider(q.Public, names...)
+	data, err := json.MarshalIndent(status, "", "  ")
+	if err := cmp.Or(errHider, err); err != nil {
+		return protocol.Answer{}, err
+	}
+	return protocol.Answer{Text: hider.HideJSON(data)}, nil
 }
 
 func (c operatorCall) logs(r protocol.NodeRequest) (protocol.Log, error) {
@@ -142,12 +172,10 @@ func (c operatorCall) logs(r protocol.NodeRequest) (protocol.Log, error) {
 	if err != nil {
 		return log, err
 	}
-	var m manifests.Manifest
-	err = c.do(func(s *formation.State, _ time.Time) error {
-		asked, err := s.View().Asked(r.Name)
-		m = asked.Manifest
-		return err
-	})
-	log.Text = c.secrets(m, protocol.Question{Node: r.Name}).Hider().Hide(log.Text)
-	return log, err
+	hider, err := c.hider(false, r.Name)
+	if err != nil {
+		return protocol.Log{}, err
+	}
+	log.Text = hider.Hide(log.Text)
+	return log, nil
 }

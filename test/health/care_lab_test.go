@@ -20,8 +20,8 @@ type tended struct {
 	t *testing.T
 }
 
-func (c tended) step(name string, run func(tended)) bool {
-	return c.t.Run(name, func(t *testing.T) {
+func (c tended) step(name string, run func(tended)) {
+	c.t.Run(name, func(t *testing.T) {
 		in := tended{c.For(t), t}
 		defer func() {
 			if t.Failed() {

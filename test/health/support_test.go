@@ -93,7 +93,7 @@ func (c tended) unpack(name string) map[string]string {
 	files := map[string]string{}
 	for archive := tar.NewReader(unzipped); ; {
 		header, err := archive.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return files
 		}
 		harness.Must(c.t, err)

@@ -55,6 +55,11 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 			c.Run("lab", "reboot", "rendezvous")
 			c.awaitReady(firstPlane, theWorker)
 			c.says("already serves this manifest.", "apply", "--dry-run")
+			c.says("kubelet", "node", "logs", theWorker)
+			c.refuses(1, "older Kiln", "node", "logs", theWorker, "--previous")
+			c.refuses(1, "older Kiln", "node", "reboot", theWorker, "--yes")
+			c.says("older Kiln", "etcd", "status")
+			c.says("Nodes in it: 2", "support", "-o", "support.tar.gz")
 			c.says("NetworkPolicy is NOT enforced on", "check")
 			c.refuses(2, "would go on in plain text", "apply", "--set", "cluster.network.encryption=wireguard")
 		}},

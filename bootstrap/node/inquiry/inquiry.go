@@ -29,7 +29,8 @@ func (a Answerer) Run(ctx context.Context) {
 				if answer.ID = q.ID; q.Public {
 					answer.Text = a.HideUserData(answer.Text, o)
 				}
-				for protocol.CodeOf(a.Send(ctx, answer)) == protocol.CodeRetry && control.Sleep(ctx, time.Second) {
+				for ctx.Err() == nil && protocol.CodeOf(a.Send(ctx, answer)) == protocol.CodeRetry {
+					control.Sleep(ctx, time.Second)
 				}
 			}})
 		}

@@ -52,11 +52,12 @@ func (l Logs) journal(b boot, matches ...string) source {
 		if cursor == "" || q.Previous {
 			args = append(args, "--boot="+b.id)
 		}
-		if cursor != "" {
+		switch {
+		case cursor != "":
 			args = append(args, "--after-cursor="+cursor)
-		} else if q.Lines > 0 {
+		case q.Lines > 0:
 			args = append(args, fmt.Sprint("--lines=", q.Lines))
-		} else if !q.Since.IsZero() {
+		case !q.Since.IsZero():
 			args = append(args, fmt.Sprint("--since=@", q.Since.Unix()))
 		}
 		reading, stop := context.WithCancel(ctx)

@@ -99,7 +99,7 @@ func partsOf(n protocol.NodeStatus) []part {
 	return parts
 }
 
-// archive is safe for concurrent use. Every byte in it passes its hider.
+// archive is safe for concurrent use.
 type archive struct {
 	hider redact.Hider
 
@@ -116,16 +116,21 @@ func Write(ctx context.Context, w io.Writer, c *client.Client, o Options) (Summa
 	if err != nil {
 		return Summary{}, err
 	}
+	care := client.Care{Client: c}
+	hidden, err := care.Ask(ctx, protocol.Question{Kind: protocol.QuestionStatus, Public: true})
+	if err != nil {
+		return Summary{}, err
+	}
 	packed := gzip.NewWriter(w)
 	a := &archive{hider: hiderFor(o, status), tar: tar.NewWriter(packed), room: MaxText}
 	a.summary = Summary{Format: format, Kiln: o.Version, Cluster: status.Cluster, Taken: status.Time, Nodes: []string{}, Missing: []Missing{}}
-	addJSON(a, "status.json", status)
+	a.add("status.json", a.hider.HideJSON([]byte(hidden.Text))+"\n")
 	addJSON(a, "manifest.json", withoutSecrets(o.Manifest))
 	if len(o.Lock) > 0 {
 		// It is made to be committed, and its checksums look like keys.
 		a.add("kiln.lock", redact.Forms(string(o.Lock)))
 	}
-	a.gather(ctx, client.Care{Client: c}, status.Nodes, o)
+	a.gather(ctx, care, status.Nodes, o)
 	slices.Sort(a.summary.Nodes)
 	slices.SortStableFunc(a.summary.Missing, func(a, b Missing) int { return cmp.Compare(a.Node, b.Node) })
 	addJSON(a, "summary.json", a.summary)
@@ -209,7 +214,7 @@ func (a *archive) add(name, text string) {
 	}
 }
 
-func addJSON[T protocol.Status | manifests.Manifest | Summary](a *archive, name string, v T) {
+func addJSON[T manifests.Manifest | Summary](a *archive, name string, v T) {
 	data, err := json.MarshalIndent(v, "", "  ")
 	a.err = cmp.Or(a.err, err)
 	a.add(name, a.hider.HideJSON(data)+"\n")

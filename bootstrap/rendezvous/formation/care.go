@@ -8,11 +8,10 @@ import (
 	"github.com/kiln/kiln/manifests"
 )
 
-// Asked is a node that a question can go to, and the manifest whose secrets its answer may hold.
+// Asked is a node that a question can go to.
 type Asked struct {
-	Key      string
-	Level    int
-	Manifest manifests.Manifest
+	Key   string
+	Level int
 }
 
 // Asked refuses a node that could not answer.
@@ -23,9 +22,12 @@ func (v View) Asked(name string) (Asked, error) {
 	case n.Silent:
 		return Asked{}, protocol.Refusef("%s is silent, so it cannot send its log; look at its console", name)
 	default:
-		return Asked{n.Key, n.Level, v.roster.Spec().Manifest}, nil
+		return Asked{n.Key, n.Level}, nil
 	}
 }
+
+// Manifest is the one being served, with its secrets.
+func (v View) Manifest() manifests.Manifest { return v.roster.Spec().Manifest }
 
 // Reboot begins, changes or looks at a reboot.
 func (s *State) Reboot(now time.Time, r protocol.RebootRequest) (protocol.RebootPlan, error) {

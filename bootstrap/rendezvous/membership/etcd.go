@@ -27,7 +27,7 @@ func (r *Roster) EtcdOf(n *Node) *protocol.EtcdMember {
 	switch {
 	case !r.Votes(n):
 		return nil
-	case !n.Live():
+	case !n.Answers():
 		return &protocol.EtcdMember{}
 	}
 	return new(n.Etcd)
