@@ -119,12 +119,13 @@ func writeVitals(w io.Writer, v protocol.Vitals) {
 		row(a.Interface, a.Prefix.String())
 	}
 	row()
-	row("UNIT OR STATIC POD", "STATE")
+	row("UNIT OR STATIC POD", "STATE", "RESTARTS")
 	for _, u := range v.Units {
-		if u.Restarts > 0 {
-			u.State += fmt.Sprintf(" (restarts: %d)", u.Restarts)
+		// A pod that is named after its container, as kubeadm's are, need not repeat it.
+		if pod, container, ok := strings.Cut(u.Name, "/"); ok && strings.HasPrefix(pod, container+"-") {
+			u.Name = pod
 		}
-		row(u.Name, u.State)
+		row(u.Name, u.State, map[bool]string{true: "-", false: fmt.Sprint(u.Restarts)}[u.State == "crashing"])
 	}
 	_ = table.Flush() // A builder takes everything.
 }

@@ -35,7 +35,7 @@ func TestStatusTellsTheTruth(t *testing.T) {
 		}
 		node, _ := w.Lab().Node(truthPlane)
 		w.prints("node show "+truthPlane, `Image +[0-9a-f]{12}\n`, `Clock +kept by its host`, `\n/var .*\d%`, `eth0 +`+node.Address.String(),
-			`kubelet.service +running`, `etcd-control-plane-1/etcd +running`)
+			`kubelet.service +running`, `etcd-control-plane-1 +running`)
 	})
 	w.step("full disks, a failed unit and programs that crash", sickMachines)
 	w.step("the kubelet and containerd are stopped", stoppedPrograms)

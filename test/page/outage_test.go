@@ -146,7 +146,7 @@ func TestMachinesThatAreNotAdmitted(t *testing.T) {
 	s.callWithAnotherPin()
 	link, _ := s.relay()
 	b.open(link)
-	b.shows("#applicants", "refused", "pending", "kiln node approve worker-b", "2 more")
+	b.shows("#applicants", "Not admitted (22)", "refused", "pending", "kiln node approve worker-b", "2 more")
 	b.shows("#problems", "Machines of another CA are calling, from 127.0.0.1")
 	b.is("document.title", "harbour: running, 22 not admitted, machines of another CA · Kiln")
 	b.screenshot("light")

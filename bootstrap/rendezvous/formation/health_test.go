@@ -78,6 +78,23 @@ func TestALargeClusterIsCalledSeldom(t *testing.T) {
 	}
 }
 
+func BenchmarkTheLargestCluster(b *testing.B) {
+	m := parse("cluster: {network: {pods: 10.0.0.0/9, services: 10.128.0.0/18}}\nroles: {worker: {count: 19999}}\n")
+	f := &fixture{State: must.Get(New(m, 1, testLease)), now: epoch}
+	for i := range 19999 {
+		a := f.machine("worker", fmt.Sprint("w", i))
+		must.Do(f.try(a))
+		must.Do(f.Report(f.now, a.Key, protocol.Report{Phase: protocol.PhaseWaiting, Problems: []protocol.Problem{{Message: "the disk is full"}}}))
+	}
+	for name, work := range map[string]func(){"status": func() { f.View().Status() }, "roll call": func() { f.RollCall().All(f.now, 0) }, "tick": func() { f.Tick(f.now) }} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				work()
+			}
+		})
+	}
+}
+
 func TestRunningMeansThatWritesAreTaken(t *testing.T) {
 	const readOnly = "the cluster takes no writes"
 	f := newCrew(t, 2, 1, 0)

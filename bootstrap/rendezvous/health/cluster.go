@@ -18,13 +18,13 @@ func because(remedy, format string, args ...any) protocol.Problem {
 	return protocol.Problem{Message: fmt.Sprintf(format, args...), Remedy: remedy}
 }
 
-// condition gives no remedy for a health that passes by itself.
+// condition gives no remedy for a health that passes by itself, or that was asked for.
 func (m Model) condition() (protocol.Health, protocol.Problem) {
 	infra := m.Roster.Infra()
 	serving := m.Roster.InfraWhere(func(n *membership.Node) bool { return n.Serves() && n.Answers() })
 	switch {
 	case m.Roster.Wiped():
-		return protocol.HealthWiped, because("for a new cluster, use a new state folder", "every machine was removed")
+		return protocol.HealthWiped, because("", "every machine was removed; for a new cluster, use a new state folder")
 	case m.Election.Restoring():
 		return protocol.HealthRestoring, because("", "from the backup of %s; %s", m.Election.Snapshot().Taken.UTC().Format(time.RFC3339), m.Election.Waiting())
 	case !m.Election.Formed():

@@ -84,14 +84,15 @@ func whyHeld(n *membership.Node) string {
 func (m Model) absence(n *membership.Node, d protocol.NodeStatus) []protocol.Problem {
 	p := protocol.Problem{Kind: protocol.ProblemSilent, Since: d.Silence.Since, Remedy: "check its power, network and console"}
 	switch {
+	case n.Dismissed() || m.Roster.Wiped():
+		return nil
 	case d.Silent:
 		p.Message = "it has stopped reporting"
 		// Otherwise a removal would be refused, and the cluster's own problem has the remedy.
-		if !m.Election.Formed() || m.Roster.Serving() {
+		if n.Leaving == nil && (!m.Election.Formed() || m.Roster.Serving()) {
 			p.Remedy += ", or if it is gone for good, run kiln node remove " + n.Name
 		}
-	// Those steps take it down.
-	case n.Missed && !n.UpgradeAt(protocol.UpgradeReboot) && n.Rebooting == nil && !n.Dismissed():
+	case n.Missed && !n.UpgradeAt(protocol.UpgradeReboot) && n.Rebooting == nil:
 		p.Message, p.Remedy = "it does not answer", "unless it is restarting, "+p.Remedy
 	default:
 		return nil

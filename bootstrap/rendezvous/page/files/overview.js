@@ -66,7 +66,7 @@ export function showOverview(view) {
   showChange(status.change);
   showRollout(status.rollout);
   showApplicants(view, now);
-  fill($("#login"), `Read-only, as ${view.login.operator}, until ${date(view.login.until)}`);
+  fill($("#login"), `Viewing as ${view.login.operator}, until ${date(view.login.until)}`);
 }
 
 function roleLine({name, counts, size}) {
@@ -107,6 +107,7 @@ function showRollout(rollout) {
 
 function showApplicants(view, now) {
   const shown = view.status.applicants, more = view.applicants - shown.length;
+  fill($("#applicants-title"), `Not admitted (${number(view.applicants)})`);
   $("#applicants").hidden = shown.length === 0;
   fill($("#applicants ul"), ...shown.map((a) => el("li", "",
     el("b", "", a.name),
