@@ -22,15 +22,14 @@ func (c *Cluster) AwaitWell(ctx context.Context, timeout time.Duration, report R
 	err = follower{timeout: timeout, every: time.Second, show: show}.follow(ctx, func(ctx context.Context) ([]string, bool, error) {
 		status, err := c.Rendezvous.Status(ctx, "")
 		if status.Well {
-			last, lacking = status, []string{"not every machine has answered"}
+			// Until the roll call confirms it, a timeout must not print that all is well.
+			last, lacking = protocol.Status{}, []string{"not every machine has answered"}
 			status, err = c.Rendezvous.StatusNow(ctx)
 		}
 		if err == nil {
 			last, lacking = status, unwell(status)
 		} else if ctx.Err() == nil {
 			last, lacking = protocol.Status{}, []string{err.Error()}
-		} else if last.Well {
-			last = protocol.Status{}
 		}
 		return lacking, status.Well, err
 	})

@@ -82,9 +82,9 @@ func (w watched) step(name string, run func(watched)) {
 	})
 }
 
-func (w watched) sh(node, script string) string {
+func (w watched) sh(node, script string) {
 	w.t.Helper()
-	return w.Exec(node, "sh", "-ec", script)
+	w.Exec(node, "sh", "-ec", script)
 }
 
 // symptom is a fault of a kind, with a pattern for "NODE: MESSAGE".

@@ -12,6 +12,7 @@ import (
 )
 
 const (
+	ownUnit = "kiln-boot.service"
 	// A program keeps crashing once it has done so manyCrashes times within crashMemory.
 	manyCrashes = 3
 	crashMemory = 15 * time.Minute
@@ -40,8 +41,10 @@ type history struct {
 
 func (h *history) see(p health.Program) {
 	now := time.Now()
+	// The agent forgets all with each crash of its own.
+	own := h.since.IsZero() && p.Name == ownUnit && p.Restarts >= manyCrashes
 	if h.since.IsZero() || p.Restarts < h.restarts || p.State == health.Stopped {
-		*h = history{state: h.state, restarts: p.Restarts, since: h.since}
+		*h = history{state: h.state, restarts: p.Restarts, since: h.since, crashing: own}
 	}
 	if h.crashes = slices.DeleteFunc(h.crashes, func(t time.Time) bool { return now.Sub(t) > crashMemory }); len(h.crashes) == 0 {
 		h.longest = 0

@@ -136,6 +136,14 @@ func TestAProgramThatKeepsCrashing(t *testing.T) {
 	}
 }
 
+func TestTheAgentNamesItsOwnCrashes(t *testing.T) {
+	watch(t, func(m *machine) {
+		m.runs(health.Program{Name: ownUnit, State: health.Running, Restarts: manyCrashes})
+		m.says(interval, "kiln-boot.service keeps crashing: boom")
+		m.says(leastSteady)
+	})
+}
+
 func TestAStaticPodThatIsBackingOff(t *testing.T) {
 	watch(t, func(m *machine) {
 		m.runs(health.Program{Name: "etcd-cp1/etcd", Container: "c", State: health.Ended, Restarts: 9})

@@ -79,7 +79,7 @@ func TestALargeClusterIsCalledSeldom(t *testing.T) {
 }
 
 func BenchmarkTheLargestCluster(b *testing.B) {
-	m := parse("cluster: {network: {pods: 10.0.0.0/9, services: 10.128.0.0/18}}\nroles: {worker: {count: 19999}}\n")
+	m := parse("cluster: {network: {pods: 10.0.0.0/9, services: 10.128.0.0/18}}\nroles: {worker: {count: 1}}\n")
 	f := &fixture{State: must.Get(New(m, 1, testLease)), now: epoch}
 	for i := range 19999 {
 		a := f.machine("worker", fmt.Sprint("w", i))

@@ -97,7 +97,7 @@ func NewView(status protocol.Status, q Query) View {
 	findings := status.Findings()
 	faults := slices.DeleteFunc(slices.Clone(findings), func(f protocol.Finding) bool { return f.Notice })
 	v.Faults, v.Notices = len(faults), len(findings)-len(faults)
-	findings = append(faults, slices.DeleteFunc(findings, func(f protocol.Finding) bool { return !f.Notice })...)
+	findings = slices.Concat(faults, slices.DeleteFunc(findings, func(f protocol.Finding) bool { return !f.Notice }))
 	v.Findings = findings[:min(len(findings), maxFindings)]
 	v.Roles, v.Images, v.Soonest = roles(status.Nodes), images(status.Nodes), soonest(status.Nodes)
 

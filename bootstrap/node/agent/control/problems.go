@@ -48,6 +48,6 @@ func (s *Status) reportProblems() {
 			faults = append(faults, p)
 		}
 	}
-	all := append(faults, notices...)
+	all := slices.Concat(faults, notices)
 	s.Report.Update(func(r *protocol.Report) { r.Problems = all[:min(len(all), protocol.MaxProblems)] })
 }
