@@ -48,7 +48,7 @@ func formatDetail(t display.Terminal, d protocol.NodeDetail) string {
 	phase, length := phaseOf(d.NodeStatus, d.Time)
 	fmt.Fprintf(&b, "%s: %s for %s\n", display.Line(d.Name), t.Paint(nodeTone(d.NodeStatus), display.Line(phase)), length)
 	// Otherwise a problem says the same.
-	if remark := d.Remark(); remark != "" && (len(d.Advice) == 0 || d.Removal+d.Upgrade != "") {
+	if remark := d.Remark(); remark != "" && (len(d.Advice) == 0 || d.Removal+d.Reboot+d.Upgrade != "") {
 		b.WriteString(wrapLines(t, "  "+remark))
 	}
 	for _, p := range d.Problems {
@@ -94,9 +94,13 @@ func machineFacts(d protocol.NodeDetail) [][2]string {
 		skew := time.Duration(d.Last.SkewSeconds * float64(time.Second)).Round(100 * time.Millisecond)
 		clock = fmt.Sprintf("%s%s %s the rendezvous'", clockWords[vitals.Clock], skew.Abs(), map[bool]string{true: "behind", false: "ahead of"}[skew < 0])
 	}
+	var etcd string
+	if m := d.Etcd; m != nil && m.Quota > 0 {
+		etcd = fmt.Sprintf("%s, %d%% of its quota", roundBytes(m.Size), m.Percent(m.Size))
+	}
 	return [][2]string{
 		{"Role", d.Role}, {"Address", d.Address.String()}, {"Image", image}, {"Idle slot", idle}, {"Kubernetes", d.Kubernetes},
-		{"Kernel", strings.TrimSpace(vitals.Kernel + " " + d.Slots.Arch)}, {"Boot ID", d.BootID}, {"Reboots", fmt.Sprint(d.Reboots)}, {"Clock", clock},
+		{"Kernel", strings.TrimSpace(vitals.Kernel + " " + d.Slots.Arch)}, {"Boot ID", d.BootID}, {"Reboots", fmt.Sprint(d.Reboots)}, {"Clock", clock}, {"etcd", etcd},
 	}
 }
 

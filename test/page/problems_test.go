@@ -19,7 +19,7 @@ func TestEachKindOfProblem(t *testing.T) {
 	b.is("document.title", "harbour: running · Kiln")
 	complain := func(i int, image string, problems ...protocol.Problem) {
 		report := s.ready(image, i == 0)
-		report.Problems = problems
+		report.Problems, report.Etcd = problems, protocol.EtcdMember{Size: 900 << 20, Quota: 1000 << 20}
 		nodes[i].say(report)
 	}
 
@@ -44,6 +44,8 @@ func TestEachKindOfProblem(t *testing.T) {
 	b.shows("#nodes", "93% full", "not-ready for", "kubelet.service is down")
 	b.shows("#total", "3 of 5")
 	b.is(`document.querySelectorAll("main :is(marquee, img, script)").length`, "0")
+	b.click("#nodes summary")
+	b.shows("[open] dl", "900 MiB, 90% of its quota")
 	b.click("#nodes details:nth-child(2) summary")
 	b.shows("[open] .problems", "The disk at /var is 93% full", "No time server")
 	b.screenshot("light")

@@ -1,5 +1,5 @@
 // The list of nodes. A row lives as long as its node is listed, so focus, what is open and a fetched log survive updates.
-import {$, bar, date, duration, el, expiry, fill, pairs, problem, timeAfter} from "./text.js";
+import {$, bar, date, duration, el, expiry, fill, number, pairs, problem, timeAfter} from "./text.js";
 
 export const phases = ["enrolled", "preparing", "waiting", "wiping", "init", "joining", "starting"];
 
@@ -109,6 +109,7 @@ function drawDetails(row, spans) {
   fill(row.problems, ...(node.problems ?? []).map((p) => problem("p", p)));
   fill(row.facts, ...pairs([
     ["Removal", node.removal], ["Upgrade", node.upgrade], ["Reboot", node.reboot], ["Doing", node.detail], ["Runs", node.runs.join(", ")], ["Kubernetes", node.kubernetes], ["API server", node.serving && "ready"],
+    ["etcd", node.etcd?.quota && `${number(Math.ceil(node.etcd.size / 2 ** 20))} MiB, ${Math.floor(100 * node.etcd.size / node.etcd.quota)}% of its quota`],
     ["Image", node.slots && `${node.image}${node.slots.onTrial ? ", on trial" : ""}`],
     ["Idle slot", node.slots?.idle && [node.slots.idle.slice(0, 12), node.slots.idleState, node.slots.failure].filter(Boolean).join(", ")],
     ["Last heard", node.silence && `${node.silence.longer ? "before " : ""}${date(node.silence.since)}`], ["Key", node.key], ["Boot ID", node.bootID], ["Reboots", String(node.timeline.reboots)],
