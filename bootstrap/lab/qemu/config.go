@@ -33,6 +33,8 @@ type Config struct {
 	MAC net.HardwareAddr
 	// SecureBoot chooses firmware that supports it, in setup mode at first.
 	SecureBoot bool
+	// Watchdog adds one, which resets the machine.
+	Watchdog bool
 	// Console receives the output of the serial port.
 	Console io.Writer
 }
@@ -126,6 +128,9 @@ func (c Config) arguments(f firmware, variables string) []string {
 		args = append(args, "-global", "driver=cfi.pflash01,property=secure,value=on")
 	}
 	args = append(args, "-machine", machine)
+	if c.Watchdog {
+		args = append(args, "-device", "i6300esb")
+	}
 	if c.UUID != "" {
 		args = append(args, "-uuid", c.UUID)
 	}

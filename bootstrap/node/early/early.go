@@ -88,6 +88,9 @@ func start(con console) (err error) {
 	if err := switchRoot(); err != nil {
 		return err
 	}
+	if err := useWatchdog(); err != nil {
+		con.say("leaving the watchdog unused: %v", err)
+	}
 	if err := trial.handOver(con); err != nil {
 		return err
 	}
