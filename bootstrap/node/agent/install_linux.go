@@ -16,6 +16,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/manifests"
 )
 
 // kubeadmInstaller is the installer of a real machine.
@@ -32,6 +33,10 @@ func (k kubeadmInstaller) install(ctx context.Context, o protocol.DesiredState) 
 	if _, err := writeKubeletEnv(k.address.Get()); err != nil {
 		return err
 	}
+	// A failed try is wiped, and that must not take data which it did not make.
+	if k.memory.Get().Stage == stageNew && o.Machine.Plays(manifests.ControlPlane) && len(o.Etcd) == 0 && host.Exists(kubeadm.EtcdDataDir+"/member") {
+		return fmt.Errorf("%s holds the data of another etcd; give the machine an empty volume, or delete the folder member in it", kubeadm.EtcdDataDir)
+	}
 	if o.Step == protocol.StepInit {
 		return k.init(ctx, o)
 	}
@@ -45,8 +50,9 @@ func (k kubeadmInstaller) wipe(ctx context.Context) error {
 		return err
 	}
 	// On a machine that runs etcd outside kubeadm, the data is the cluster's.
-	if len(k.desired.Get().Etcd) == 0 {
-		if err := os.RemoveAll(kubeadm.EtcdDataDir); err != nil {
+	if len(k.desired.Get().Etcd) == 0 && host.Exists(kubeadm.EtcdDataDir) {
+		// The folder may be a file system of its own.
+		if err := errors.Join(os.RemoveAll(kubeadm.EtcdDataDir+"/member"), host.SyncFilesystem(kubeadm.EtcdDataDir)); err != nil {
 			return err
 		}
 	}

@@ -112,10 +112,11 @@ func (c Client) Snapshot(ctx context.Context, path string) error {
 	return fmt.Errorf("no member of etcd is healthy: %w", cause)
 }
 
-// Restore makes dir, which must be missing or empty, the data of self in a new
+// Restore makes dir, which must hold no member, the data of self in a new
 // etcd of those members. token must be new, so that the old members are strangers to it.
 func Restore(ctx context.Context, snapshot, dir, token string, self Member, members []Member) error {
-	next := dir + ".restoring"
+	// Inside, since dir may be a file system of its own.
+	next := dir + "/restoring"
 	if err := os.RemoveAll(next); err != nil {
 		return err
 	}
@@ -125,7 +126,7 @@ func Restore(ctx context.Context, snapshot, dir, token string, self Member, memb
 		"--name", self.Name, "--initial-advertise-peer-urls", self.PeerURL, "--initial-cluster", initialCluster(members), "--initial-cluster-token", token); err != nil {
 		return err
 	}
-	if err := errors.Join(host.Flush(next), os.MkdirAll(dir, 0o700)); err != nil {
+	if err := errors.Join(host.Flush(next), os.Chmod(dir, 0o700)); err != nil {
 		return err
 	}
 	if err := os.Rename(next+"/member", dir+"/member"); err != nil {

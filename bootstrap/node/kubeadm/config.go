@@ -52,9 +52,6 @@ func InitFiles(o protocol.DesiredState, image osimage.Contents, token string) (F
 		return nil, err
 	}
 	config := initConfig(o)
-	if o.Restore != nil {
-		config.NodeRegistration.IgnorePreflightErrors = ignoring(append([]string{"DirAvailable--var-lib-etcd"}, config.NodeRegistration.IgnorePreflightErrors...))
-	}
 	config.BootstrapTokens = []bootstrapToken{{Token: token, TTL: "10m", Groups: []string{"system:bootstrappers:kiln:unused"}}}
 	var s stream
 	s.add(json.Marshal(config))
@@ -113,6 +110,11 @@ func registration(o protocol.DesiredState) nodeRegistration {
 	if o.Cluster.CloudProvider != "" {
 		flags["cloud-provider"] = o.Cluster.CloudProvider
 	}
+	ignored := m.Kubeadm.IgnorePreflightErrors
+	if m.Plays(manifests.ControlPlane) {
+		// A fresh file system has lost+found, and a restore its data. The caller refuses another etcd's.
+		ignored = append([]string{"DirAvailable--var-lib-etcd"}, ignored...)
+	}
 	taints := []taint{}
 	for _, text := range m.Taints {
 		pair, effect, _ := strings.Cut(text, ":")
@@ -123,7 +125,7 @@ func registration(o protocol.DesiredState) nodeRegistration {
 		Name:                  m.Name,
 		CRISocket:             criSocket,
 		Taints:                taints,
-		IgnorePreflightErrors: ignoring(m.Kubeadm.IgnorePreflightErrors),
+		IgnorePreflightErrors: ignoring(ignored),
 		ImagePullPolicy:       "Never",
 		KubeletExtraArgs:      args(flags, m.Kubelet.Args),
 	}
