@@ -61,7 +61,7 @@ func (m Manifest) checkOwners(r *report) {
 
 var octalMode = regexp.MustCompile(`^(0o)?[0-7]+$`)
 
-// checkCloudFile matters because cloud-init stops at the first file that it cannot write, and the ticket is the last.
+// checkCloudFile matters because cloud-init stops at the first file that it cannot write, and leaves out the rest.
 func (o Object) checkCloudFile(r *report, accounts []string, p keyPath) {
 	switch mode := o["permissions"]; {
 	case mode == nil:
@@ -72,7 +72,7 @@ func (o Object) checkCloudFile(r *report, accounts []string, p keyPath) {
 	}
 	for name := range strings.SplitSeq(asText(o["owner"]), ":") {
 		if deferred := string(o["defer"]); slices.Contains(accounts, name) && (deferred == "" || deferred == "false") {
-			r.fail(p.key("owner"), "cloud-init makes %s only after it has written files, so this one would fail and the machine never join; add defer: true", quote(name))
+			r.fail(p.key("owner"), "cloud-init makes %s only after it has written files, so this one would fail; add defer: true", quote(name))
 			break
 		}
 	}
@@ -81,7 +81,7 @@ func (o Object) checkCloudFile(r *report, accounts []string, p keyPath) {
 	case content[0] != '"':
 		r.fail(p.key("content"), "takes text; put it in quotes, or in a block after |")
 	case !decodes(asText(content), encoding):
-		r.fail(p.key("content"), "is not %s, so cloud-init would fail and the machine never join; encode it, or remove encoding", encoding)
+		r.fail(p.key("content"), "is not %s, so cloud-init would fail; encode it, or remove encoding", encoding)
 	}
 }
 

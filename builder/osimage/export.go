@@ -138,7 +138,7 @@ func (e *exporter) blob(d descriptor, leave bool) error {
 		return err
 	}
 	e.seen[name] = true
-	parts, err := partsOf(filepath.Join(e.dir, name))
+	parts, err := PartsOf(filepath.Join(e.dir, name))
 	if err != nil {
 		return err
 	}
@@ -157,7 +157,8 @@ func (e *exporter) blob(d descriptor, leave bool) error {
 	return e.tar.Flush()
 }
 
-func partsOf(blob string) ([]string, error) {
+// PartsOf returns the files that make up a blob, in order.
+func PartsOf(blob string) ([]string, error) {
 	if info, err := os.Stat(blob); err != nil || !info.IsDir() {
 		return []string{blob}, err
 	}
@@ -223,7 +224,7 @@ func OwnLayers(dir string, image Container) ([]Layer, error) {
 		if name, err = BlobName(d.Digest); err != nil {
 			return nil, err
 		}
-		parts, err := partsOf(filepath.Join(dir, name))
+		parts, err := PartsOf(filepath.Join(dir, name))
 		if err != nil {
 			return nil, err
 		}

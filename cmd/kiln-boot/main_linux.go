@@ -21,6 +21,7 @@ const usage = `usage: kiln-boot run
        kiln-boot reserve [the kubelet's flags]
        kiln-boot guard
        kiln-boot has-ssh-key
+       kiln-boot repair PROGRAM
        kiln-boot container-init [systemd's arguments]
 
 A Kiln image starts kiln-boot by itself; there is no need to run it by hand.
@@ -37,6 +38,8 @@ func main() {
 		err = early.GuardMain()
 	case len(args) == 1 && args[0] == "run":
 		err = run()
+	case len(args) == 2 && args[0] == "repair":
+		err = repairFor(context.Background(), args[1])
 	case len(args) == 1 && args[0] == "stop-containers":
 		err = agent.Shutdown(context.Background())
 	case len(args) > 0 && args[0] == "reserve":

@@ -13,6 +13,9 @@ import (
 	"github.com/google/renameio/v2"
 )
 
+// AfterWrite is told of each file that WriteFile has changed. It is set before any is written.
+var AfterWrite = func(string, []byte) {}
+
 // WriteFile replaces a file so that a power cut leaves the old content or the
 // new, and reports whether the two differ.
 func WriteFile(path string, data []byte, mode fs.FileMode) (changed bool, err error) {
@@ -26,6 +29,7 @@ func WriteFile(path string, data []byte, mode fs.FileMode) (changed bool, err er
 	if err := renameio.WriteFile(path, data, mode, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode)); err != nil {
 		return false, err
 	}
+	defer AfterWrite(path, data)
 	return true, flush(dir)
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/node/etcdadmin"
 	"github.com/kiln/kiln/bootstrap/node/firewall"
+	"github.com/kiln/kiln/bootstrap/node/repair"
 	"github.com/kiln/kiln/bootstrap/node/slot"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/builder/osimage"
@@ -27,6 +28,7 @@ type shared struct {
 	image    osimage.Contents
 	status   *control.Status
 	memory   *memory
+	spares   *repair.Spares
 	store    *desiredStore
 	desired  desiredInput
 	link     *link
@@ -55,6 +57,11 @@ func Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	spares := &repair.Spares{Log: repair.Repairs, Checks: map[string]func([]byte) error{memoryPath: checkMemory}}
+	if err := spares.Restore(); err != nil {
+		slog.Warn("restoring spare copies: " + err.Error())
+	}
+	host.AfterWrite = spares.Wrote
 	m, key, err := openMemory(memoryPath)
 	if err != nil {
 		return err
@@ -65,6 +72,7 @@ func Run(ctx context.Context) error {
 	}
 	s := newShared(image, m, key)
 	s.status.Report.Update(func(r *protocol.Report) { r.BootID, r.Level = bootID, protocol.Level })
+	s.spares = spares
 	return dismissal{identity: s.identity, stopPrograms: stopPrograms, erase: erase, powerOff: powerOff}.after(ctx, s.live)
 }
 

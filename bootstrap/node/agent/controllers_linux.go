@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"time"
@@ -16,10 +17,13 @@ import (
 	"github.com/kiln/kiln/bootstrap/node/containerd"
 	"github.com/kiln/kiln/bootstrap/node/daemons"
 	"github.com/kiln/kiln/bootstrap/node/etcdcare"
+	"github.com/kiln/kiln/bootstrap/node/firstboot"
 	"github.com/kiln/kiln/bootstrap/node/kubeadm"
 	"github.com/kiln/kiln/bootstrap/node/netpol"
 	"github.com/kiln/kiln/bootstrap/node/podnet"
+	"github.com/kiln/kiln/bootstrap/node/preloaded"
 	"github.com/kiln/kiln/bootstrap/node/renewal"
+	"github.com/kiln/kiln/bootstrap/node/repair"
 	"github.com/kiln/kiln/bootstrap/node/slot"
 	"github.com/kiln/kiln/bootstrap/node/vitals"
 	"github.com/kiln/kiln/bootstrap/protocol"
@@ -44,6 +48,8 @@ func (s *shared) atBoot() control.List {
 	return control.List{
 		only(s.slots != nil, trialKeeper{status: s.status, memory: s.memory, desired: s.desired, image: s.image, slots: s.slots, objection: vitals.Objection}),
 		vitals.Watcher{Status: s.status, Machine: &vitals.Linux{}, Duties: func() vitals.Duties { return duties(s.desired.Get(), s.status.Report.Get().Phase) }},
+		repair.Keeper{Status: s.status, Spares: s.spares},
+		firstboot.Watcher{Status: s.status},
 		addressFinder{status: s.status, desired: s.desired, address: &s.address, awaitTicket: userData.await, linkOf: host.Interface, choose: host.Address},
 		// The images take longest and need no user-data, so they come first.
 		imageImporter{status: s.status, desired: s.desired, imported: &s.imported, prepare: func(ctx context.Context, o protocol.DesiredState) error {
@@ -71,7 +77,8 @@ func (s *shared) everyMachine(m manifests.Machine) control.List {
 		},
 		only(m.Plays(manifests.Etcd), etcdKeeper{
 			status: s.status, desired: s.desired, image: s.image, healthy: daemons.EtcdHealthy, hasData: daemons.EtcdHasData, join: joinEtcd,
-			certify: func(ctx context.Context) error { return certifyEtcd(ctx, s.link) },
+			// The user-data may mount a disk that has the data.
+			certify: func(ctx context.Context) error { return cmp.Or(firstboot.Await(ctx), certifyEtcd(ctx, s.link)) },
 			restore: func(ctx context.Context, o protocol.DesiredState) error { return restoreEtcd(ctx, s.link, o, o.Etcd) },
 			ensure:  func(ctx context.Context, o protocol.DesiredState) error { return daemons.Etcd(o).Ensure(ctx) },
 		}),
@@ -127,6 +134,7 @@ func (s *shared) member(o protocol.DesiredState) control.List {
 		control.Step(policies.Run),
 		worker.Hold,
 		kubeletStarter{status: s.status, address: &s.address, writeEnv: writeKubeletEnv, systemctl: host.Systemctl},
+		preloaded.Keeper{Status: s.status, Image: s.image, Desired: s.desired},
 		membershipKeeper{status: s.status, link: s.link, memory: s.memory, desired: s.desired, systemctl: host.Systemctl},
 		clusterReader{status: s.status, memory: s.memory, request: requestReader, watchers: append(policyWatchers, worker.Watch, s.watchNodesForFirewall, apiServerList{s.status, s.memory}.watch)},
 		worker.Controllers,

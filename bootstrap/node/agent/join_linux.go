@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
+	"github.com/kiln/kiln/bootstrap/node/firstboot"
 	"github.com/kiln/kiln/bootstrap/node/kubeadm"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
@@ -137,6 +138,13 @@ func answers(peerURL string) bool {
 // if it has its vote, the cluster may have no quorum without it.
 func (k kubeadmInstaller) resume(ctx context.Context) error {
 	f := k.memory.Get()
+	if f.Stage == stageMember {
+		return nil
+	}
+	// The user-data may mount etcd's disk.
+	if err := firstboot.Await(ctx); err != nil {
+		return err
+	}
 	if f.Stage != stageJoin && f.Stage != stageJoinDone || !hasEtcdData() {
 		return nil
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/node/kubeadm"
+	"github.com/kiln/kiln/bootstrap/node/repair"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
@@ -86,8 +87,13 @@ func (k kubeletRenewer) Run(ctx context.Context) {
 
 func (k kubeletRenewer) renew(ctx context.Context) error {
 	old, err := k.read()
-	if old == nil || k.memory.Get().Stage != stageMember {
+	if old == nil && err == nil || k.memory.Get().Stage != stageMember {
 		return err
+	}
+	// A crash has caught it before it had a spare copy.
+	damaged := old == nil
+	if damaged {
+		old = &x509.Certificate{}
 	}
 	o := k.desired.Get()
 	switch ended := time.Now().After(old.NotAfter); {
@@ -102,7 +108,11 @@ func (k kubeletRenewer) renew(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	slog.Info("replaced the kubelet's certificate, which was valid until " + old.NotAfter.Format(time.RFC3339))
+	if damaged {
+		repair.Repairs.Note(kubeletCertificate, repair.Garbled, "it was replaced by a new certificate")
+	} else {
+		slog.Info("replaced the kubelet's certificate, which was valid until " + old.NotAfter.Format(time.RFC3339))
+	}
 	return k.systemctl(ctx, "try-restart", kubeletUnit)
 }
 

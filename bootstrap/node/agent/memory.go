@@ -116,6 +116,28 @@ func openMemory(path string) (*memory, *ecdsa.PrivateKey, error) {
 	return m, key, nil
 }
 
+// checkMemory finds the damage that leaves the file valid JSON. Another format is not damage.
+func checkMemory(text []byte) error {
+	var format struct{ Version int }
+	if json.Unmarshal(text, &format) == nil && format.Version > memoryVersion {
+		return nil
+	}
+	var f facts
+	if err := json.Unmarshal(text, &f); err != nil || f.Version != memoryVersion {
+		return errors.Join(err, errors.New("it is not a node's memory"))
+	}
+	_, err := pki.ParseKey(f.Identity.Key)
+	for _, pair := range []pki.Pair{f.Identity, f.Reader} {
+		if err == nil && pair.Certificate != "" {
+			_, err = pair.TLS()
+		}
+	}
+	if err == nil && f.ClusterCA != "" {
+		_, err = pki.ParseCertificate(f.ClusterCA)
+	}
+	return err
+}
+
 func (m *memory) remember(change func(*facts)) error {
 	m.writing.Lock()
 	defer m.writing.Unlock()

@@ -49,3 +49,18 @@ func TestUnreadableMemoryIsNeverReplaced(t *testing.T) {
 		}
 	}
 }
+
+func TestDamageInsideValidJSONIsFound(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "node.json")
+	if _, _, err := openMemory(path); err != nil {
+		t.Fatal(err)
+	}
+	sound, _ := os.ReadFile(path)
+	for text, damaged := range map[string]bool{
+		string(sound): false, `{"version": 2, "stage": []}`: false, `{"version": 1}`: true, strings.Replace(string(sound), `-----\nM`, `-----\nX`, 1): true,
+	} {
+		if err := checkMemory([]byte(text)); (err != nil) != damaged {
+			t.Errorf("%s: %v", text, err)
+		}
+	}
+}

@@ -48,7 +48,7 @@ func (u *userData) take(ctx context.Context) (protocol.Ticket, error) {
 	if u.ticket != nil {
 		return *u.ticket, nil
 	}
-	if err := firstboot.Apply(ctx); errors.Is(err, firstboot.ErrPending) {
+	if err := errors.Join(firstboot.Apply(ctx, u.status), firstboot.RescueTicket()); errors.Is(err, firstboot.ErrPending) {
 		return protocol.Ticket{}, fmt.Errorf("%w: %w", errNoTicket, err)
 	} else if err != nil {
 		return protocol.Ticket{}, err

@@ -85,7 +85,7 @@ func dropTornImport(ctx context.Context) error {
 		if err := Stop(ctx); err != nil {
 			return err
 		}
-		return os.RemoveAll(root)
+		return empty(root)
 	}
 	if host.Exists(root + "/io.containerd.metadata.v1.bolt") {
 		return nil

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/kiln/kiln/bootstrap/node/repair"
 )
 
 // stateMount is where the state is mounted when furnish starts.
@@ -39,6 +41,9 @@ func furnish(root, image string) error {
 	}
 	if err := unmount(at(stateMount)); err != nil {
 		return err
+	}
+	if err := mendVersion(filepath.Join(state, versionFile), repair.Log(at(string(repair.Repairs)))); err != nil {
+		return fmt.Errorf("preparing the state: %w", err)
 	}
 	if err := refreshState(state, root, image); err != nil {
 		return fmt.Errorf("preparing the state: %w", err)

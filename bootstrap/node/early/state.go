@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/kiln/kiln/bootstrap/node/repair"
 	"github.com/kiln/kiln/builder/osimage"
 )
 
@@ -60,6 +61,16 @@ func prepareState(state, root string) error {
 		return err
 	}
 	return os.Remove(s.staging)
+}
+
+// mendVersion has prepareState write a version that is no number anew. The layout has had only one.
+func mendVersion(path string, log repair.Log) error {
+	text, errRead := os.ReadFile(path)
+	if _, err := strconv.Atoi(strings.TrimSpace(string(text))); errRead != nil || err == nil {
+		return nil //nolint:nilerr // checkVersion judges the rest
+	}
+	log.Note("the state's version file", repair.Unless(false, text), "it was written anew")
+	return os.Remove(path)
 }
 
 func checkVersion(path string) error {

@@ -31,7 +31,7 @@ func parseConfig(text []byte) (c config, err error) {
 		return c, fmt.Errorf("reading the fetched config: %w", err)
 	}
 	if s, k := c.Storage, c.KernelArguments; len(s.Disks)+len(s.Filesystems)+len(s.Luks)+len(s.Raid)+len(k.ShouldExist)+len(k.ShouldNotExist) > 0 {
-		return c, errors.New("it sets disks, file systems or kernel arguments, which are the image's; remove them and boot the machine again")
+		return c, errors.New("it sets disks, file systems or kernel arguments, which are the image's; remove them")
 	}
 	return c, nil
 }

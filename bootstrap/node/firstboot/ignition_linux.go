@@ -8,8 +8,11 @@ import (
 	"log/slog"
 	"os"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
+	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
@@ -32,11 +35,14 @@ const (
 // ErrPending means that a run was cut short, and that its config has yet to arrive again.
 var ErrPending = errors.New("an earlier run of Ignition did not finish; boot the machine with its Ignition config, or replace it")
 
+// igniting is true while Ignition runs, which may be for longer than Apply.
+var igniting atomic.Bool
+
 // Apply runs Ignition if the machine is new and has been given a config.
 // Otherwise it does nothing, quickly. Calls must not overlap.
-func Apply(ctx context.Context) error {
+func Apply(ctx context.Context, status *control.Status) error {
 	resumed := host.Exists(unfinished)
-	if !resumed && (host.Exists(protocol.TicketPath) || host.Exists(result)) {
+	if igniting.Load() || !resumed && (host.Exists(protocol.TicketPath) || host.Exists(result)) {
 		return nil
 	}
 	for _, source := range []struct{ name, path string }{{"fw_cfg", firmware}, {"user-data", handedOver}} {
@@ -45,18 +51,53 @@ func Apply(ctx context.Context) error {
 			continue
 		}
 		if err == nil {
-			err = run(ctx, config)
+			err = ignite(ctx, status, source.name, config)
 		}
 		if err != nil {
 			return fmt.Errorf("applying the Ignition config from %s: %w", source.name, err)
 		}
-		slog.Info("applied the Ignition config from " + source.name)
 		return nil
 	}
 	if resumed {
 		return ErrPending
 	}
 	return nil
+}
+
+// ignite leaves the machine with the config's ticket, even if the rest fails or hangs. A config that has none is tried again.
+func ignite(ctx context.Context, status *control.Status, source string, config []byte) error {
+	ticket, ended := ignitionTicket(config), make(chan error, 1)
+	igniting.Store(true)
+	go func() {
+		err := run(ctx, config)
+		switch {
+		case err == nil:
+			slog.Info("applied the Ignition config from " + source)
+			status.Clear("Ignition")
+		case ticket != nil && ctx.Err() == nil:
+			status.Raise("Ignition", protocol.Problem{Kind: protocol.ProblemUserData, Message: "Ignition did not apply all of the user-data: " + err.Error(), Remedy: replaceIt})
+			if err = placeTicket(ticket); err == nil {
+				err = host.Remove(unfinished)
+			}
+		}
+		igniting.Store(false)
+		ended <- err
+	}()
+	for {
+		select {
+		case err := <-ended:
+			return err
+		case <-time.After(patience):
+		}
+		if ticket != nil {
+			status.Raise("Ignition", hanging("Ignition", "a source that does not answer"))
+			// Or the next boot would take the ticket for a sign that all was applied.
+			if _, err := host.WriteFile(unfinished, nil, 0o600); err != nil {
+				return err
+			}
+			return placeTicket(ticket)
+		}
+	}
 }
 
 func run(ctx context.Context, config []byte) error {

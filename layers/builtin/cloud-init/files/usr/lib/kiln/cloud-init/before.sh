@@ -3,6 +3,7 @@
 # cloud-init notes a module as done before it runs it, and flushes nothing, so a
 # power cut can keep the note and lose the ticket. The user's commands are not
 # repeated, since they may restart the machine.
+[ -s /etc/kiln/ticket.json ] || [ ! -e /etc/kiln/ticket.json ] || kiln-boot repair cloud-init || true
 given=/var/lib/cloud/instance/user-data.txt.i
 if [ ! -s /etc/kiln/ticket.json ] && [ -e /var/lib/cloud/data/instance-id ] &&
   { [ ! -s $given ] || grep -qF /etc/kiln/ticket.json $given; }; then

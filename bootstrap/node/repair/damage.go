@@ -1,0 +1,139 @@
+package repair
+
+import (
+	"bytes"
+	"crypto/x509"
+	"encoding/asn1"
+	"encoding/json"
+	"encoding/pem"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// The kinds of damage.
+const (
+	Empty    = "empty"
+	CutShort = "cut short"
+	Garbled  = "garbled"
+)
+
+// block is the unit in which a file system loses the end of a file.
+const block = 4096
+
+var (
+	assignment = regexp.MustCompile(`(?m)^\s*\w+=`)
+	rawKey     = regexp.MustCompile(`^[A-Za-z0-9+/]{32,}=*\s*$`)
+	notComment = regexp.MustCompile(`(?m)^\s*[^#\s]`)
+
+	// lastKeys come late in what kubeadm writes, and nobody deletes them. They tell a cut that fell between two lines.
+	lastKeys = []string{"kind", "status", "users", "staticPodPath"}
+)
+
+// Unless returns the damage of a file that must be valid, or "".
+func Unless(valid bool, text []byte) string {
+	switch {
+	case valid:
+		return ""
+	case len(text) == 0:
+		return Empty
+	}
+	return CutShort + " or " + Garbled
+}
+
+// judge returns the damage by which a file differs from its spare copy, or "" if someone has edited it.
+// An edit leaves whole lines, in the format that the file had.
+func judge(now, spare []byte) string {
+	if len(bytes.TrimSpace(now)) == 0 {
+		return Empty
+	}
+	if !isText(now) {
+		return Garbled
+	}
+	lost, shorter := bytes.CutPrefix(spare, now)
+	switch {
+	case shorter && len(bytes.TrimSpace(lost)) == 0:
+		return ""
+	case shorter && (len(now)%block == 0 || !bytes.HasSuffix(now, []byte("\n")) && lost[0] != '\n' || !sameFormat(now, spare) || losesLastKey(now, spare)):
+		return CutShort
+	case notComment.Match(now) && !sameFormat(now, spare):
+		return Garbled
+	}
+	return ""
+}
+
+func isText(text []byte) bool {
+	return utf8.Valid(text) && !slices.ContainsFunc(text, func(b byte) bool { return b < ' ' && b != '\n' && b != '\r' && b != '\t' })
+}
+
+func sameFormat(now, spare []byte) bool {
+	if had := pemKinds(spare); len(had) > 0 {
+		has := pemKinds(now)
+		return !slices.ContainsFunc(had, func(kind string) bool { return !slices.Contains(has, kind) })
+	}
+	if had := topKeys(spare); len(had) > 0 {
+		for key := range topKeys(now) {
+			if _, shared := had[key]; shared {
+				return true
+			}
+		}
+		return false
+	}
+	for _, format := range []*regexp.Regexp{rawKey, assignment} {
+		if format.Match(spare) {
+			return format.Match(now)
+		}
+	}
+	return true
+}
+
+func losesLastKey(now, spare []byte) bool {
+	had, has := topKeys(spare), topKeys(now)
+	return slices.ContainsFunc(lastKeys, func(key string) bool { return had[key] != has[key] })
+}
+
+// pemKinds returns what a PEM file holds, and nothing if any of it is unreadable.
+func pemKinds(text []byte) (kinds []string) {
+	for b, rest := pem.Decode(text); b != nil; b, rest = pem.Decode(rest) {
+		_, err := asn1.Unmarshal(b.Bytes, new(asn1.RawValue))
+		if b.Type == "CERTIFICATE" {
+			_, err = x509.ParseCertificate(b.Bytes)
+		}
+		// A key may be replaced by one of another algorithm, and parameters come only with some.
+		if kind := b.Type[strings.LastIndex(b.Type, " ")+1:]; err == nil {
+			kinds = append(kinds, strings.Replace(kind, "PARAMETERS", "KEY", 1))
+		}
+	}
+	if len(kinds) != bytes.Count(text, []byte("-----BEGIN ")) {
+		return nil
+	}
+	return kinds
+}
+
+// topKeys returns the values of a JSON object or a YAML mapping, as text.
+func topKeys(text []byte) map[string]string {
+	values := map[string]string{}
+	if text = bytes.TrimPrefix(text, []byte("\ufeff")); bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
+		var object map[string]json.RawMessage
+		if json.Unmarshal(text, &object) != nil {
+			return nil
+		}
+		for key, value := range object {
+			values[key] = string(value)
+		}
+		return values
+	}
+	// Not into a map, which would refuse the repeated key that the kubelet takes.
+	var doc yaml.Node
+	if yaml.Unmarshal(text, &doc) != nil || len(doc.Content) == 0 || doc.Content[0].Kind != yaml.MappingNode {
+		return nil
+	}
+	for pair := range slices.Chunk(doc.Content[0].Content, 2) {
+		value, _ := yaml.Marshal(pair[1]) // It is only compared.
+		values[pair[0].Value] = string(value)
+	}
+	return values
+}
