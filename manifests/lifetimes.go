@@ -21,6 +21,14 @@ func (c Cluster) Life() time.Duration {
 	return usualCertificateLife
 }
 
+// KubeletLife is how long those last that the controller manager signs.
+func (c Cluster) KubeletLife() time.Duration {
+	if d, err := time.ParseDuration(c.ControllerManager.Args["cluster-signing-duration"]); err == nil {
+		return d
+	}
+	return c.Life()
+}
+
 // Patience is ForgetAfter, or zero for a role whose machines are never forgotten.
 func (role Role) Patience() time.Duration {
 	d, _ := time.ParseDuration(role.ForgetAfter) // The check reports it.

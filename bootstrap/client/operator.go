@@ -12,7 +12,7 @@ func (c *Client) Status(ctx context.Context, afterRevision string) (protocol.Sta
 	return call[protocol.Status](ctx, c, protocol.RouteStatus, protocol.PollWait, protocol.Poll{After: afterRevision})
 }
 
-// Access has an administrator's certificate signed by the cluster's CA.
+// Access has a kubeconfig's certificate signed by the cluster's CA.
 func (c *Client) Access(ctx context.Context, r protocol.AccessRequest) (protocol.Access, error) {
 	return call[protocol.Access](ctx, c, protocol.RouteAccess, 0, r)
 }
@@ -55,6 +55,16 @@ func (c *Client) Rotate(ctx context.Context, r protocol.RotateRequest) (protocol
 // Expire ends credentials, now or later.
 func (c *Client) Expire(ctx context.Context, r protocol.ExpireRequest) (protocol.Credentials, error) {
 	return call[protocol.Credentials](ctx, c, protocol.RouteExpire, 0, r)
+}
+
+// RevokeUser ends the kubeconfigs that a user has.
+func (c *Client) RevokeUser(ctx context.Context, r protocol.UserRequest) (protocol.Credentials, error) {
+	return call[protocol.Credentials](ctx, c, protocol.RouteRevokeUser, 0, r)
+}
+
+// Enforcement says which API servers refuse all that is revoked.
+func (c *Client) Enforcement(ctx context.Context) (protocol.Enforcement, error) {
+	return call[protocol.Enforcement](ctx, c, protocol.RouteEnforcement, 0, protocol.Empty{})
 }
 
 // Rejoin makes room for a member of the rendezvous that has lost its data.

@@ -150,6 +150,12 @@ func IsNotFound(err error) bool { return hasCode(err, http.StatusNotFound) }
 // IsConflict reports whether the object exists already, or changed since it was read.
 func IsConflict(err error) bool { return hasCode(err, http.StatusConflict) }
 
+// IsRefusal reports whether the server answered with an error, rather than not at all.
+func IsRefusal(err error) bool {
+	_, answered := errors.AsType[*StatusError](err)
+	return answered
+}
+
 func hasCode(err error, code int) bool {
 	status, ok := errors.AsType[*StatusError](err)
 	return ok && status.Code == code

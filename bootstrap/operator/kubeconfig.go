@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"errors"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -14,8 +15,13 @@ import (
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
-// Kubeconfig returns an administrator's, whose key is made here and never sent.
+// Kubeconfig returns the operator's own, as an administrator.
 func (c *Cluster) Kubeconfig(ctx context.Context, life time.Duration) ([]byte, error) {
+	return c.KubeconfigFor(ctx, protocol.Person{}, life)
+}
+
+// KubeconfigFor returns a person's. Its key is made here and never sent.
+func (c *Cluster) KubeconfigFor(ctx context.Context, p protocol.Person, life time.Duration) ([]byte, error) {
 	key, err := pki.NewKey()
 	if err != nil {
 		return nil, err
@@ -25,11 +31,15 @@ func (c *Cluster) Kubeconfig(ctx context.Context, life time.Duration) ([]byte, e
 	if err := cmp.Or(errCSR, errKey); err != nil {
 		return nil, err
 	}
-	access, err := c.Rendezvous.Access(ctx, protocol.AccessRequest{CSR: csr, Seconds: int64(life / time.Second)})
+	access, err := c.Rendezvous.Access(ctx, protocol.AccessRequest{Person: p, CSR: csr, Seconds: int64(life / time.Second)})
 	if err != nil {
 		return nil, err
 	}
-	return encodeKubeconfig(access, keyPEM)
+	if p.User != "" && access.User != p.User {
+		// It has signed for an administrator.
+		return nil, errors.New("the rendezvous is of an older Kiln, which makes no kubeconfig in a person's name; update it")
+	}
+	return encodeKubeconfig(access, cmp.Or(p.User, "admin"), keyPEM)
 }
 
 // CheckTarget is for a check.Run with this timeout. The caller closes its API.
@@ -42,7 +52,7 @@ func (c *Cluster) CheckTarget(ctx context.Context, timeout time.Duration) (check
 	return check.Cluster{API: api, Manifest: c.Manifest, Status: c.Rendezvous.StatusNow}, err
 }
 
-func encodeKubeconfig(a protocol.Access, key string) ([]byte, error) {
+func encodeKubeconfig(a protocol.Access, person, key string) ([]byte, error) {
 	type entry struct {
 		Name    string            `yaml:"name"`
 		Cluster map[string]string `yaml:"cluster,omitempty"`
@@ -51,7 +61,7 @@ func encodeKubeconfig(a protocol.Access, key string) ([]byte, error) {
 	}
 	data := func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 	// With a prefix, no cluster's name reads as a number or a boolean.
-	name, user := "kiln-"+a.Cluster, "kiln-"+a.Cluster+"-admin"
+	name, user := "kiln-"+a.Cluster, "kiln-"+a.Cluster+"-"+person
 	cluster := map[string]string{"server": a.Server, "certificate-authority-data": data(a.CA)}
 	if a.ServerName != "" {
 		cluster["tls-server-name"] = a.ServerName

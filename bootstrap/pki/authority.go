@@ -1,6 +1,7 @@
 package pki
 
 import (
+	"cmp"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/rand"
@@ -68,11 +69,15 @@ func ParseAuthority(p Pair) (*Authority, error) {
 type Leaf struct {
 	Name  string
 	Group string
+	// More are further groups.
+	More []string
 	// Hosts are DNS names and addresses.
 	Hosts          []string
 	Server, Client bool
 	// Life is cut short at the CA's own end. Zero means until then.
 	Life time.Duration
+	// Backdate, if set, replaces the usual hour.
+	Backdate time.Duration
 }
 
 // Sign returns a PEM certificate for key.
@@ -85,14 +90,14 @@ func (a *Authority) Sign(key *ecdsa.PublicKey, leaf Leaf, now time.Time) (string
 		end = now.Add(leaf.Life)
 	}
 	template := &x509.Certificate{
-		Subject:               pkix.Name{CommonName: leaf.Name},
-		NotBefore:             now.Add(-backdate),
+		Subject:               pkix.Name{CommonName: leaf.Name, Organization: leaf.More},
+		NotBefore:             now.Add(-cmp.Or(leaf.Backdate, backdate)),
 		NotAfter:              end,
 		KeyUsage:              x509.KeyUsageDigitalSignature,
 		BasicConstraintsValid: true,
 	}
 	if leaf.Group != "" {
-		template.Subject.Organization = []string{leaf.Group}
+		template.Subject.Organization = append([]string{leaf.Group}, leaf.More...)
 	}
 	if leaf.Server {
 		template.ExtKeyUsage = append(template.ExtKeyUsage, x509.ExtKeyUsageServerAuth)

@@ -36,6 +36,6 @@ func (a *Authority) Renew(old *x509.Certificate, now time.Time, life time.Durati
 }
 
 // Kubelet is the client certificate of a Node's kubelet.
-func Kubelet(node string, life time.Duration) Leaf {
-	return Leaf{Name: "system:node:" + node, Group: "system:nodes", Client: true, Life: life}
+func Kubelet(node string, life time.Duration, groups ...string) Leaf {
+	return Leaf{Name: "system:node:" + node, Group: "system:nodes", More: groups, Client: true, Life: life}
 }

@@ -9,6 +9,8 @@ const RouteRenew = "/v1/operator/renew"
 type Certificate struct {
 	Name    string    `json:"name"`
 	Expires time.Time `json:"expires"`
+	// ID is the SHA-256 of one in a control plane's kubeconfig, in hex.
+	ID string `json:"id,omitempty"`
 }
 
 // MaxCertificates is the most that a Report may list.

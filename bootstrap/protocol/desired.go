@@ -96,6 +96,12 @@ type DesiredState struct {
 	Defrag *DefragStep `json:"defrag,omitempty"`
 	// Questions are those that operators wait on.
 	Questions []Question `json:"questions,omitempty"`
+	// Revocations go to the control planes.
+	Revocations *Revocations `json:"revocations,omitempty"`
+	// Serial is set if the machine's name was once revoked. Its certificates for the API must carry at least that.
+	Serial uint64 `json:"serial,omitempty"`
+	// Declared tells a control plane which node each of the manifest's names and addresses is for, if a cloud adds others.
+	Declared map[string]string `json:"declared,omitempty"`
 	// WantLog asks for the log's tail in the next Report.
 	WantLog bool `json:"wantLog,omitempty"`
 }
@@ -106,6 +112,8 @@ type Peer struct {
 	Address netip.Addr `json:"address"`
 	// Access is a control plane's accessIP, if it has one.
 	Access netip.Addr `json:"access,omitzero"`
+	// Kubelet marks a balancer that is also a Node. Its address is then the kubelet's, and not the API's.
+	Kubelet bool `json:"kubelet,omitempty"`
 }
 
 // API is where to dial a control plane's API server.
@@ -129,6 +137,8 @@ type Task struct {
 	Attempt   uint64    `json:"attempt,omitempty"`
 	// Revoked has the admission deleted instead of recorded.
 	Revoked bool `json:"revoked,omitempty"`
+	// Evict has the Node marked as unreachable, and its pods deleted.
+	Evict bool `json:"evict,omitempty"`
 	// Ghost has the Node deleted too.
 	Ghost bool `json:"ghost,omitempty"`
 	// Relabelling follows a change of the manifest's labels or taints.

@@ -2,8 +2,12 @@ package protocol
 
 import "time"
 
-// AccessRequest asks for an administrator's certificate for the cluster.
+// MaxAccess is the longest that a kubeconfig lasts.
+const MaxAccess = 366 * 24 * time.Hour
+
+// AccessRequest asks for a certificate for the cluster: the Person's, or else the operator's own as an administrator.
 type AccessRequest struct {
+	Person
 	// CSR is PEM. Only its key is used.
 	CSR     string `json:"csr"`
 	Seconds int64  `json:"seconds"`
@@ -12,6 +16,8 @@ type AccessRequest struct {
 // Access is all of a kubeconfig but the key.
 type Access struct {
 	Cluster string `json:"cluster"`
+	// User is the one that the certificate names.
+	User string `json:"user,omitempty"`
 	// Server is the API's URL.
 	Server string `json:"server"`
 	// ServerName, if set, is the name to ask the server for.
@@ -27,6 +33,8 @@ type NodeRequest struct {
 	Name string `json:"name"`
 	// Key is the start of an Applicant's, to choose among several of one name.
 	Key string `json:"key,omitempty"`
+	// Forgotten revokes a name that is no longer a node's.
+	Forgotten bool `json:"forgotten,omitempty"`
 }
 
 // Approval lets one machine in, once.
@@ -53,6 +61,8 @@ type Credentials struct {
 	// Generation is the newest. All up to it work, but for Expiries.
 	Generation uint64   `json:"generation"`
 	Expiries   []Expiry `json:"expiries"`
+	// Kubeconfigs are those that have not expired.
+	Kubeconfigs []Kubeconfig `json:"kubeconfigs,omitempty"`
 }
 
 // Expiry ends some credentials. It holds for one Operator's certificates, or

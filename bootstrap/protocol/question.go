@@ -12,7 +12,7 @@ const (
 	RouteAnswer = "/v1/node/answer"
 )
 
-// Level is what this release's nodes can do, for Report.Level. From 1 on they answer questions, reboot and look after etcd.
+// Level is what this release's nodes can do, for Report.Level. From 1 on they answer questions, reboot, look after etcd and refuse revoked certificates.
 const Level = 1
 
 const (

@@ -64,6 +64,10 @@ type Report struct {
 	// Etcd is absent unless the machine has a member.
 	Etcd   EtcdMember   `json:"etcd,omitzero"`
 	Defrag DefragReport `json:"defrag,omitzero"`
+
+	Revocations RevocationReport `json:"revocations,omitzero"`
+	// Source is where the report came from. The rendezvous sets it.
+	Source netip.Addr `json:"-"`
 	// Log answers DesiredState.WantLog, in 64 KiB at most.
 	Log string `json:"log,omitempty"`
 }

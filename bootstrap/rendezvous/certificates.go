@@ -2,6 +2,8 @@ package rendezvous
 
 import (
 	"crypto/ecdsa"
+	"crypto/sha256"
+	"encoding/hex"
 	"slices"
 
 	"github.com/kiln/kiln/bootstrap/pki"
@@ -58,13 +60,16 @@ func (c nodeCall) signKubelet(csr string, may formation.Entitlement) (string, er
 		return "", err
 	}
 	c.record("kubelet-certificate", may.Name, "for %s", may.Life)
-	return c.ledger.vault.kubernetes.Sign(public, pki.Kubelet(may.Name, may.Life), c.Now())
+	return c.ledger.vault.kubernetes.Sign(public, pki.Kubelet(may.Name, may.Life, protocol.SerialGroups(may.Serial)...), c.Now())
 }
 
 func tidyCertificates(all []protocol.Certificate) []protocol.Certificate {
 	all = all[:min(len(all), protocol.MaxCertificates)]
 	for i := range all {
 		all[i].Name = line(all[i].Name, maxPhase)
+		if sum, err := hex.DecodeString(all[i].ID); err != nil || len(sum) != sha256.Size {
+			all[i].ID = ""
+		}
 	}
 	return all
 }

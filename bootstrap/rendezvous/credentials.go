@@ -9,11 +9,37 @@ import (
 )
 
 func (c operatorCall) credentials(protocol.Empty) (all protocol.Credentials, err error) {
-	err = c.do(func(s *formation.State, _ time.Time) error {
-		all = s.Credentials().List()
+	err = c.do(func(s *formation.State, now time.Time) error {
+		all = listCredentials(s, now)
 		return nil
 	})
 	return all, err
+}
+
+func listCredentials(s *formation.State, now time.Time) protocol.Credentials {
+	all := s.Credentials().List()
+	all.Kubeconfigs = s.Revocations().Kubeconfigs(now)
+	return all
+}
+
+func (c operatorCall) revokeUser(r protocol.UserRequest) (all protocol.Credentials, err error) {
+	err = c.do(func(s *formation.State, now time.Time) error {
+		err := s.Revocations().User(now, r)
+		all = listCredentials(s, now)
+		return err
+	})
+	if err == nil {
+		c.record("revoked", "", "the kubeconfigs of %q", r.User)
+	}
+	return all, err
+}
+
+func (c operatorCall) enforcement(protocol.Empty) (e protocol.Enforcement, err error) {
+	err = c.do(func(s *formation.State, _ time.Time) error {
+		e = s.View().Enforcement()
+		return nil
+	})
+	return e, err
 }
 
 func (c operatorCall) rotate(r protocol.RotateRequest) (protocol.RenderKey, error) {
@@ -44,7 +70,11 @@ func (c operatorCall) expire(r protocol.ExpireRequest) (all protocol.Credentials
 	}
 	err = c.do(func(s *formation.State, now time.Time) error {
 		err := s.Credentials().Expire(now, protocol.Expiry{Operator: r.Operator, Role: r.Role, Node: r.Node, At: now.Add(after)})
-		all = s.Credentials().List()
+		if err == nil && r.Operator != "" {
+			s.Revocations().Operators(now)
+			s.Revocations().Advance(now)
+		}
+		all = listCredentials(s, now)
 		return err
 	})
 	if err == nil {

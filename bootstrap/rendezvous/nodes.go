@@ -94,6 +94,7 @@ func (c nodeCall) report(r protocol.Report) (protocol.Empty, error) {
 	r.Detail, r.Error, r.Address = line(r.Detail, maxWord), line(r.Error, maxError), r.Address.WithZone("")
 	r.Log, r.Addons = tail(r.Log, protocol.MaxLog), line(r.Addons, maxWord)
 	tidyEtcd(&r)
+	r.Source = c.source
 	r.Booted = tidyBooted(r.Booted)
 	r.Problems = tidyProblems(r.Problems)
 	tidyVitals(r.Vitals)

@@ -13,34 +13,33 @@ import (
 	"github.com/kiln/kiln/manifests"
 )
 
-const (
-	// adminGroup is bound to cluster-admin by a rule that can be taken back, unlike system:masters.
-	adminGroup = "kubeadm:cluster-admins"
-	maxAccess  = 366 * 24 * time.Hour
-	logTimeout = 20 * time.Second
-)
+const logTimeout = 20 * time.Second
 
 func (c operatorCall) access(r protocol.AccessRequest) (protocol.Access, error) {
 	var a protocol.Access
-	if r.Seconds < 1 || r.Seconds > int64(maxAccess/time.Second) {
-		return a, protocol.Invalidf("a kubeconfig must last between 1s and %dh", int(maxAccess.Hours()))
+	if r.Seconds < 1 || r.Seconds > int64(protocol.MaxAccess/time.Second) {
+		return a, protocol.Invalidf("a kubeconfig must last between 1s and %dh", int(protocol.MaxAccess.Hours()))
 	}
 	public, _, err := parseCSR(r.CSR)
 	if err != nil {
 		return a, err
 	}
-	if err := c.do(func(s *formation.State, _ time.Time) (err error) {
-		a.Cluster = s.View().ClusterName()
-		a.Server, err = s.View().APIServer()
-		a.ServerName = s.View().ServerName(a.Server)
+	var k protocol.Kubeconfig
+	life := time.Duration(r.Seconds) * time.Second
+	if err := c.do(func(s *formation.State, now time.Time) (err error) {
+		if a.Server, err = s.View().APIServer(); err != nil {
+			return err
+		}
+		a.Cluster, a.ServerName = s.View().ClusterName(), s.View().ServerName(a.Server)
+		k, err = s.Revocations().Issue(now, c.name, r.Person, life)
 		return err
 	}); err != nil {
 		return a, err
 	}
-	v, now, life := c.ledger.vault, c.Now(), time.Duration(r.Seconds)*time.Second
-	a.CA, a.Expires = v.Kubernetes.Certificate, now.Add(life)
-	if a.Certificate, err = v.kubernetes.Sign(public, pki.Leaf{Name: "kiln:" + c.name, Group: adminGroup, Client: true, Life: life}, now); err == nil {
-		c.record("kubeconfig", "", "for %s", life)
+	v := c.ledger.vault
+	a.User, a.CA, a.Expires = k.User, v.Kubernetes.Certificate, k.Expires
+	if a.Certificate, err = v.kubernetes.Sign(public, pki.Leaf{Name: k.User, More: k.CertificateGroups(), Client: true, Life: life}, k.Issued); err == nil {
+		c.record("kubeconfig", "", "for %s, as %q with %s access and the groups %q", life, k.User, k.Access, k.Groups)
 	}
 	return a, err
 }

@@ -48,6 +48,8 @@ var routes = []route{
 	newRoute(protocol.RouteCredentials, pki.GroupOperators, maxBody, operatorCall.credentials),
 	newRoute(protocol.RouteRotate, pki.GroupOperators, maxBody, operatorCall.rotate),
 	newRoute(protocol.RouteExpire, pki.GroupOperators, maxBody, operatorCall.expire),
+	newRoute(protocol.RouteRevokeUser, pki.GroupOperators, maxBody, operatorCall.revokeUser),
+	newRoute(protocol.RouteEnforcement, pki.GroupOperators, maxBody, operatorCall.enforcement),
 	newRoute(protocol.RouteRemove, pki.GroupOperators, maxBody, operatorCall.remove),
 	newRoute(protocol.RouteUpgrade, pki.GroupOperators, maxBody, operatorCall.upgrade),
 	newRoute(protocol.RouteBackup, pki.GroupOperators, maxBody, operatorCall.backup),

@@ -73,7 +73,7 @@ func TestAControlPlaneIsReachedByItsOtherNames(t *testing.T) {
 			t.Errorf("workers are sent to %v", peers)
 		}
 		access := must.Get(s.operator().Access(t.Context(), protocol.AccessRequest{CSR: must.Get(pki.NewCSR(must.Get(pki.NewKey()))), Seconds: 60}))
-		if access.Server != want || access.ServerName != "" {
+		if access.Server != want || (access.ServerName == "") != strings.Contains(want, "example") {
 			t.Errorf("a kubeconfig names %s as %q", access.Server, access.ServerName)
 		}
 	}

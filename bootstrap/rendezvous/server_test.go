@@ -151,7 +151,7 @@ func TestAccessIsAnAdministratorsForTheTimeAsked(t *testing.T) {
 	cert, roots := must.Get(pki.ParseCertificate(a.Certificate)), x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(a.CA))
 	must.Get(cert.Verify(x509.VerifyOptions{Roots: roots, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}))
-	if left := time.Until(cert.NotAfter); !slices.Equal(cert.Subject.Organization, []string{"kubeadm:cluster-admins"}) ||
+	if left := time.Until(cert.NotAfter); !slices.Contains(cert.Subject.Organization, "kubeadm:cluster-admins") || protocol.SerialOf(cert.Subject.Organization) == 0 ||
 		left > 15*time.Minute || left < 14*time.Minute || a.Server != "https://198.18.0.1:6443" {
 		t.Fatalf("%s for %s at %s", cert.Subject, left, a.Server)
 	}

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
+	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,7 +16,7 @@ import (
 )
 
 func newCredential(g *globals) *cobra.Command {
-	cmd := group("credential", "List, rotate and revoke the credentials in user-data", newCredentialList(g), newRotate(g), newCredentialRevoke(g))
+	cmd := group("credential", "List, rotate and revoke the credentials in user-data, and kubeconfigs", newCredentialList(g), newRotate(g), newCredentialRevoke(g))
 	addYes(cmd.PersistentFlags())
 	return cmd
 }
@@ -22,7 +25,7 @@ func newCredentialList(g *globals) *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:     "list",
-		Short:   "Show which credentials work, and until when",
+		Short:   "Show which credentials and kubeconfigs work, and until when",
 		Example: "  kiln credential list",
 		Args:    cobra.NoArgs,
 		RunE: g.asOperator(func(cmd *cobra.Command, o connection, _ []string) error {
@@ -61,6 +64,18 @@ func printCredentials(w io.Writer, all protocol.Credentials) error {
 			verb = "end"
 		}
 		fmt.Fprintf(&b, "Credentials %s %s at %s.\n", which, verb, e.At.Local().Format(time.RFC3339))
+	}
+	if len(all.Kubeconfigs) > 0 {
+		table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
+		fmt.Fprint(table, "\nKUBECONFIG OF\tACCESS\tGROUPS\tMADE BY\tEXPIRES\n")
+		for _, k := range all.Kubeconfigs {
+			end := k.Expires.Local().Format(time.RFC3339)
+			if k.Revoked {
+				end = "revoked"
+			}
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", k.User, k.Access, cmp.Or(strings.Join(k.Groups, ","), "-"), k.By, end)
+		}
+		_ = table.Flush() // A Builder never fails.
 	}
 	_, err := io.WriteString(w, b.String())
 	return err
@@ -102,20 +117,29 @@ func newCredentialRevoke(g *globals) *cobra.Command {
 	var r protocol.ExpireRequest
 	var after time.Duration
 	var all bool
+	var user protocol.UserRequest
 	cmd := &cobra.Command{
-		Use:   "revoke (--role ROLE | --node NAME | --all | --operator NAME)",
+		Use:   "revoke (--role ROLE | --node NAME | --all | --operator NAME | --user NAME)",
 		Short: "Revoke credentials, now or after a time",
 		Long: `Revoke credentials, now or after a time.
 
-This covers every credential that can be rendered for the role or node, until the next kiln
-credential rotate. Admitted machines are not affected: see kiln node revoke.`,
+--role, --node and --all cover every credential that can be rendered for those, until the next
+kiln credential rotate. Admitted machines are not affected: see kiln node revoke.
+
+--operator also ends every kubeconfig that the operator has made, for anyone. --user ends the
+kubeconfigs that a user has now; later ones work. The API servers refuse them within seconds,
+and close all their connections once, so that open watches and sessions end.`,
 		Example: `  kiln credential revoke --role control-plane
   kiln credential revoke --all --after 72h
-  kiln credential revoke --operator alice`,
+  kiln credential revoke --operator alice
+  kiln credential revoke --user bob`,
 		Args: cobra.NoArgs,
 		RunE: g.asOperator(func(cmd *cobra.Command, o connection, _ []string) (err error) {
-			if !all && r.Role+r.Node+r.Operator == "" {
+			if !all && r.Role+r.Node+r.Operator+user.User == "" {
 				return manifests.Inputf("the name is empty; say whose credentials to revoke, or give --all")
+			}
+			if user.Forgotten && user.User == "" {
+				return manifests.Inputf("--forgotten is for --user")
 			}
 			if r.Seconds, err = seconds("after", after); err != nil {
 				return err
@@ -123,20 +147,32 @@ credential rotate. Admitted machines are not affected: see kiln node revoke.`,
 			if err := confirm(cmd, "Revoke these credentials? That cannot be undone."); err != nil {
 				return err
 			}
-			left, err := o.Rendezvous.Expire(cmd.Context(), r)
+			var left protocol.Credentials
+			if user.User != "" {
+				left, err = o.Rendezvous.RevokeUser(cmd.Context(), user)
+			} else {
+				left, err = o.Rendezvous.Expire(cmd.Context(), r)
+			}
 			if err != nil {
 				return err
 			}
-			return printCredentials(cmd.OutOrStdout(), left)
+			left.Kubeconfigs = slices.DeleteFunc(left.Kubeconfigs, func(k protocol.Kubeconfig) bool { return k.User != user.User && k.By != r.Operator })
+			if err := printCredentials(cmd.OutOrStdout(), left); err != nil || r.Operator+user.User == "" {
+				return err
+			}
+			return printEnforcement(cmd, o)
 		}),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&r.Role, "role", "", "those rendered for this `role` and its named nodes")
 	flags.StringVar(&r.Node, "node", "", "those rendered for the node of this `name`")
 	flags.BoolVar(&all, "all", false, "those of every role and node")
-	flags.StringVar(&r.Operator, "operator", "", "the certificates exported for the operator of this `name`")
+	flags.StringVar(&r.Operator, "operator", "", "the certificates exported for the operator of this `name`, and the kubeconfigs made with them")
+	flags.StringVar(&user.User, "user", "", "the kubeconfigs of the user of this `name`, as kiln credential list shows it")
+	flags.BoolVar(&user.Forgotten, "forgotten", false, "with --user, go ahead although none is listed, as after a restore")
 	flags.DurationVar(&after, "after", 0, "let them expire after this time")
-	cmd.MarkFlagsOneRequired("role", "node", "all", "operator")
-	cmd.MarkFlagsMutuallyExclusive("role", "node", "all", "operator")
+	cmd.MarkFlagsOneRequired("role", "node", "all", "operator", "user")
+	cmd.MarkFlagsMutuallyExclusive("role", "node", "all", "operator", "user")
+	cmd.MarkFlagsMutuallyExclusive("user", "after")
 	return cmd
 }

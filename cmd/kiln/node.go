@@ -45,13 +45,16 @@ admitted. Approval does not override a role's count or any other refusal.`,
 
 func newRevoke(g *globals) *cobra.Command {
 	var key string
+	var forgotten bool
 	cmd := &cobra.Command{
 		Use:   "revoke NAME",
-		Short: "Permanently revoke a machine's access to the rendezvous, and free its name",
-		Long: `Permanently revoke a machine's access to the rendezvous, and free its name.
+		Short: "Permanently shut a machine out of the cluster, and free its name",
+		Long: `Permanently shut a machine out of the cluster, and free its name.
 
-Its admission and tokens are deleted from the cluster. It is not drained or
-wiped, and its Node and etcd member stay: kiln node remove does all that.
+The API servers refuse its certificates within seconds, and close all their
+connections once, so that its watches end. Its pods are deleted without a drain.
+It is not wiped, and its Node and etcd member stay until kiln node remove.
+Its user-data can still enrol a new machine: see kiln credential revoke.
 With --key, a machine that is pending or refused can be revoked too.`,
 		Example: `  kiln node revoke w3
   kiln node revoke w3 --key 3fa85f64 --yes`,
@@ -60,13 +63,15 @@ With --key, a machine that is pending or refused can be revoked too.`,
 			if err := confirm(cmd, fmt.Sprintf("Revoke %s? The machine can come back only from a fresh disk.", args[0])); err != nil {
 				return err
 			}
-			if err := o.Rendezvous.Revoke(cmd.Context(), protocol.NodeRequest{Name: args[0], Key: key}); err != nil {
+			if err := o.Rendezvous.Revoke(cmd.Context(), protocol.NodeRequest{Name: args[0], Key: key, Forgotten: forgotten}); err != nil {
 				return err
 			}
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Revoked %s.\n", args[0])
-			return err
+			fmt.Fprintf(cmd.OutOrStdout(), "Revoked %s.\n", args[0])
+			return printEnforcement(cmd, o)
 		}),
 	}
 	cmd.Flags().StringVar(&key, "key", "", "the start of the machine's key, as status shows it")
+	cmd.Flags().BoolVar(&forgotten, "forgotten", false, "revoke the certificates of a worker that forgetAfter or a restore has dropped from the status")
+	cmd.MarkFlagsMutuallyExclusive("key", "forgotten")
 	return cmd
 }

@@ -24,7 +24,7 @@ func newRemove(g *globals) *cobra.Command {
 		Short: "Drain a machine, take it out of etcd and the cluster, and wipe it",
 		Long: `Drain a machine, take it out of etcd and the cluster, and wipe it.
 
-It works for a dead machine too, and refuses to break etcd's quorum. Afterwards
+It works for a dead or revoked machine too, and refuses to break etcd's quorum. Afterwards
 another machine may take the name and the address. The removal continues if
 you interrupt it; running the command again follows it.`,
 		Example: `  kiln node remove w3 --dry-run

@@ -39,6 +39,7 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 		}
 	}
 	today := harness.Source(t, "bin", "kiln")
+	var old oldCredentials
 
 	for _, stage := range []struct {
 		name string
@@ -46,6 +47,7 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 	}{
 		{"the release forms a cluster and takes a backup", func(c cluster) {
 			wantKilnBoot(c, released, firstPlane, theWorker)
+			old = takeOldCredentials(c)
 			c.runsPods("old")
 			backUp(c)
 		}},
@@ -62,6 +64,7 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 			c.says("Nodes in it: 2", "support", "-o", "support.tar.gz")
 			c.says("NetworkPolicy is NOT enforced on", "check")
 			c.refuses(2, "would go on in plain text", "apply", "--set", "cluster.network.encryption=wireguard")
+			old.whileOld(c)
 		}},
 		{"it upgrades those nodes", func(c cluster) {
 			c.Run("build")
@@ -76,6 +79,7 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 			wantWalls("new")
 			c.says("a NetworkPolicy blocked one port and let another pass", "check")
 		}},
+		{"what was revoked is refused", func(c cluster) { old.afterUpgrade(c) }},
 		{"it applies a change", changeMaxPods},
 		{"it restores the release's backup", func(c cluster) {
 			c.destroy(firstPlane)

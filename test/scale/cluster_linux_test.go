@@ -5,6 +5,7 @@ package scale
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -85,7 +86,8 @@ type cluster struct {
 	admin *kube.Client
 }
 
-func startCluster(t *testing.T, programs string) cluster {
+func startCluster(t *testing.T, programs string, authorization ...string) cluster {
+	flags := cmp.Or(strings.Join(authorization, " "), "--authorization-mode RBAC")
 	dir := t.TempDir()
 	ca, err := pki.NewAuthority("scale", time.Now(), time.Hour)
 	harness.Must(t, err)
@@ -100,7 +102,7 @@ func startCluster(t *testing.T, programs string) cluster {
 	for name, args := range map[string]string{
 		"etcd": "--data-dir data --unsafe-no-fsync --log-level error",
 		"kube-apiserver": "--etcd-servers http://127.0.0.1:2379 --bind-address 127.0.0.1 --advertise-address " + ownAddress.String() + " --endpoint-reconciler-type none" +
-			" --authorization-mode RBAC --client-ca-file ca.crt --tls-cert-file server.crt --tls-private-key-file server.key --service-cluster-ip-range 10.255.0.0/24" +
+			" " + flags + " --client-ca-file ca.crt --tls-cert-file server.crt --tls-private-key-file server.key --service-cluster-ip-range 10.255.0.0/24" +
 			" --service-account-issuer https://scale.invalid --service-account-key-file server.key --service-account-signing-key-file server.key",
 	} {
 		var log bytes.Buffer

@@ -30,7 +30,7 @@ func checkKubelet(c cluster) {
 func checkPrograms(c cluster) {
 	const gate, lease = "--feature-gates=APIResponseCompression=false", "--leader-elect-renew-deadline=40s"
 	for program, flags := range map[string][]string{
-		"kube-apiserver":          {gate, "--v=2", "--authorization-mode=Node,RBAC,Webhook", "--audit-log-maxage=7"},
+		"kube-apiserver":          {gate, "--v=2", "--authorization-config=/etc/kubernetes/pki/kiln/authorization.yaml", "--audit-log-maxage=7"},
 		"kube-controller-manager": {gate, "--v=2", lease, "--cloud-provider=external", "--cluster-name=" + odd},
 		"kube-scheduler":          {gate, "--v=3", lease},
 		"etcd":                    {"--snapshot-count=9999"},

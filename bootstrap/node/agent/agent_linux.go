@@ -45,6 +45,8 @@ type shared struct {
 	serving control.Value[bool]
 	// nodes are the others, as the firewall knows them.
 	nodes firewall.Nodes
+	// revoked is all that this control plane has heard of.
+	revoked control.Value[protocol.Revocations]
 }
 
 // Run works until the context ends. It fails only on what no retry can mend.

@@ -20,7 +20,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/node/health"
 	"github.com/kiln/kiln/bootstrap/node/kubeadm"
 	"github.com/kiln/kiln/bootstrap/node/networkd"
-	"github.com/kiln/kiln/bootstrap/node/renewal"
+	"github.com/kiln/kiln/bootstrap/node/revocation"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/builder/osimage"
 )
@@ -53,9 +53,8 @@ func (p stepPlanner) plan(ctx context.Context, old, next protocol.DesiredState) 
 				s.activate = p.kubeletRestarter()
 			}
 		case part == protocol.PartCertificate:
-			f := renewal.File{Path: kubeadm.PKIDir + "/apiserver.crt", CA: kubeadm.PKIDir + "/ca"}
 			s.files = kubeadm.Files{}
-			s.files[f.Path], err = f.ForHosts(kubeadm.APIServerHosts(next), time.Now(), next.Cluster.Life())
+			s.files[apiServerFile.Path], err = apiServerFile.ForHosts(kubeadm.APIServerHosts(next), time.Now(), next.Cluster.Life())
 			s.activate = func(context.Context, protocol.DesiredState) error { return nil } // The API server watches the file.
 		case part == protocol.PartEtcd && len(next.Etcd) > 0:
 			s.activate = func(ctx context.Context, o protocol.DesiredState) error {
@@ -105,6 +104,11 @@ func (p stepPlanner) staticPodStep(ctx context.Context, r kubeadm.Renderer, part
 		maps.Copy(s.files, read)
 	}
 	s.activate = func(ctx context.Context, _ protocol.DesiredState) error {
+		if part == protocol.PartAPIServer {
+			if err := revocation.Refresh(); err != nil {
+				return err
+			}
+		}
 		if err := health.StaticPod(ctx, name, path, !asked.Mending); err != nil || asked.Mending {
 			return err
 		}

@@ -77,14 +77,16 @@ func backends(f facts) []string {
 
 // connect uses a kubeconfig's identity by way of the loopback balancer. A
 // control plane's kubelet.conf names only its own API server.
-func connect(kubeconfig string) (*kube.Client, error) {
+func connect(kubeconfig string) (*kube.Client, error) { return connectTo(kubeadm.Endpoint, kubeconfig) }
+
+func connectTo(address, kubeconfig string) (*kube.Client, error) {
 	return kube.Renewing(func() (kube.Config, error) {
 		text, err := os.ReadFile(kubeconfig)
 		if err != nil {
 			return kube.Config{}, err
 		}
 		config, err := kube.ParseKubeconfig(text)
-		config.Server = "https://" + kubeadm.Endpoint
+		config.Server = "https://" + address
 		return config, err
 	})
 }

@@ -76,7 +76,7 @@ func (r fileRenewer) report() error {
 	for _, f := range append(r.ownFiles(), kubeletClientFile, kubeletServerFile) {
 		c, err := r.read(f)
 		if errs = append(errs, err); c != nil {
-			all = append(all, protocol.Certificate{Name: f.Name, Expires: c.NotAfter})
+			all = append(all, protocol.Certificate{Name: f.Name, Expires: c.NotAfter, ID: f.ID(c)})
 		}
 	}
 	f := r.memory.Get()
@@ -88,7 +88,8 @@ func (r fileRenewer) report() error {
 	slices.SortFunc(all, func(x, y protocol.Certificate) int {
 		return cmp.Or(x.Expires.Compare(y.Expires), strings.Compare(x.Name, y.Name))
 	})
-	r.status.Report.Update(func(report *protocol.Report) { report.Certificates = all })
+	serial := min(serialOf(r.read(kubeletClientFile)), serialOf(pki.ParseCertificate(f.Reader.Certificate)))
+	r.status.Report.Update(func(report *protocol.Report) { report.Certificates, report.Revocations.Serial = all, serial })
 	return errors.Join(errs...)
 }
 

@@ -133,6 +133,7 @@ func (s *shared) member(o protocol.DesiredState) control.List {
 		// Before the kubelet can start a pod.
 		control.Step(policies.Run),
 		worker.Hold,
+		control.Step(only(o.Machine.Plays(manifests.ControlPlane), s.revocations()...).Run),
 		kubeletStarter{status: s.status, address: &s.address, writeEnv: writeKubeletEnv, systemctl: host.Systemctl},
 		preloaded.Keeper{Status: s.status, Image: s.image, Desired: s.desired},
 		membershipKeeper{status: s.status, link: s.link, memory: s.memory, desired: s.desired, systemctl: host.Systemctl},
@@ -189,8 +190,9 @@ func (s *shared) clusterWork(admin *kube.Client) control.List {
 	steps := nodeSteps{status: s.status, link: s.link, busy: make(chan struct{}, 1)}
 	return control.List{
 		writeProber{status: s.status, serving: &s.serving, write: func(ctx context.Context) error { return kube.TryWrite(ctx, admin) }},
-		approver{status: s.status, admin: admin, recorded: &recorded, approve: join.Approve},
 		webhooks.Lifter{Status: s.status, Admin: admin},
+		approver{status: s.status, admin: admin, recorded: &recorded, approve: s.approve},
+		s.shareAuthorization(admin),
 		nodes.Overseer{Status: s.status, Admin: admin, Label: join.Label, SpreadDNS: coredns.Release},
 		executor{received: &s.store.received, workers: []worker{
 			admissions{status: s.status, link: s.link, received: &s.store.received, recorded: &recorded, do: func(ctx context.Context, t protocol.Task) (protocol.TaskResult, error) {

@@ -52,7 +52,7 @@ func (k kubeadmInstaller) headStart(ctx context.Context, admin *kube.Client, o p
 	if err := join.Install(ctx, admin, nil); err != nil {
 		return err
 	}
-	reader, err := issue(ca, join.Reader(o.Machine.Name, o.Cluster.Life()))
+	reader, err := issue(ca, join.Reader(o.Machine.Name, o.Cluster.Life(), protocol.SerialGroups(o.Serial)...))
 	if err == nil {
 		err = k.memory.remember(func(f *facts) { f.Reader = reader })
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/node/kubeadm"
+	"github.com/kiln/kiln/bootstrap/node/revocation"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/builder/osimage"
@@ -78,6 +79,9 @@ func (k kubeadmInstaller) furnish(ctx context.Context, secrets map[string]string
 		return err
 	}
 	if err := errors.Join(files.Write(), writePKI(secrets, o)); err != nil {
+		return err
+	}
+	if err := revocation.Furnish(k.desired.Get().Revocations); err != nil {
 		return err
 	}
 	return kubeadm.Certify(ctx, o, k.image)

@@ -68,7 +68,8 @@ func writeKubeletEnv(address netip.Addr) (changed bool, err error) {
 }
 
 // kubeletRenewer is for a machine that was off, or cut off, when its kubelet should
-// have renewed its certificate. The cluster no longer listens to that kubelet.
+// have renewed its certificate, or whose certificate lacks the serial that its name now
+// needs. The cluster no longer listens to that kubelet.
 type kubeletRenewer struct {
 	status  *control.Status
 	link    *link
@@ -82,7 +83,7 @@ type kubeletRenewer struct {
 }
 
 func (k kubeletRenewer) Run(ctx context.Context) {
-	keepRenewing(ctx, k.status, k.desired, "replacing the kubelet's certificate", k.renew)
+	keepRenewing(ctx, k.status, k.desired, "replacing the kubelet's certificate", k.renew, k.memory)
 }
 
 func (k kubeletRenewer) renew(ctx context.Context) error {
@@ -96,7 +97,7 @@ func (k kubeletRenewer) renew(ctx context.Context) error {
 		old = &x509.Certificate{}
 	}
 	o := k.desired.Get()
-	switch ended := time.Now().After(old.NotAfter); {
+	switch ended := time.Now().After(old.NotAfter) || serialOf(old, nil) < o.Serial; {
 	// One that was signed before certificateLife was shortened would outlast it.
 	case o.Machine.Plays(manifests.ControlPlane) && (ended || o.Cluster.CertificateLife != "" && pki.Outlasts(old, o.Cluster.Life())):
 		err = k.sign(k.memory.Get())
@@ -137,7 +138,8 @@ func signForKubelet(f facts) error {
 	if err != nil {
 		return err
 	}
-	pair, err := issue(pki.Pair{Certificate: f.ClusterCA, Key: string(key)}, pki.Kubelet(f.DesiredState.Machine.Name, f.DesiredState.Cluster.Life()))
+	o := f.DesiredState
+	pair, err := issue(pki.Pair{Certificate: f.ClusterCA, Key: string(key)}, pki.Kubelet(o.Machine.Name, o.Cluster.Life(), protocol.SerialGroups(o.Serial)...))
 	if err != nil {
 		return err
 	}

@@ -33,25 +33,28 @@ func (r clusterReader) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		var reader *kube.Client
 		var renew time.Time
+		serial := r.memory.Get().DesiredState.Serial
 		if r.status.Until(ctx, "getting a cluster certificate", func(ctx context.Context) (err error) {
 			reader, renew, err = r.connect(ctx)
 			return err
 		}) != nil {
 			return
 		}
-		watching, stop := context.WithDeadline(ctx, renew)
+		current, done := r.memory.While(ctx, func(f facts) bool { return f.DesiredState.Serial == serial }, nil)
+		watching, stop := context.WithDeadline(current, renew)
 		var wg sync.WaitGroup
 		for _, watch := range r.watchers {
 			wg.Go(func() { watch(watching, reader) })
 		}
 		wg.Wait()
 		stop()
+		done()
 		reader.Close()
 	}
 }
 
 func (r clusterReader) connect(ctx context.Context) (c *kube.Client, renew time.Time, err error) {
-	if renew = renewalTime(r.memory.Get().Reader); !time.Now().Before(renew) {
+	if renew = r.due(); !time.Now().Before(renew) {
 		pair, err := r.request(ctx, r.memory.Get().DesiredState.Machine.Name)
 		if err == nil {
 			err = r.memory.remember(func(f *facts) { f.Reader = pair })
@@ -61,7 +64,7 @@ func (r clusterReader) connect(ctx context.Context) (c *kube.Client, renew time.
 		}
 		// The old certificate serves until a renewal succeeds.
 		r.status.Outcome("renewing the cluster certificate", err)
-		if renew = renewalTime(r.memory.Get().Reader); !time.Now().Before(renew) {
+		if renew = r.due(); !time.Now().Before(renew) {
 			renew = time.Now().Add(control.Resync)
 		}
 	}
@@ -72,6 +75,15 @@ func (r clusterReader) connect(ctx context.Context) (c *kube.Client, renew time.
 	}
 	c, err = kube.New(kube.Config{Server: "https://" + kubeadm.Endpoint, CA: []byte(f.ClusterCA), Certificate: *certificate})
 	return c, renew, err
+}
+
+// due is at once for a certificate without the serial that the node's name needs.
+func (r clusterReader) due() time.Time {
+	f := r.memory.Get()
+	if serialOf(pki.ParseCertificate(f.Reader.Certificate)) < f.DesiredState.Serial {
+		return time.Time{}
+	}
+	return renewalTime(f.Reader)
 }
 
 // renewalTime is the zero time when there is no certificate.

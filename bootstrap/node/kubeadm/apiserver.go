@@ -34,9 +34,6 @@ func apiServerConfig(o protocol.DesiredState) apiServer {
 	// Left to itself, the API server takes any certificate from a kubelet.
 	a, flags := o.Cluster.APIServer, map[string]string{"kubelet-certificate-authority": PKIDir + "/ca.crt"}
 	config := apiServer{CertSANs: certSANs(o)}
-	if len(a.AuthorizationModes) > 0 {
-		flags["authorization-mode"] = strings.Join(a.AuthorizationModes, ",")
-	}
 	if audit := a.Audit; audit.Enabled {
 		flags["audit-policy-file"], flags["audit-log-path"] = auditPolicyPath, audit.Path
 		flags["audit-log-maxage"] = strconv.Itoa(audit.MaxAge)
@@ -55,7 +52,7 @@ func apiServerConfig(o protocol.DesiredState) apiServer {
 	if len(a.Encryption.Resources) > 0 {
 		flags["encryption-provider-config"] = encryptionPath
 	}
-	config.ExtraArgs = programArgs(o.Cluster, flags, a.Args)
+	config.ExtraArgs = programArgs(o.Cluster, flags, apiServerArgs(o))
 	for i, c := range a.Certificates {
 		value := strings.TrimSuffix(namedPath(i)+","+namedPath(i)+":"+strings.Join(c.Names, ","), ":")
 		config.ExtraArgs = append(config.ExtraArgs, arg{"tls-sni-cert-key", value})
@@ -87,6 +84,9 @@ func APIServerFiles(o protocol.DesiredState, encryptionKey string) (Files, error
 		return nil, err
 	}
 	a := o.Cluster.APIServer
+	if authorizers := Authorizers(o); authorizers != nil {
+		files[AuthorizersPath] = authorizers
+	}
 	var errs [4]error
 	if a.Audit.Enabled {
 		files[auditPolicyPath], errs[0] = auditPolicy(a.Audit)

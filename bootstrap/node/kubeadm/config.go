@@ -47,7 +47,7 @@ type Files map[string][]byte
 // token; this one is in no group that has rights, and is deleted straight after.
 // The caller writes KubeletConf, naming the certificate that the kubelet renews.
 func InitFiles(o protocol.DesiredState, image osimage.Contents, token string) (Files, error) {
-	cluster, err := clusterConfig(o, image)
+	cluster, err := clusterConfig(forOwnUse(o), image)
 	if err != nil {
 		return nil, err
 	}
@@ -186,7 +186,9 @@ func certSANs(o protocol.DesiredState) []string {
 		}
 	}
 	for _, b := range o.Balancers {
-		names = append(names, b.Address.String())
+		if !b.Kubelet {
+			names = append(names, b.Address.String())
+		}
 	}
 	slices.Sort(names)
 	return slices.Compact(names)

@@ -105,6 +105,7 @@ func (r Renderer) Kubelet(ctx context.Context) (Files, error) {
 // StaticPod returns the manifest of etcd or of a control-plane program.
 func (r Renderer) StaticPod(ctx context.Context, name string) ([]byte, error) {
 	args := []string{"control-plane", strings.TrimPrefix(name, "kube-"), "--dry-run"}
+	r.DesiredState = forOwnUse(r.DesiredState)
 	if name == osimage.Etcd {
 		args = []string{"etcd", "local", "--dry-run"}
 		// With init's own, a member that lost its data would found a second etcd.

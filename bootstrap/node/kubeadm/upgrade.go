@@ -122,7 +122,7 @@ func (u Upgrade) NameImages(ctx context.Context, admin *kube.Client) error {
 	if err != nil {
 		return err
 	}
-	return kube.Patch(ctx, admin, "/api/v1/namespaces/kube-system/configmaps/kubeadm-config", map[string]map[string]string{"data": {"ClusterConfiguration": string(text)}})
+	return kube.Patch(ctx, admin, configMapPath, map[string]map[string]string{"data": {"ClusterConfiguration": string(text)}})
 }
 
 // KubeProxy has kubeadm write kube-proxy's objects for the image.

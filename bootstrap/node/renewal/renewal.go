@@ -5,6 +5,7 @@ package renewal
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"crypto/x509"
 	"encoding/base64"
 	"errors"
@@ -114,6 +115,14 @@ func (f File) renewed(old *x509.Certificate, now time.Time, life time.Duration) 
 		renewed = base64.StdEncoding.EncodeToString([]byte(renewed))
 	}
 	return bytes.Replace(text, encoded, []byte(renewed), 1), nil
+}
+
+// ID is how the API server's authorizers know the certificate of a kubeconfig. It is empty for other files.
+func (f File) ID(c *x509.Certificate) string {
+	if !f.isKubeconfig() {
+		return ""
+	}
+	return fmt.Sprintf("%x", sha256.Sum256(c.Raw))
 }
 
 func (f File) isKubeconfig() bool { return filepath.Ext(f.Path) == ".conf" }

@@ -36,6 +36,9 @@ type Application struct {
 type Stored struct {
 	// Vacant counts, for each place, the seats that only approval may fill.
 	Vacant map[string]int `json:"vacant,omitempty"`
+	// Seats is the count of key holders when last seen, whose free places need no approval before OpenUntil.
+	Seats     int       `json:"seats,omitempty"`
+	OpenUntil time.Time `json:"openUntil,omitzero"`
 }
 
 // Admission holds the approvals, and the machines that wait for a place.
@@ -125,20 +128,25 @@ func (a *Admission) admit(now time.Time, name string, app Application) error {
 			Kubernetes: app.Kubernetes, Member: spec.Member(machine),
 		},
 		Progress: membership.Progress{Phase: protocol.PhaseEnrolled, Since: now},
-		Observed: membership.Observed{Seen: now, Heard: true},
+		Observed: membership.Observed{Seen: now, Heard: true, Source: app.Source},
 	}
 	seat, err := a.findSeat(now, n)
 	if err != nil {
 		return err
 	}
-	if err := a.checkAddress(n, n.Address, seat.leaving); err != nil {
-		return err
+	doubt := a.checkAddress(n, n.Address, seat.leaving)
+	if doubt != nil && protocol.CodeOf(doubt) != protocol.CodePending {
+		return doubt
 	}
 	switch {
 	case a.approved(now, name, app.Key):
 		a.dropApproval(name)
 	case seat.vacated:
 		return protocol.Errorf(protocol.CodePending, "its place fell vacant after the cluster formed; admit it with kiln node approve %s", name)
+	case doubt != nil:
+		return doubt
+	case n.HoldsKeys() && a.closed(now):
+		return protocol.Errorf(protocol.CodePending, "its place brings the cluster's keys, and has been free for over an hour; admit it with kiln node approve %s", name)
 	case spec.Manifest.Rendezvous.Admission.Approval == manifests.ApprovalManual:
 		return protocol.Errorf(protocol.CodePending, "rendezvous.admission.approval is manual; admit it with kiln node approve %s", name)
 	}
@@ -237,6 +245,6 @@ func (a *Admission) Vacate(n *membership.Node) {
 
 // OpenSeats lets the machines that replace those lost in a restore in without approval.
 func (a *Admission) OpenSeats() {
-	a.stored.Vacant = nil
+	*a.stored = Stored{}
 	a.journal.SaveCluster()
 }

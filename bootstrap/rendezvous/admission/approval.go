@@ -59,6 +59,7 @@ func (a *Admission) Applicants() []protocol.Applicant {
 // Tick forgets applicants that have stopped asking, and approvals that have ended.
 func (a *Admission) Tick(now time.Time) {
 	a.OtherCA.expire(now)
+	a.keepWindow(now)
 	for key, x := range a.applicants {
 		if now.Sub(x.seen) > applicantLife {
 			delete(a.applicants, key)
@@ -143,7 +144,7 @@ func (a *Admission) Revoke(r protocol.NodeRequest) error {
 	case approved:
 		a.dropApproval(r.Name)
 	default:
-		return membership.Unknown(r.Name)
+		return protocol.Invalidf("%v. For a worker that was forgotten, add --forgotten", membership.Unknown(r.Name))
 	}
 	return nil
 }

@@ -93,6 +93,10 @@ func (a *Admission) checkAddress(machine *membership.Node, address netip.Addr, l
 	spec := a.roster.Spec()
 	network, endpoint := spec.Manifest.Cluster.Network, spec.Manifest.Cluster.Endpoint
 	switch owner := spec.ByIP[address]; {
+	case endpoint.Mode == manifests.EndpointVIP && address.String() == manifests.HostOf(endpoint.Address):
+		return refuse("is the cluster's virtual IP; give this machine another")
+	case HasAPIAddress(spec, machine, address):
+		return refuse("is one that the API server goes by, and its kubelet would get a certificate for it; give this machine another, or take the address out of the API's settings")
 	case owner == machine.Name:
 		return nil
 	case owner != "":
@@ -103,16 +107,25 @@ func (a *Admission) checkAddress(machine *membership.Node, address netip.Addr, l
 		return refuse("is not one that peers can dial; check the machine's network")
 	case network.Pods.Contains(address), network.Services.Contains(address):
 		return refuse("is inside cluster.network.pods or services; the ranges must not overlap the machines' network")
-	case endpoint.Mode == manifests.EndpointVIP && address.String() == manifests.HostOf(endpoint.Address):
-		return refuse("is the cluster's virtual IP; give this machine another")
 	case (endpointHost(spec, address.String()) || spec.APIHosts[address.String()]) && !machine.Infra():
 		return refuse("is one that the API server goes by; give this machine another, or declare it under nodes with that ip")
 	}
 	for _, n := range a.roster.Infra() {
 		// One that went before the cluster formed has no claim to its address.
 		if n.Address == address && n.Name != machine.Name && n != leaving && (!n.Absent || a.AddressFixed(n)) {
-			return refuse("belongs to " + n.Name + "; if that machine is gone for good, run kiln node revoke " + n.Name)
+			return taken(address, n)
 		}
+	}
+	return a.checkClaim(machine, address, leaving)
+}
+
+// Forgotten refuses to revoke, by its name alone, what is a node or could never have been one.
+func (a *Admission) Forgotten(name string) error {
+	switch {
+	case a.roster.Named(name) != nil:
+		return protocol.Invalidf("%s is a node; revoke it without --forgotten, which covers every machine that has had the name", name)
+	case !usableName(a.roster.Spec(), name):
+		return protocol.Invalidf("no node can have been named %.80q", name)
 	}
 	return nil
 }

@@ -55,6 +55,9 @@ func (r *Revocations) Departure(key string) Departure { return r.departed[key] }
 // Departures yields all, with their keys.
 func (r *Revocations) Departures() iter.Seq2[string, Departure] { return maps.All(r.departed) }
 
+// Names yields every revoked key, with the name that it had.
+func (r *Revocations) Names() iter.Seq2[string, string] { return maps.All(r.names) }
+
 // Check returns the answer to a revoked key, and nil for any other.
 func (r *Revocations) Check(key string) error {
 	switch _, revoked := r.names[key]; {

@@ -97,6 +97,7 @@ func Restore(now time.Time, records map[string][]byte, snapshot *protocol.Restor
 	} else if s.election.Formed() {
 		s.apply.Freeze()
 	}
+	s.revocation.Advance(now)
 	s.election.Restart(now, snapshot)
 	if snapshot != nil {
 		if r.Notes, err = apply.MakeRoom(s.apply); err != nil {

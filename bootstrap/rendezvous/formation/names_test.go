@@ -35,7 +35,7 @@ nodes: {cp1: {role: control-plane, publicName: one.example, accessIP: 192.0.2.51
 func TestAKubeconfigWorksThroughABalancerThatCameAfterTheInit(t *testing.T) {
 	f := start(t, "image: {layers: [lb]}\ncluster: {endpoint: {mode: lb}}\nroles: {lb: {count: 1}}")
 	f.form("cp1")
-	if name := f.View().ServerName(must.Get(f.View().APIServer())); name != "" {
+	if name := f.View().ServerName(must.Get(f.View().APIServer())); name != "kubernetes" {
 		t.Errorf("a control plane is asked for %q", name)
 	}
 	f.enrolled("lb", "lb1")

@@ -58,12 +58,13 @@ func (s *State) Hear(now time.Time, key string) error {
 func (s *State) Report(now time.Time, key string, r protocol.Report) error {
 	return s.from(now, key, func(n *membership.Node) error {
 		s.election.Renew(now, n, r.Fence)
-		if s.admission.Follow(n, r.Address) && (n.Committed || n.Minted != 0) {
+		if n.Source = r.Source; s.admission.Follow(n, r.Address) && (n.Committed || n.Minted != 0) {
 			s.core.Tasks.Record(n)
 		}
 		s.roster.Report(now, n, r)
 		s.roster.NoteAbilities(n, r)
 		s.defrag.Report(n, r.Defrag)
+		s.revocation.Report(now, n, r.Certificates)
 		s.upgrade.FollowVersion(n)
 		s.core.Tasks.SyncToken(n)
 		s.apply.Report(n, r.Parts, r.ApplyStep)
@@ -147,6 +148,8 @@ type Entitlement struct {
 	Etcd, Kubelet bool
 	// Life is how long those last.
 	Life time.Duration
+	// Serial is what the kubelet's must carry.
+	Serial uint64
 }
 
 // Entitlement says what the holder of key may have at this moment.
@@ -158,6 +161,7 @@ func (s *State) Entitlement(now time.Time, key string) (may Entitlement, err err
 			Etcd:        n.Member && s.election.EtcdFixed(),
 			Kubelet:     n.Committed && !n.Dismissed(),
 			Life:        s.View().CertificateLife(),
+			Serial:      s.revocation.Serial(n),
 		}
 		return nil
 	})
@@ -186,7 +190,7 @@ func (s *State) DesiredState(key string) (protocol.DesiredState, error) {
 	}
 	d.Machine.IP = n.Address
 	if s.election.Trusts(n) {
-		d.Secrets = spec.Manifest.Secrets
+		d.Secrets, d.Declared = spec.Manifest.Secrets, spec.Declared
 	} else if n.InKubernetes() {
 		d.Secrets = spec.NodeSecrets
 	}
@@ -195,6 +199,7 @@ func (s *State) DesiredState(key string) (protocol.DesiredState, error) {
 		d.Reason = s.View().reason(n)
 	}
 	s.core.Instruct(n, &d)
+	s.revocation.Instruct(n, &d)
 	return d, nil
 }
 
@@ -205,7 +210,7 @@ func (s *State) addPeers(n *membership.Node, d *protocol.DesiredState) {
 			d.ControlPlanes = append(d.ControlPlanes, protocol.Peer{Name: peer.Name, Address: peer.Address, Access: spec.Nodes[peer.Name].AccessIP})
 		}
 		if peer.Plays(manifests.LB) {
-			d.Balancers = append(d.Balancers, peer.Peer())
+			d.Balancers = append(d.Balancers, protocol.Peer{Name: peer.Name, Address: peer.Address, Kubelet: peer.InKubernetes()})
 		}
 		if peer.HoldsKeys() && n.HoldsKeys() {
 			d.EtcdClients = append(d.EtcdClients, peer.Address)

@@ -13,10 +13,25 @@ func (s *State) Approve(now time.Time, r protocol.NodeRequest) (protocol.Approva
 	return s.admission.Approve(now, r)
 }
 
-// Revoke shuts a key out for good.
+// Revoke shuts a key out for good, and has the API servers refuse its machine.
 func (s *State) Revoke(now time.Time, r protocol.NodeRequest) error {
 	defer s.advance(now)
-	return s.admission.Revoke(r)
+	if r.Forgotten {
+		err := s.admission.Forgotten(r.Name)
+		if err == nil {
+			s.revocation.Name(r.Name, false)
+			s.core.Tasks.DeleteGhost(r.Name)
+		}
+		return err
+	}
+	n := s.roster.Named(r.Name)
+	if err := s.admission.Revoke(r); err != nil || s.roster.Named(r.Name) == n {
+		return err
+	}
+	s.revocation.Node(n, false)
+	s.removal.Revoked.Note(n)
+	s.core.Tasks.EvictPods(n.Name)
+	return nil
 }
 
 // Apply serves m from now on, and resumes no rollout.

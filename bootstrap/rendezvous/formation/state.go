@@ -16,6 +16,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/rendezvous/election"
 	"github.com/kiln/kiln/bootstrap/rendezvous/journal"
 	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
+	"github.com/kiln/kiln/bootstrap/rendezvous/revocation"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout/apply"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout/defrag"
@@ -39,6 +40,8 @@ type State struct {
 	reboot    *reboot.Planner
 	defrag    *defrag.Planner
 	backups   *Backups
+
+	revocation *revocation.Registry
 }
 
 // clusterRecord is one JSON object, of which each part is handed its own fields.
@@ -108,14 +111,15 @@ func assemble(lease time.Duration) *State {
 }
 
 func (s *State) loadPlanners(records map[string][]byte) error {
-	var errUpgrade, errApply, errDefrag error
-	s.removal = removal.New(s.core, s.admission)
+	var errRevocation, errRemoval, errUpgrade, errApply, errDefrag error
+	s.revocation, errRevocation = revocation.Load(s.core, s.admission, records)
+	s.removal, errRemoval = removal.Load(s.core, s.admission, s.revocation, records)
 	s.upgrade, errUpgrade = upgrade.Load(s.core, &s.record.upgradeFields, records)
 	s.apply, errApply = apply.Load(s.core, records)
 	s.reboot = reboot.New(s.core)
 	s.defrag, errDefrag = defrag.Load(s.core, records)
 	s.core.Register(s.removal, s.upgrade, s.apply, s.reboot, s.defrag)
-	return cmp.Or(errUpgrade, errApply, errDefrag)
+	return cmp.Or(errRevocation, errRemoval, errUpgrade, errApply, errDefrag)
 }
 
 // Take returns the changes since the last call.
@@ -124,12 +128,15 @@ func (s *State) Take() (journal.Changes, error) { return s.journal.Take() }
 // Credentials says which credentials work, and ends them.
 func (s *State) Credentials() *admission.Credentials { return s.admission.Credentials }
 
+// Revocations says which certificates the API servers refuse, and records kubeconfigs.
+func (s *State) Revocations() *revocation.Registry { return s.revocation }
+
 // Backups has a control plane send a snapshot.
 func (s *State) Backups() *Backups { return s.backups }
 
 // View describes the cluster.
 func (s *State) View() View {
-	return View{s.roster, s.admission, s.election, s.core, s.apply, s.upgrade, s.removal, s.reboot}
+	return View{s.roster, s.admission, s.election, s.core, s.apply, s.upgrade, s.removal, s.reboot, s.revocation}
 }
 
 // Tick lets time pass. Call it about once a second.
@@ -138,6 +145,7 @@ func (s *State) Tick(now time.Time) {
 	s.admission.Tick(now)
 	s.core.Executor.Choose()
 	s.core.Tick(now)
+	s.revocation.Tick(now)
 	s.advance(now)
 }
 
@@ -147,5 +155,6 @@ func (s *State) advance(now time.Time) {
 		s.roster.NoteSilence(now, n)
 	}
 	s.election.Advance(now)
+	s.revocation.Advance(now)
 	s.core.Executor.Choose()
 }

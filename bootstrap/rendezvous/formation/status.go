@@ -37,7 +37,7 @@ func (v View) Detail(name string) (protocol.NodeDetail, error) {
 }
 
 func (v View) health() health.Model {
-	return health.Model{Roster: v.roster, Admission: v.admission, Election: v.election, Core: v.core, Apply: v.apply, Upgrade: v.upgrade}
+	return health.Model{Roster: v.roster, Admission: v.admission, Election: v.election, Core: v.core, Apply: v.apply, Upgrade: v.upgrade, Revocation: v.revocation}
 }
 
 func (v View) describe(n *membership.Node) protocol.NodeStatus {

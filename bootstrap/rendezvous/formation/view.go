@@ -3,7 +3,7 @@ package formation
 import (
 	"cmp"
 	"maps"
-	"slices"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -11,6 +11,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
 	"github.com/kiln/kiln/bootstrap/rendezvous/election"
 	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
+	"github.com/kiln/kiln/bootstrap/rendezvous/revocation"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout/apply"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout/reboot"
@@ -29,6 +30,8 @@ type View struct {
 	upgrade   *upgrade.Planner
 	removal   *removal.Planner
 	reboot    *reboot.Planner
+
+	revocation *revocation.Registry
 }
 
 // Formed reports whether an init has been committed.
@@ -45,6 +48,13 @@ func (v View) CertificateLife() time.Duration { return v.roster.Spec().Manifest.
 
 // Tasks counts those outstanding.
 func (v View) Tasks() int { return v.core.Tasks.Len() }
+
+// Enforcement says which API servers refuse all that is revoked.
+func (v View) Enforcement() protocol.Enforcement {
+	e := v.revocation.Enforcement()
+	e.Revoked = v.removal.Revoked.ControlPlanes()
+	return e
+}
 
 // Differences names the settings in which m is not the manifest being served.
 func (v View) Differences(m manifests.Manifest) []string { return v.apply.Differences(m) }
@@ -101,12 +111,11 @@ func (v View) APIServer() (string, error) {
 }
 
 // ServerName is set where the URL's own host would bring one of the user's
-// certificates, which a kubeconfig's CA cannot vouch for, or is a balancer's:
-// the API's certificate has only those that enrolled before the init.
+// certificates, which a kubeconfig's CA cannot vouch for, or is an address: a kubelet
+// that once had it keeps its certificate, and the API's may lack a balancer's.
 func (v View) ServerName(url string) string {
 	host := manifests.HostOf(strings.TrimPrefix(url, "https://"))
-	balancer := func(n *membership.Node) bool { return n.Plays(manifests.LB) && n.Address.String() == host }
-	if v.roster.Spec().Manifest.ServesOwnCertificate(host) || slices.ContainsFunc(v.roster.Infra(), balancer) {
+	if _, err := netip.ParseAddr(host); err == nil || v.roster.Spec().Manifest.ServesOwnCertificate(host) {
 		return "kubernetes"
 	}
 	return ""

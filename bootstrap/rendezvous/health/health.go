@@ -10,6 +10,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
 	"github.com/kiln/kiln/bootstrap/rendezvous/election"
 	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
+	"github.com/kiln/kiln/bootstrap/rendezvous/revocation"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout/apply"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout/upgrade"
@@ -23,6 +24,8 @@ type Model struct {
 	Core      *rollout.Core
 	Apply     *apply.Planner
 	Upgrade   *upgrade.Planner
+
+	Revocation *revocation.Registry
 }
 
 // Judge completes a status whose nodes JudgeNode has seen.

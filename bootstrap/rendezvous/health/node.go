@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
 	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
 )
 
@@ -117,6 +118,12 @@ func (m Model) mismatches(n *membership.Node) (all []protocol.Problem) {
 	}
 	if message, remedy := m.Upgrade.Mismatch(n); message != "" {
 		add(protocol.ProblemImage, remedy, "%s", message)
+	}
+	if message := m.Revocation.Gap(n); message != "" {
+		all = append(all, protocol.Problem{Kind: protocol.ProblemSecurity, Notice: true, Message: message, Remedy: "run kiln upgrade"})
+	}
+	if admission.HasAPIAddress(m.Roster.Spec(), n, n.Address) {
+		add(protocol.ProblemAddress, "take the address out of the API's settings", "its address is one that the API server goes by, so its kubelet gets no new serving certificate")
 	}
 	switch {
 	case !n.Moved.IsValid():

@@ -53,6 +53,8 @@ type Node struct {
 	// Level is that of its last report, and Rebooting is the reboot's.
 	Level     int         `json:"level,omitempty"`
 	Rebooting *RebootStep `json:"rebooting,omitempty"`
+	// Kubeconfigs are revocation's: a control plane's own, until they expire.
+	Kubeconfigs []protocol.Certificate `json:"kubeconfigs,omitempty"`
 
 	// Leaving is the removal's.
 	Leaving *RemovalStep `json:"leaving,omitempty"`
@@ -86,6 +88,8 @@ type Observed struct {
 	Missed bool
 	// Sighting is from its last report.
 	Sighting protocol.Sighting
+	// Source is where it last called from.
+	Source netip.Addr
 	// Reported is when its progress was last confirmed.
 	Reported time.Time
 	Detail   string

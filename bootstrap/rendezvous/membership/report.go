@@ -36,6 +36,8 @@ type Progress struct {
 	// Moved is the address that the node has, when it could not become the admitted one.
 	Moved  netip.Addr      `json:"moved,omitzero"`
 	Booted protocol.Booted `json:"booted,omitzero"`
+
+	Revocations protocol.RevocationReport `json:"revocations,omitzero"`
 }
 
 // ShownPhase is the phase that people see.
@@ -133,6 +135,7 @@ func (r *Roster) Report(now time.Time, n *Node, report protocol.Report) {
 		Guarded:   report.Guarded,
 		Booted:    cmp.Or(report.Booted, n.Booted),
 	}
+	p.Revocations = report.Revocations
 	if report.Address != n.Address {
 		p.Moved = report.Address
 	}

@@ -33,6 +33,7 @@ type Roster struct {
 	spec    *Spec
 
 	byName, byKey map[string]*Node
+	byAddress     map[netip.Addr][]*Node
 	infra, nfs    []*Node
 	subsets       []Subset
 	// called are those whose answer may be awaited, by key.
@@ -44,7 +45,7 @@ type Subset map[string]*Node
 
 // New makes an empty roster. lease is how long a machine's place is kept without a heartbeat.
 func New(j *journal.Journal, stored *Stored, lease time.Duration) *Roster {
-	return &Roster{journal: j, stored: stored, lease: lease, spec: &Spec{}, byName: map[string]*Node{}, byKey: map[string]*Node{}, called: map[string]*Node{}}
+	return &Roster{journal: j, stored: stored, lease: lease, spec: &Spec{}, byName: map[string]*Node{}, byKey: map[string]*Node{}, byAddress: map[netip.Addr][]*Node{}, called: map[string]*Node{}}
 }
 
 // Load reads the manifest and the nodes.
@@ -87,6 +88,15 @@ func (r *Roster) Named(name string) *Node { return r.byName[name] }
 
 // WithKey returns nil for a key that is no node's.
 func (r *Roster) WithKey(key string) *Node { return r.byKey[key] }
+
+// At returns the nodes that were admitted with an address. A silent one may have left it to another.
+func (r *Roster) At(address netip.Addr) []*Node { return r.byAddress[address] }
+
+func (r *Roster) leaveAddress(n *Node) {
+	if r.byAddress[n.Address] = slices.DeleteFunc(r.At(n.Address), func(other *Node) bool { return other == n }); len(r.At(n.Address)) == 0 {
+		delete(r.byAddress, n.Address)
+	}
+}
 
 // Len counts the nodes.
 func (r *Roster) Len() int { return len(r.byKey) }
@@ -163,6 +173,7 @@ func (r *Roster) Add(n *Node) {
 
 func (r *Roster) index(n *Node) {
 	r.byName[n.Name], r.byKey[n.Key] = n, n
+	r.byAddress[n.Address] = append(r.At(n.Address), n)
 	if n.Plays(manifests.NFS) {
 		r.nfs = append(r.nfs, n)
 	}
@@ -184,6 +195,7 @@ func (r *Roster) Remove(n *Node) {
 	}
 	delete(r.byName, n.Name)
 	delete(r.byKey, n.Key)
+	r.leaveAddress(n)
 	r.infra = slices.DeleteFunc(r.infra, func(other *Node) bool { return other == n })
 	r.nfs = slices.DeleteFunc(r.nfs, func(other *Node) bool { return other == n })
 	r.journal.Put(nodeRecord+n.Name, nil)
@@ -192,7 +204,8 @@ func (r *Roster) Remove(n *Node) {
 // Move gives a node another address.
 func (r *Roster) Move(n *Node, address netip.Addr) {
 	r.journal.Note("moved", n.Name, "from %s to %s", n.Address, address)
-	n.Address = address
+	r.leaveAddress(n)
+	n.Address, r.byAddress[address] = address, append(r.At(address), n)
 	r.Save(n)
 	r.wakePeers(n)
 }

@@ -19,6 +19,10 @@ type Spec struct {
 	ByIP         map[netip.Addr]string
 	// APIHosts are the names and addresses that settings add to the API servers' certificates.
 	APIHosts map[string]bool
+	// Declared maps the names and addresses under nodes to their node, in a cluster whose cloud may add others.
+	Declared map[string]string
+	// KeyHolders counts the places of control planes and of etcd members.
+	KeyHolders int
 	// Unnamed counts each role's machines that the manifest does not name.
 	Unnamed  map[string]int
 	Machines int
@@ -88,6 +92,10 @@ func NewSpec(m manifests.Manifest) (*Spec, error) {
 	if !m.StackedEtcd() {
 		s.Etcd = m.Count(manifests.Etcd)
 	}
+	s.KeyHolders = m.Count(manifests.ControlPlane) + s.Etcd
+	if m.Cluster.CloudProvider != "" {
+		s.Declared = declared(m)
+	}
 	text, err := json.Marshal(s.Addons)
 	s.Addons.Revision = fmt.Sprintf("%.12x", sha256.Sum256(text))
 	return s, err
@@ -110,6 +118,16 @@ func apiHosts(m manifests.Manifest) map[string]bool {
 		}
 	}
 	return hosts
+}
+
+func declared(m manifests.Manifest) map[string]string {
+	owners := map[string]string{}
+	for name, node := range m.Nodes {
+		owners[name], owners[node.PublicName], owners[node.IP.String()], owners[node.AccessIP.String()] = name, name, name, name
+	}
+	delete(owners, "")
+	delete(owners, netip.Addr{}.String())
+	return owners
 }
 
 // Name is the cluster's.

@@ -26,6 +26,8 @@ type task struct {
 	Attempt   uint64             `json:"attempt,omitempty"`
 	Revoked   bool               `json:"revoked,omitempty"`
 	Ghost     bool               `json:"ghost,omitempty"`
+	// Evict passes to the task that replaces this one.
+	Evict bool `json:"evict,omitempty"`
 	// Voter marks the revocation of an etcd member, which etcd still counts.
 	Voter bool `json:"voter,omitempty"`
 	// Urgent puts a control plane, whose lease is running, before the workers.
@@ -104,6 +106,14 @@ func (q *Tasks) DeleteGhost(name string) {
 	q.put(&task{Number: q.core.NextNumber(), Admission: protocol.Admission{Name: name}, Revoked: true, Ghost: true})
 }
 
+// EvictPods adds the end of its pods to the task of a node that has just been revoked.
+func (q *Tasks) EvictPods(name string) {
+	if t := q.of(name); t != nil {
+		t.Evict = true
+		q.put(t)
+	}
+}
+
 // Restart is for a cluster that comes back from a snapshot. That is a moment newer than
 // the records, its tokens have ended, and its etcd has none of the old members.
 func (q *Tasks) Restart() {
@@ -132,6 +142,7 @@ func (q *Tasks) add(n *membership.Node) *task {
 		Attempt:   n.Minted,
 		Urgent:    n.HoldsKeys(),
 	}
+	t.Evict = cmp.Or(q.of(n.Name), t).Evict
 	if n.Committed {
 		n.LabelsAndTaints, t.Relabelling = &want, relabelling(*had, want, cmp.Or(q.of(n.Name), t).Relabelling)
 	}
@@ -188,7 +199,7 @@ func (q *Tasks) wakeExecutor() {
 func (q *Tasks) batch() (tasks []protocol.Task) {
 	for e := q.queue.Front(); e != nil && len(tasks) < MaxBatch; e = e.Next() {
 		t := e.Value.(*task)
-		tasks = append(tasks, protocol.Task{ID: t.id(), Admission: t.Admission, Attempt: t.Attempt, Revoked: t.Revoked, Ghost: t.Ghost, Relabelling: t.Relabelling})
+		tasks = append(tasks, protocol.Task{ID: t.id(), Admission: t.Admission, Attempt: t.Attempt, Revoked: t.Revoked, Evict: t.Evict, Ghost: t.Ghost, Relabelling: t.Relabelling})
 	}
 	return tasks
 }

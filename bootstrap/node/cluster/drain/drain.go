@@ -13,7 +13,10 @@ import (
 	"github.com/kiln/kiln/bootstrap/kube"
 )
 
-const nodes = "/api/v1/nodes/"
+const (
+	nodes      = "/api/v1/nodes/"
+	mirrorNote = "kubernetes.io/config.mirror"
+)
 
 type pod struct {
 	Metadata struct {
@@ -37,7 +40,7 @@ func (p pod) path() string {
 
 // stays is true of a pod that has ended, or that would come straight back.
 func (p pod) stays() bool {
-	return p.Status.Phase == "Succeeded" || p.Status.Phase == "Failed" || p.Metadata.Annotations["kubernetes.io/config.mirror"] != "" ||
+	return p.Status.Phase == "Succeeded" || p.Status.Phase == "Failed" || p.Metadata.Annotations[mirrorNote] != "" ||
 		slices.ContainsFunc(p.Metadata.Owners, func(o kube.TypeMeta) bool { return o.Kind == "DaemonSet" })
 }
 

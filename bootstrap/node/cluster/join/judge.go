@@ -20,9 +20,13 @@ const (
 	kubeletServingSigner = "kubernetes.io/kubelet-serving"
 	clientSigner         = "kubernetes.io/kube-apiserver-client"
 
-	kubeletPrefix = "system:node:"
-	kubeletGroup  = "system:nodes"
-	readerPrefix  = "kiln:node:"
+	kubeletGroup = "system:nodes"
+)
+
+// With a node's name, these are the users of its kubelet and its kiln-boot.
+const (
+	KubeletPrefix = "system:node:"
+	ReaderPrefix  = "kiln:node:"
 )
 
 // Request is a CertificateSigningRequest.
@@ -53,17 +57,20 @@ type claim struct {
 	signer string
 	usages []string
 	csr    *x509.CertificateRequest
+	// serial is what the certificate must carry, if its name was once revoked.
+	serial uint64
 }
 
-// errNotOurs is for requests that others approve, such as a kubelet's renewal.
+// errNotOurs is for requests that others approve, such as the renewal of a kubelet that needs no serial.
 var errNotOurs = errors.New("not Kiln's to judge")
 
 // readClaim finds which node a request is for, and checks that it came from that node.
-func readClaim(spec requestSpec) (claim, error) {
+func readClaim(spec requestSpec, revoked protocol.Revocations) (claim, error) {
 	byToken := slices.Contains(spec.Groups, joinGroup)
-	kubelet, byKubelet := strings.CutPrefix(spec.Username, kubeletPrefix)
+	kubelet, byKubelet := strings.CutPrefix(spec.Username, KubeletPrefix)
 	byKubelet = byKubelet && slices.Contains(spec.Groups, kubeletGroup)
-	if !byToken && (!byKubelet || spec.SignerName != kubeletServingSigner && spec.SignerName != clientSigner) {
+	renews := spec.SignerName == kubeletClientSigner && revoked.Find(protocol.RevokedNode, kubelet).Serial != 0
+	if !byToken && (!byKubelet || !renews && spec.SignerName != kubeletServingSigner && spec.SignerName != clientSigner) {
 		return claim{}, errNotOurs
 	}
 	block, _ := pem.Decode(spec.Request)
@@ -74,60 +81,51 @@ func readClaim(spec requestSpec) (claim, error) {
 	if err != nil {
 		return claim{}, err
 	}
-	c := claim{kubelet, spec.SignerName, spec.Usages, csr}
+	c := claim{kubelet, spec.SignerName, spec.Usages, csr, 0}
 	if byToken {
-		c.node = strings.TrimPrefix(csr.Subject.CommonName, kubeletPrefix)
+		c.node = strings.TrimPrefix(csr.Subject.CommonName, KubeletPrefix)
 		if spec.SignerName != kubeletClientSigner {
 			return claim{}, errors.New("a token yields only a kubelet's client certificate")
 		}
 		if !slices.Contains(spec.Groups, nodeGroup(c.node)) {
 			return claim{}, fmt.Errorf("the token was not minted for %q", c.node)
 		}
-	} else if c.signer == clientSigner && !strings.HasPrefix(csr.Subject.CommonName, readerPrefix) {
+	} else if c.signer == clientSigner && !strings.HasPrefix(csr.Subject.CommonName, ReaderPrefix) {
 		return claim{}, errNotOurs
+	}
+	// A request outlives the revocation of the machine that made it, and its name may be another's by now.
+	switch r, has := revoked.Find(protocol.RevokedNode, c.node), protocol.SerialOf(spec.Groups); {
+	case has < r.Serial && !revoked.Spares(r):
+		return claim{}, fmt.Errorf("it comes from a machine that was revoked as %s", c.node)
+	case has >= r.Serial && r.Serial != 0 && c.signer != kubeletServingSigner:
+		c.serial = has
 	}
 	return c, nil
 }
 
 // check allows exactly the identity that the admission gives.
-func (c claim) check(a protocol.Admission) error {
-	user, group, use := kubeletPrefix+a.Name, kubeletGroup, "client auth"
-	var names []string
+func (c claim) check(a protocol.Admission, h *hosts) error {
+	user, group, use := KubeletPrefix+a.Name, kubeletGroup, "client auth"
 	switch c.signer {
 	case clientSigner:
-		user, group = readerPrefix+a.Name, readerGroup
+		user, group = ReaderPrefix+a.Name, readerGroup
 	case kubeletServingSigner:
-		use, names = "server auth", []string{"DNS:" + a.Name, "IP:" + a.Address.String()}
+		use = "server auth"
 	}
 	if s := c.csr.Subject; s.CommonName != user || !slices.Equal(s.Organization, []string{group}) {
 		return fmt.Errorf("it asks to be %q in %q, and may only be %q in %q", s.CommonName, s.Organization, user, group)
 	}
-	for _, name := range altNames(c.csr) {
-		if !slices.Contains(names, name) {
-			return fmt.Errorf("%s was not admitted with the name %q", a.Name, name)
-		}
+	names := slices.Clone(c.csr.DNSNames)
+	for _, address := range c.csr.IPAddresses {
+		names = append(names, address.String())
+	}
+	if len(c.csr.EmailAddresses)+len(c.csr.URIs) > 0 || len(names) > 0 && c.signer != kubeletServingSigner {
+		return fmt.Errorf("%s was not admitted with such further names", a.Name)
 	}
 	for _, usage := range c.usages {
 		if !slices.Contains([]string{"digital signature", "key encipherment", use}, usage) {
 			return fmt.Errorf("the usage %q is not allowed", usage)
 		}
 	}
-	return nil
-}
-
-func altNames(csr *x509.CertificateRequest) []string {
-	var names []string
-	for _, n := range csr.DNSNames {
-		names = append(names, "DNS:"+n)
-	}
-	for _, n := range csr.IPAddresses {
-		names = append(names, "IP:"+n.String())
-	}
-	for _, n := range csr.EmailAddresses {
-		names = append(names, "email:"+n)
-	}
-	for _, n := range csr.URIs {
-		names = append(names, "URI:"+n.String())
-	}
-	return names
+	return h.check(a, names)
 }

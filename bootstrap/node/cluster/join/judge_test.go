@@ -32,9 +32,9 @@ func request(t testing.TB, user string, groups []string, altNames ...string) []b
 }
 
 func verdict(spec requestSpec) string {
-	c, err := readClaim(spec)
+	c, err := readClaim(spec, protocol.Revocations{})
 	if err == nil {
-		err = c.check(protocol.Admission{Name: c.node, Address: netip.MustParseAddr("192.0.2.5")})
+		err = c.check(protocol.Admission{Name: c.node, Address: netip.MustParseAddr("192.0.2.5")}, newHosts(protocol.DesiredState{}))
 	}
 	if err != nil {
 		return err.Error()
@@ -68,8 +68,8 @@ func TestOnlyTheAdmittedIdentityIsApproved(t *testing.T) {
 		"token, another signer":     {byToken(clientSigner, request(t, "system:node:w1.lab", kubelets)), "only a kubelet's client certificate"},
 		"token, with a DNS name":    {byToken(kubeletClientSigner, request(t, "system:node:w1.lab", kubelets, "w1.lab")), "not admitted with"},
 		"serving":                   {serving("system:node:w1.lab", "w1.lab", "192.0.2.5"), "approved for w1.lab"},
-		"serving, another address":  {serving("system:node:w1.lab", "w1.lab", "192.0.2.6"), `"IP:192.0.2.6"`},
-		"serving, the API's name":   {serving("system:node:w1.lab", "kubernetes"), `"DNS:kubernetes"`},
+		"serving, another address":  {serving("system:node:w1.lab", "w1.lab", "192.0.2.6"), `"192.0.2.6"`},
+		"serving, the API's name":   {serving("system:node:w1.lab", "kubernetes"), "the API server goes by"},
 		"serving, another node":     {serving("system:node:cp1", "w1.lab"), "may only be"},
 		"reader":                    {reader("kiln:node:w1.lab", readers...), "approved for w1.lab"},
 		"reader, another node":      {reader("kiln:node:cp1", readers...), "may only be"},

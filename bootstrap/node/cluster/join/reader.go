@@ -16,14 +16,14 @@ import (
 )
 
 // Reader is what RequestReader asks for, for a node that can sign it itself.
-func Reader(node string, life time.Duration) pki.Leaf {
-	return pki.Leaf{Name: readerPrefix + node, Group: readerGroup, Client: true, Life: life}
+func Reader(node string, life time.Duration, groups ...string) pki.Leaf {
+	return pki.Leaf{Name: ReaderPrefix + node, Group: readerGroup, More: groups, Client: true, Life: life}
 }
 
 // RequestReader asks, as the node's kubelet, for the certificate with which
 // kiln-boot reads Nodes and the API's endpoints. It returns PEM.
 func RequestReader(ctx context.Context, kubelet *kube.Client, node string, key crypto.Signer) ([]byte, error) {
-	subject := pkix.Name{CommonName: readerPrefix + node, Organization: []string{readerGroup}}
+	subject := pkix.Name{CommonName: ReaderPrefix + node, Organization: []string{readerGroup}}
 	der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{Subject: subject}, key)
 	if err != nil {
 		return nil, err

@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/kiln/kiln/bootstrap/kube"
+	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
 const (
@@ -78,11 +79,18 @@ func newObject(apiVersion, kind, name string) object {
 }
 
 // Install puts into the cluster what Kiln's nodes need there: the namespace of
-// the records, their rights, and a RuntimeClass for each further runtime.
+// the records, their rights and those of people's kubeconfigs, and a RuntimeClass for each further runtime.
 func Install(ctx context.Context, c *kube.Client, runtimes []string) error {
 	objects := map[string]object{"/api/v1/namespaces/" + namespace: newObject("v1", "Namespace", namespace)}
 	for _, r := range rights {
 		r.addTo(objects)
+	}
+	for _, level := range []protocol.AccessLevel{protocol.AccessView, protocol.AccessEdit} {
+		// Kubernetes' own roles leave out the Nodes.
+		for _, role := range []string{string(level), "kiln:read"} {
+			binding := bind(level.Group()+":"+role, "ClusterRole", role, level.Group())
+			objects["/apis/"+rbacGroup+"/v1/clusterrolebindings/"+binding.Name] = binding
+		}
 	}
 	for _, name := range runtimes {
 		class := newObject("node.k8s.io/v1", "RuntimeClass", name)
@@ -107,9 +115,13 @@ func (r right) addTo(objects map[string]object) {
 	}
 	role := newObject(rbacGroup+"/v1", kind, r.name)
 	role.Rules = r.rules
-	binding := newObject(rbacGroup+"/v1", kind+"Binding", r.name)
-	binding.RoleRef, binding.Subjects = reference{rbacGroup, kind, r.name}, []reference{{rbacGroup, "Group", r.group}}
-	objects[path+"s/"+r.name], objects[path+"bindings/"+r.name] = role, binding
+	objects[path+"s/"+r.name], objects[path+"bindings/"+r.name] = role, bind(r.name, kind, r.name, r.group)
+}
+
+func bind(name, kind, role, group string) object {
+	binding := newObject(rbacGroup+"/v1", kind+"Binding", name)
+	binding.RoleRef, binding.Subjects = reference{rbacGroup, kind, role}, []reference{{rbacGroup, "Group", group}}
+	return binding
 }
 
 func apply(ctx context.Context, c *kube.Client, objects map[string]object) error {

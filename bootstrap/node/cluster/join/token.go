@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/kube"
+	"github.com/kiln/kiln/bootstrap/node/cluster/drain"
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
@@ -21,6 +22,8 @@ const (
 	tokenLife = 15 * time.Minute
 	nodeLabel = "kiln/node"
 	taskLabel = "kiln/chore"
+	// serialGroup, with the number of a token's task, sets the node apart from one that was revoked under its name.
+	serialGroup = "system:bootstrappers:" + protocol.SerialPrefix
 )
 
 type secret struct {
@@ -54,6 +57,11 @@ func Do(ctx context.Context, c *kube.Client, task protocol.Task, now time.Time) 
 	if err := c.Delete(ctx, secrets+"?labelSelector="+url.QueryEscape(earlier)); err != nil {
 		return result, fmt.Errorf("deleting the tokens of %s: %w", name, err)
 	}
+	if task.Evict {
+		if err := drain.Abandon(ctx, c, name); err != nil {
+			return result, fmt.Errorf("ending the pods of %s: %w", name, err)
+		}
+	}
 	if task.Ghost {
 		if err := c.Delete(ctx, nodes+name); err != nil {
 			return result, err
@@ -83,7 +91,7 @@ func Do(ctx context.Context, c *kube.Client, task protocol.Task, now time.Time) 
 			"token-secret":                   value,
 			"expiration":                     token.Expires.Format(time.RFC3339),
 			"usage-bootstrap-authentication": "true",
-			"auth-extra-groups":              joinGroup + "," + nodeGroup(name),
+			"auth-extra-groups":              joinGroup + "," + nodeGroup(name) + "," + serialGroup + task.ID,
 		},
 	})
 	if err != nil {

@@ -11,21 +11,25 @@ import (
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
 	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
+	"github.com/kiln/kiln/bootstrap/rendezvous/revocation"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout"
 	"github.com/kiln/kiln/manifests"
 )
 
 // Planner is the rollout.Planner of kiln node remove.
 type Planner struct {
-	core      *rollout.Core
-	roster    *membership.Roster
-	admission *admission.Admission
-	leaving   membership.Subset
+	core         *rollout.Core
+	roster       *membership.Roster
+	admission    *admission.Admission
+	certificates *revocation.Registry
+	leaving      membership.Subset
+	Revoked      *Revoked
 }
 
-// New goes on with the removals that the nodes' records hold.
-func New(core *rollout.Core, a *admission.Admission) *Planner {
-	return &Planner{core, core.Roster, a, core.Roster.Subset(func(n *membership.Node) bool { return n.Leaving != nil })}
+// Load goes on with the removals that the records hold.
+func Load(core *rollout.Core, a *admission.Admission, certificates *revocation.Registry, records map[string][]byte) (*Planner, error) {
+	revoked := &Revoked{core, a.Revocations, map[string]remnant{}}
+	return &Planner{core, core.Roster, a, certificates, core.Roster.Subset(func(n *membership.Node) bool { return n.Leaving != nil }), revoked}, revoked.load(records)
 }
 
 // steps lists what the removal of n takes.
@@ -82,6 +86,7 @@ func (p *Planner) Depart(n *membership.Node, fate protocol.Code) {
 	d := admission.Departure{Name: n.Name, Fate: fate, Number: p.core.NextNumber(), Wiped: n.Leaving != nil && n.Leaving.Wiped}
 	p.core.Evict(n)
 	p.admission.Revocations.Depart(n.Key, d)
+	p.certificates.Node(n, d.Wiped)
 	p.core.Journal.Note("removed", n.Name, "key %s, wiped: %t", membership.ShortKey(n.Key), d.Wiped)
 	if p.roster.Wiped() {
 		p.core.Tasks.Drop(n.Name)
@@ -91,6 +96,7 @@ func (p *Planner) Depart(n *membership.Node, fate protocol.Code) {
 // Abandon is for records that come from a backup. A removal may have been
 // cancelled since, or a replacement have taken the name.
 func (p *Planner) Abandon() {
+	p.Revoked.abandon()
 	for _, n := range p.underWay() {
 		if n.RemovalAt(protocol.RemovalDrain, protocol.RemovalUncordon) {
 			p.enter(n, protocol.RemovalUncordon)
@@ -140,7 +146,7 @@ func (p *Planner) Jobs() (jobs []rollout.Job) {
 			})
 		}
 	}
-	return jobs
+	return append(jobs, p.Revoked.jobs()...)
 }
 
 func send(n *membership.Node, d *protocol.DesiredState) {
@@ -197,6 +203,7 @@ func (p *Planner) Wiped(key string) error {
 
 // Tick implements rollout.Planner. It goes on without the machines that are silent.
 func (p *Planner) Tick(now time.Time) {
+	p.Revoked.tick()
 	for _, n := range p.leaving {
 		if n.Leaving.Silent != n.Silent {
 			n.Leaving.Silent = n.Silent

@@ -19,6 +19,9 @@ func (p *Planner) Request(r protocol.RemoveRequest) (protocol.RemovalPlan, error
 	}
 	n := p.roster.Named(r.Name)
 	if n == nil || r.Key != "" && r.Key != n.Key {
+		if plan, revoked, err := p.Revoked.request(r); revoked {
+			return plan, err
+		}
 		return p.removedBefore(r)
 	}
 	if r.Cancel {
