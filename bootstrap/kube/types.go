@@ -1,6 +1,9 @@
 package kube
 
-import "time"
+import (
+	"net/netip"
+	"time"
+)
 
 // Object is any type that embeds ObjectMeta, as `json:"metadata"`.
 type Object interface{ Meta() ObjectMeta }
@@ -50,6 +53,17 @@ func (cs Conditions) Get(conditionType string) Condition {
 
 // True reports whether the condition of a type holds.
 func (cs Conditions) True(conditionType string) bool { return cs.Get(conditionType).Status == "True" }
+
+// RevokedReason is that of the condition Ready on a revoked machine's Node. It stays until a replacement's kubelet reports.
+const RevokedReason = "KilnRevoked"
+
+// PeerAddress is the Node's InternalIP, or zero if it has none or its machine is revoked.
+func PeerAddress(addresses []NodeAddress, conditions Conditions) (address netip.Addr) {
+	if conditions.Get("Ready").Reason != RevokedReason {
+		address, _ = netip.ParseAddr(InternalIP(addresses))
+	}
+	return address
+}
 
 // Node is a machine, as Kubernetes knows it.
 type Node struct {

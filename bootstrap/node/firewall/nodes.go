@@ -110,8 +110,7 @@ func (n *Nodes) Watch(ctx context.Context, c *kube.Client, status *control.Statu
 	const task = "watching Nodes for the firewall"
 	defer status.Outcome(task, nil)
 	addressOf := func(node kube.Node) netip.Addr {
-		address, _ := netip.ParseAddr(kube.InternalIP(node.Status.Addresses))
-		return address
+		return kube.PeerAddress(node.Status.Addresses, node.Status.Conditions)
 	}
 	kube.Follow(ctx, c, "/api/v1/nodes", kube.Events[kube.Node]{
 		Listed: func(nodes []kube.Node) {

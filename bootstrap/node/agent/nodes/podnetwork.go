@@ -19,7 +19,10 @@ type peer struct {
 		}
 	}
 	Spec   struct{ PodCIDRs []string }
-	Status struct{ Addresses []kube.NodeAddress }
+	Status struct {
+		Addresses  []kube.NodeAddress
+		Conditions kube.Conditions
+	}
 }
 
 func (p peer) Meta() kube.ObjectMeta {
@@ -29,7 +32,7 @@ func (p peer) Meta() kube.ObjectMeta {
 // member leaves the zero value for what the Node does not have yet.
 func (p peer) member() (m podnet.Member) {
 	m.Created, m.Claim = p.Metadata.CreationTimestamp, p.Metadata.Annotations.Claim
-	m.Address, _ = netip.ParseAddr(kube.InternalIP(p.Status.Addresses))
+	m.Address = kube.PeerAddress(p.Status.Addresses, p.Status.Conditions)
 	if len(p.Spec.PodCIDRs) > 0 {
 		m.Subnet, _ = netip.ParsePrefix(p.Spec.PodCIDRs[0])
 	}
