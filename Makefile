@@ -10,7 +10,7 @@ TAGS := e2e,cluster,vm,bench
 DEMO := .demo/cluster.yaml
 
 .PHONY: certificates demo-setup demo-build demo-modules demo-stdlib
-.PHONY: bench build dist demo demo-down lint test test-cluster test-vm
+.PHONY: bench build dist demo demo-down lint test test-cluster test-packages test-vm
 
 # The compiler is faster when it collects garbage late. Kiln's own packages and links fit in this limit.
 ifeq ($(GOGC)$(GOMEMLIMIT),)
@@ -80,6 +80,10 @@ test: certificates
 test-cluster: certificates
 	.ci/setup test cluster
 	.ci/tier cluster -timeout 3h -v $(addprefix ./test/,lifecycle settings manual airgap scale netpol security software faults health)
+
+test-packages: certificates
+	.ci/setup packages
+	.ci/tier cluster -timeout 60m -v ./builder/internal/rootfs
 
 test-vm: certificates
 	.ci/setup test vm

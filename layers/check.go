@@ -66,6 +66,7 @@ func (l Layer) check() (problems []string) {
 		need("without", pattern, append([]string{name}, l.Without[name]...)...)
 	}
 	need("covers", pattern, l.Covers...)
+	need("completes", pattern, l.Completes...)
 	need("drop", pathPattern, l.Drop...)
 	for _, name := range keys(l.Groups) {
 		needID("groups", name, l.Groups[name])

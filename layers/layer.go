@@ -31,6 +31,8 @@ type Layer struct {
 	Without map[string][]string `yaml:"without"`
 	// Covers has patterns for the packages whose install scripts this layer stands in for.
 	Covers []string `yaml:"covers"`
+	// Completes has patterns for the packages whose scripts are read, and whose left-over steps need no warning.
+	Completes []string `yaml:"completes"`
 	// Drop has patterns for the files of packages to leave out.
 	Drop []string `yaml:"drop"`
 
@@ -77,8 +79,13 @@ func (m *Mode) UnmarshalYAML(node *yaml.Node) error {
 func (l Layer) Origin() string { return "layer " + l.Name }
 
 // StandsInFor reports whether the layer covers a package's install scripts.
-func (l Layer) StandsInFor(name string) bool {
-	return slices.ContainsFunc(l.Covers, func(pattern string) bool { ok, _ := path.Match(pattern, name); return ok })
+func (l Layer) StandsInFor(name string) bool { return matchesAny(l.Covers, name) }
+
+// Finishes reports whether the layer does what Kiln leaves over of them.
+func (l Layer) Finishes(name string) bool { return matchesAny(l.Completes, name) }
+
+func matchesAny(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { ok, _ := path.Match(pattern, name); return ok })
 }
 
 // Set is the layers of one image, in order.

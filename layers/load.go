@@ -56,22 +56,18 @@ func Load(image manifests.Image, o Options) (Set, error) {
 			set, sources[l.Name] = append(set, l), source
 		}
 	}
-	for _, name := range implied {
-		l, err := o.load(name)
-		if problems = append(problems, err); err == nil && sources[name] == "" && slices.Contains(image.Packages, l.Packages[0]) {
-			set = set.imply(l)
-		}
+	// As Debian sets it up, it would ask a public pool, and no server from DHCP.
+	if slices.Contains(image.Packages, "chrony") && sources["chrony"] == "" {
+		l, err := o.load("chrony")
+		set, problems = set.imply(l), append(problems, err)
 	}
 	return set, errors.Join(problems...)
 }
 
-// implied are the layers that come with listing their first package, whose install script alone would not suit an image.
-var implied = []string{"chrony", "iscsi"}
-
-// imply adds a layer below the user's own, unless one of those does its work.
+// imply adds a package's layer of the same name below the user's own, unless one of those does its work.
 func (s Set) imply(l Layer) Set {
 	declares := func(u User) bool { return slices.ContainsFunc(l.Users, func(o User) bool { return o.Name == u.Name }) }
-	if slices.ContainsFunc(s, func(o Layer) bool { return o.StandsInFor(l.Packages[0]) || slices.ContainsFunc(o.Users, declares) }) {
+	if slices.ContainsFunc(s, func(o Layer) bool { return o.StandsInFor(l.Name) || slices.ContainsFunc(o.Users, declares) }) {
 		return s
 	}
 	for i := range s {
@@ -80,6 +76,18 @@ func (s Set) imply(l Layer) Set {
 		}
 	}
 	return append(s, l)
+}
+
+// CustomaryIDs returns the ids that the optional built-in layers give to users, by name.
+func CustomaryIDs() (map[string]uint32, error) {
+	set, err := Load(manifests.Image{Layers: manifests.OptionalLayers()}, Options{})
+	ids := map[string]uint32{}
+	for _, l := range set {
+		for _, u := range l.Users {
+			ids[u.Name] = u.ID
+		}
+	}
+	return ids, err
 }
 
 func (o Options) load(source string) (Layer, error) {

@@ -10,7 +10,7 @@ import (
 
 // Change is one pin that was added, dropped or moved.
 type Change struct {
-	// Kind is kiln, component, toolchain, program, licences, chart, rendering, image or package.
+	// Kind is kiln, component, toolchain, program, licences, chart, rendering, image, package, user or group.
 	Kind string `json:"kind"`
 	Name string `json:"name"`
 	Arch string `json:"arch,omitempty"`
@@ -63,7 +63,7 @@ func Diff(before, after File) []Change {
 			changes = append(changes, c)
 		}
 	}
-	order := []string{"kiln", "component", "toolchain", "program", "licences", "chart", "rendering", "image", "package"}
+	order := []string{"kiln", "component", "toolchain", "program", "licences", "chart", "rendering", "image", "package", "user", "group"}
 	slices.SortFunc(changes, func(a, b Change) int {
 		return cmp.Or(slices.Index(order, a.Kind)-slices.Index(order, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Arch, b.Arch))
 	})
@@ -106,6 +106,11 @@ func (f File) pins() map[key]pin {
 	for arch, packages := range f.Packages {
 		for _, p := range packages {
 			pins[key{kind: "package", name: p.Name, arch: arch}] = pin{p.Version, p.SHA256.String()}
+		}
+	}
+	for kind, ids := range map[string]map[string]uint32{"user": f.Accounts.Users, "group": f.Accounts.Groups} {
+		for name, id := range ids {
+			pins[key{kind: kind, name: name}] = pin{version: fmt.Sprint(id)}
 		}
 	}
 	return pins

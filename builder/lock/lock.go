@@ -35,6 +35,8 @@ type File struct {
 	// Charts are by add-on.
 	Charts map[string]Chart `json:"charts,omitempty"`
 	Helm   *Helm            `json:"helm,omitempty"`
+	// Accounts hold for every architecture.
+	Accounts Accounts `json:"accounts,omitzero"`
 	// Packages are Debian's, by architecture.
 	Packages map[string][]Package `json:"packages"`
 }

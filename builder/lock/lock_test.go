@@ -60,7 +60,9 @@ func TestBadLocks(t *testing.T) {
 	good := sample(t)
 	for name, c := range map[string]struct{ text, want string }{
 		"empty":        {"", "no version"},
-		"newer":        {"version: 3\nnew: [1]\n", "upgrade Kiln"},
+		"newer":        {"version: 99\nnew: [1]\n", "upgrade Kiln"},
+		"one id twice": {good + "accounts: {users: {a: 949, b: 949}}\n", "a and b both have the id 949"},
+		"root's id":    {good + "accounts: {groups: {a: 0}}\n", "an id from 1"},
 		"unknown key":  {good + "extra: 1\n", `"extra"`},
 		"merge marker": {strings.Replace(good, "components:", "<<<<<<< HEAD\ncomponents:", 1), "version control"},
 		"short digest": {strings.Replace(good, "sha256:11", "sha256:", 1), "not a SHA-256"},
@@ -89,6 +91,7 @@ func TestDiff(t *testing.T) {
 		{[]string{"sha256:11", "sha256:ff", "go1.26.8", "go1.26.9"}, []string{
 			"moved toolchain cni-plugins go1.26.8 -> go1.26.9", "moved program bridge (amd64) sha256:111111111111 -> sha256:ff1111111111",
 		}},
+		{[]string{"\npackages:", "\naccounts: {users: {web: 949}}\npackages:"}, []string{"added user web 949"}},
 		{[]string{"name: bash", "name: dash"}, []string{"dropped package bash (amd64) 5.2-2", "added package dash (amd64) 5.2-2"}},
 		{[]string{"sha256:44", "sha256:ff"}, []string{"moved package bash (amd64) sha256:444444444444 -> sha256:ff4444444444"}},
 	} {

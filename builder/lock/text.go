@@ -52,8 +52,8 @@ func parse(data []byte) (File, error) {
 	switch version, _ := plain["version"].(int); {
 	case version < 1:
 		return File{}, errors.New("this is no lock: it has no version; " + remedy)
-	case version > VersionWithCharts:
-		return File{}, fmt.Errorf("the lock has format %d and this Kiln reads up to %d; upgrade Kiln", version, VersionWithCharts)
+	case version > VersionWithAccounts:
+		return File{}, fmt.Errorf("the lock has format %d and this Kiln reads up to %d; upgrade Kiln", version, VersionWithAccounts)
 	}
 	var f File
 	if data, err = json.Marshal(plain); err == nil {
@@ -69,7 +69,7 @@ func parse(data []byte) (File, error) {
 			return File{}, fmt.Errorf("%q is not an architecture; %s", arch, remedy)
 		}
 	}
-	return f, nil
+	return f, f.Accounts.check()
 }
 
 func decodeYAML(data []byte) (plain map[string]any, err error) {

@@ -99,6 +99,14 @@ func pin(ctx context.Context, p Project, f Fetchers, was lock.File, r request) (
 		f.Progress.Warn(fmt.Sprintf("%s cannot run pods with hostUsers: false; run `kiln lock --update` with a mirror that also has Debian's suite %s, "+
 			"or set image.components.runc", runc, debian.NextCodename))
 	}
+	if in.Lock.Accounts = was.Accounts; !r.dryRun {
+		if in.Lock.Accounts, err = pinAccounts(ctx, f, in, was); err != nil {
+			return Inputs{}, err
+		}
+	}
+	if !in.Lock.Accounts.IsZero() {
+		in.Lock.Version = lock.VersionWithAccounts
+	}
 	for _, ref := range in.carriedImages() {
 		if _, err := images.digest(ctx, ref); err != nil {
 			return Inputs{}, err

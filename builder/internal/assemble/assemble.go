@@ -26,7 +26,7 @@ import (
 
 // Root makes the root's tree: Debian, the layers, the components and the container images.
 func Root(ctx context.Context, c *cache.Cache, in source.Inputs, files source.Files) (rootfs.Root, error) {
-	input := rootfs.Input{Cache: c, Image: in.Image, Arch: in.Arch, Layers: in.Layers, Packages: files.Packages}
+	input := rootfs.Input{Cache: c, Image: in.Image, Arch: in.Arch, Layers: in.Layers, Packages: files.Packages, Accounts: in.Lock.Accounts}
 	for _, name := range slices.Sorted(maps.Keys(in.Components)) {
 		if name != component.Runc {
 			input.Components = append(input.Components, in.Components[name].HostEntries()...)

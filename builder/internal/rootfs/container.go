@@ -27,7 +27,7 @@ func Container(packages []debian.Unpacked, names ...string) (*tree.Tree, error) 
 		}
 	}
 	unwanted := layers.Layer{Drop: []string{"/usr/share/bug", "/usr/share/doc-base", "/usr/share/lintian", "/usr/share/locale", "/usr/share/man", "/usr/lib/systemd"}}
-	if err := addPackages(c.from, packages, layers.Set{unwanted}); err != nil {
+	if err := addPackages(c.from, packages, layers.Set{unwanted}, nil); err != nil {
 		return nil, err
 	}
 	for _, name := range names {

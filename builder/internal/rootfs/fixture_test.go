@@ -43,8 +43,10 @@ func layer(name string, files strs, l layers.Layer) layers.Layer {
 	return l
 }
 
-// build adds to in the least that makes a root. The real packages are tested under the tag e2e.
-func build(t *testing.T, in Input) (Root, error) {
+func build(t *testing.T, in Input) (Root, error) { return Build(t.Context(), complete(t, in)) }
+
+// complete adds to in the least that makes a root. The real packages are tested under the tag e2e.
+func complete(t *testing.T, in Input) Input {
 	t.Helper()
 	c, err := cache.Open(t.TempDir())
 	if err != nil {
@@ -63,7 +65,7 @@ func build(t *testing.T, in Input) (Root, error) {
 			loaderFolder + "/linuxaa64.efi.stub":   "stub",
 			loaderFolder + "/systemd-bootaa64.efi": "loader",
 		}))
-	return Build(t.Context(), in)
+	return in
 }
 
 func mustBuild(t *testing.T, in Input) Root {
@@ -96,4 +98,9 @@ func expectRefusal(t *testing.T, in Input, want string) {
 	if _, err := build(t, in); !errors.Is(err, manifests.ErrInput) || !strings.Contains(err.Error(), want) {
 		t.Errorf("got the error %v\nwant wrong input, with %q", err, want)
 	}
+}
+
+func scripted(p debian.Unpacked, postinst string) debian.Unpacked {
+	p.Scripts = map[string]tree.Content{"postinst": tree.Bytes([]byte("#!/bin/sh\n" + postinst))}
+	return p
 }

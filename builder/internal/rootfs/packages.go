@@ -27,7 +27,7 @@ func isManual(e tree.Entry) bool {
 	return ok && inside && !licence.MatchString(name)
 }
 
-func addPackages(t *tree.Tree, packages []debian.Unpacked, set layers.Set) error {
+func addPackages(t *tree.Tree, packages []debian.Unpacked, set layers.Set, listed map[string]bool) error {
 	// base-files makes /bin, /lib and /sbin the links that other packages install through.
 	packages = slices.Clone(packages)
 	if i := slices.IndexFunc(packages, func(p debian.Unpacked) bool { return p.Name == "base-files" }); i > 0 {
@@ -54,19 +54,40 @@ func addPackages(t *tree.Tree, packages []debian.Unpacked, set layers.Set) error
 			}
 		}
 	}
-	for _, l := range set {
-		for _, pattern := range l.Drop {
-			for _, e := range t.Glob(pattern) {
-				t.Remove(e.Path)
+	drop(t, set, true)
+	// Built-in layers drop jobs for cron, logrotate and the like, which a listed package may bring or need.
+	for _, p := range packages {
+		for _, e := range p.Entries {
+			if !listed[p.Name] || !strings.HasPrefix(e.Path, "/etc/") {
+				continue
+			}
+			if _, there := t.Get(e.Path); !there {
+				if err := t.Add(detach(t, e)); err != nil {
+					return err
+				}
 			}
 		}
 	}
+	drop(t, set, false)
 	for _, conflict := range conflicts {
 		if _, kept := t.Get(conflict.Old.Path); kept {
 			return manifests.Inputf("%w; leave one of them out, or drop the path in a layer", conflict)
 		}
 	}
 	return nil
+}
+
+func drop(t *tree.Tree, set layers.Set, builtIn bool) {
+	for _, l := range set {
+		if l.BuiltIn != builtIn {
+			continue
+		}
+		for _, pattern := range l.Drop {
+			for _, e := range t.Glob(pattern) {
+				t.Remove(e.Path)
+			}
+		}
+	}
 }
 
 // detach makes a hard link a file of its own if its package's file is not in the tree.

@@ -1,17 +1,16 @@
 // Package rootfs puts packages, components, layers and the manifest's own files
-// together into the tree of an image's root. It does, from the layers'
-// declarations, what Debian's maintainer scripts would have done.
+// together into the tree of an image's root. What Debian's install scripts would have
+// done is declared by the layers, or else read from the scripts.
 package rootfs
 
 import (
 	"context"
 	"errors"
-	"fmt"
-	"path"
 	"slices"
 	"strings"
 
 	"github.com/kiln/kiln/builder/internal/kmod"
+	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
 	"github.com/kiln/kiln/builder/source/debian"
 	"github.com/kiln/kiln/layers"
@@ -31,6 +30,8 @@ type Input struct {
 	// Packages are those that Request selects.
 	Packages   []debian.Unpacked
 	Components []tree.Entry
+	// Accounts are the lock's.
+	Accounts lock.Accounts
 }
 
 // Root is the root's tree, and the parts of its packages that go on the ESP instead.
@@ -61,18 +62,21 @@ func Request(set layers.Set, image manifests.Image, arch string) debian.Request 
 // Build returns the root. Layers win over packages, and the manifest's files over both.
 func Build(ctx context.Context, in Input) (Root, error) {
 	t := tree.New()
-	root := Root{Tree: t, Warnings: uncovered(in.Packages, in.Layers)}
+	root, debs := Root{Tree: t}, newInstallation(t, in)
 	for _, step := range []func() error{
-		func() error { return addPackages(t, in.Packages, in.Layers) },
+		func() error { return addPackages(t, in.Packages, in.Layers, debs.listed) },
 		func() error { return root.takeBootFiles(in.Arch) },
 		func() error { return markRelease(t, in.Packages) },
 		func() error { return t.Add(in.Components...) },
 		func() error { return addLayers(t, in.Layers) },
 		func() error { return dropDefaults(t, in.Image.WithoutDefaults) },
-		func() error { return addAccounts(t, in.Layers) },
+		func() error { return debs.configure(nil) },
+		func() error { return addAccounts(t, in.Layers, debs.system.Accounts) },
 		func() error { return addFiles(t, in.Image.Files) },
 		func() error { return openChrony(t) },
 		func() error { return addUnits(t, in.Layers) },
+		debs.enableUnits,
+		debs.keepOwners,
 		func() error { return addCertificates(t, in.Image.CACertificates) },
 		func() error { return addStatus(t, in.Packages, statusPath, "/usr/share/kiln/dpkg-status") },
 		func() error { return kmod.Index(ctx, t, in.Cache) },
@@ -80,30 +84,19 @@ func Build(ctx context.Context, in Input) (Root, error) {
 		func() error { return addSysctl(t, in.Image.Sysctl) },
 		func() error { return checkHidden(t) },
 	} {
-		err := step()
-		if _, ok := errors.AsType[*tree.ConflictError](err); ok && !errors.Is(err, manifests.ErrInput) {
-			err = manifests.Inputf("%w; leave one of them out, or use another path", err)
-		}
-		if err != nil {
-			return Root{}, err
+		if err := step(); err != nil {
+			return Root{}, explain(err)
 		}
 	}
+	root.Warnings = debs.warnings()
 	return root, nil
 }
 
-func uncovered(packages []debian.Unpacked, set layers.Set) (warnings []string) {
-	var patterns []string
-	for _, l := range set {
-		patterns = append(patterns, l.Covers...)
+func explain(err error) error {
+	if _, ok := errors.AsType[*tree.ConflictError](err); ok && !errors.Is(err, manifests.ErrInput) {
+		return manifests.Inputf("%w; leave one of them out, or use another path", err)
 	}
-	for _, p := range packages {
-		covers := func(pattern string) bool { ok, _ := path.Match(pattern, p.Name); return ok }
-		if p.Scripted && !slices.ContainsFunc(patterns, covers) {
-			warnings = append(warnings, fmt.Sprintf("the package %s has an install script, which Kiln does not run; "+
-				"if it needs users, links or enabled units, declare them in a layer with covers: [%[1]s]", p.Name))
-		}
-	}
-	return warnings
+	return err
 }
 
 func file(name string, mode uint32, content []byte) tree.Entry {

@@ -23,7 +23,7 @@ func TestPackagesBecomeARoot(t *testing.T) {
 		"/usr/share/man/man1/tool.1": "", "/usr/share/tool/default": "default",
 	})
 	covered := pkg("covered", nil)
-	tool.Scripted, covered.Scripted = true, true
+	tool, covered = scripted(tool, "/usr/bin/perl -e 1"), scripted(covered, "/usr/bin/perl -e 1")
 	root := mustBuild(t, Input{Packages: []debian.Unpacked{tool, covered}, Layers: layers.Set{layer("l", nil, layers.Layer{
 		Covers: []string{"cov*"}, Drop: []string{"/usr/*/man"}, Folders: []string{"/srv/x"},
 		Copies: strs{"/etc/tool": "/usr/share/tool/default"}, Links: strs{"/usr/bin/t": "../lib/tool"},

@@ -13,14 +13,19 @@ import (
 
 const localUnits = "/etc/systemd/system"
 
-// unitFolders are in systemd's order of precedence.
-var unitFolders = []string{localUnits, "/usr/local/lib/systemd/system", "/usr/lib/systemd/system"}
+// manager is "system" or "user".
+type manager string
+
+// folders are in systemd's order of precedence.
+func (m manager) folders() []string {
+	return []string{"/etc/systemd/" + string(m), "/usr/local/lib/systemd/" + string(m), "/usr/lib/systemd/" + string(m)}
+}
 
 // addUnits makes the links that systemctl enable and mask would make.
 func addUnits(t *tree.Tree, set layers.Set) error {
 	for _, l := range set {
 		for _, unit := range l.Enable {
-			if err := enable(t, l, unit, map[string]bool{}); err != nil {
+			if err := enable(t, "system", l.Origin(), unit, map[string]bool{}); err != nil {
 				return err
 			}
 		}
@@ -57,21 +62,21 @@ func template(unit string) string {
 	return unit
 }
 
-func enable(t *tree.Tree, l layers.Layer, unit string, seen map[string]bool) error {
+func enable(t *tree.Tree, m manager, origin, unit string, seen map[string]bool) error {
 	if seen[unit] {
 		return nil
 	}
 	seen[unit] = true
-	source, install, err := readInstall(t, unit)
+	source, install, err := readInstall(t, m, unit)
 	if err != nil {
 		return err
 	}
 	if source == "" {
-		return manifests.Inputf("%s: enable: no package or layer has the unit %s", l.Origin(), unit)
+		return manifests.Inputf("%s: enable: no package or layer has the unit %s", origin, unit)
 	}
 	if prefix, suffix, bare := strings.Cut(unit, "@."); bare {
 		if len(install["DefaultInstance"]) == 0 {
-			return manifests.Inputf("%s: enable: %s is a template; name an instance, as in %s@NAME.%s", l.Origin(), unit, prefix, suffix)
+			return manifests.Inputf("%s: enable: %s is a template; name an instance, as in %s@NAME.%s", origin, unit, prefix, suffix)
 		}
 		unit = prefix + "@" + install["DefaultInstance"][0] + "." + suffix
 	}
@@ -83,22 +88,22 @@ func enable(t *tree.Tree, l layers.Layer, unit string, seen map[string]bool) err
 		}
 	}
 	if len(links) == 0 && len(install["Also"]) == 0 {
-		return manifests.Inputf("%s: enable: %s has no [Install] section; give it one, such as WantedBy=multi-user.target", l.Origin(), unit)
+		return manifests.Inputf("%s: enable: %s has no [Install] section; give it one, such as WantedBy=multi-user.target", origin, unit)
 	}
 	for _, link := range links {
-		err = cmp.Or(err, t.Add(symlink(localUnits+"/"+strings.ReplaceAll(link, "%i", instance), source, l.Origin())))
+		err = cmp.Or(err, t.Add(symlink(m.folders()[0]+"/"+strings.ReplaceAll(link, "%i", instance), source, origin)))
 	}
 	for _, also := range install["Also"] {
-		err = cmp.Or(err, enable(t, l, also, seen))
+		err = cmp.Or(err, enable(t, m, origin, also, seen))
 	}
 	return err
 }
 
 // readInstall returns a unit's file, or "", and its [Install] section with those of its drop-ins.
-func readInstall(t *tree.Tree, unit string) (source string, install map[string][]string, err error) {
+func readInstall(t *tree.Tree, m manager, unit string) (source string, install map[string][]string, err error) {
 	dropIns := map[string]string{}
 	for _, name := range slices.Compact([]string{template(unit), unit}) {
-		for _, dir := range slices.Backward(unitFolders) {
+		for _, dir := range slices.Backward(m.folders()) {
 			if e, ok := t.Follow(dir + "/" + name); ok && isFile(e) {
 				source = e.Path
 			}

@@ -37,7 +37,7 @@ func TestFromNamesToFiles(t *testing.T) {
 		a.Download.Offline = offline
 		tool := must.Get(a.Unpack(t.Context(), pins))[2]
 		if text := must.Get(tool.Entries[0].Content.ReadAll()); len(tool.Entries) != 1 || tool.Entries[0].Path != "/usr/bin/tool" ||
-			tool.Entries[0].Origin != "package tool" || string(text) != tool.Control || tool.Scripted {
+			tool.Entries[0].Origin != "package tool" || string(text) != tool.Control || len(tool.Scripts) > 0 {
 			t.Errorf("%+v", tool)
 		}
 	}
@@ -199,7 +199,7 @@ func TestReadsWhatDpkgWrites(t *testing.T) {
 		}
 		entries := must.Get(readDeb(bytes.NewReader(must.Get(os.ReadFile(dir+"/p.deb"))), must.Get(cache.Open(t.TempDir())).Put))
 		u := must.Get(newUnpacked(lock.Package{Name: "tool", Version: "1:2"}, entries))
-		if got := must.Get(u.Entries[0].Content.ReadAll()); string(got) != "content" || u.Control != text || !u.Scripted {
+		if got := must.Get(u.Entries[0].Content.ReadAll()); string(got) != "content" || u.Control != text || len(u.Scripts) == 0 {
 			t.Errorf("%s: %+v", compression, u)
 		}
 		if !u.Replaces(lock.Package{Name: "old", Version: "1"}) || u.Replaces(lock.Package{Name: "old", Version: "2"}) {

@@ -87,7 +87,7 @@ func (r relation) allows(v string) bool {
 	if r.op == "" || v == "" {
 		return r.op == ""
 	}
-	switch c := compareVersions(v, r.version); r.op {
+	switch c := CompareVersions(v, r.version); r.op {
 	case "<<":
 		return c < 0
 	case "<=", "<":
@@ -101,7 +101,8 @@ func (r relation) allows(v string) bool {
 	}
 }
 
-func compareVersions(a, b string) int {
+// CompareVersions orders versions as dpkg does.
+func CompareVersions(a, b string) int {
 	va, errA := version.Parse(a)
 	vb, errB := version.Parse(b)
 	if errA != nil || errB != nil {

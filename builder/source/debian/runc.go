@@ -18,7 +18,7 @@ const (
 )
 
 func isOldRunc(p lock.Package) bool {
-	return p.Name == runc && compareVersions(p.Version, oldestRunc) < 0
+	return p.Name == runc && CompareVersions(p.Version, oldestRunc) < 0
 }
 
 func isCurrentRunc(p lock.Package) bool { return p.Name == runc && !isOldRunc(p) }

@@ -23,6 +23,6 @@ func (a *Archive) Fixes(ctx context.Context) (Fixes, error) {
 // the new pin is from would not tell: a point release copies fixes into the main suite, or overtakes them.
 func (f Fixes) Between(name, from, to string) bool {
 	return slices.ContainsFunc(f, func(p lock.Package) bool {
-		return p.Name == name && compareVersions(from, p.Version) < 0 && compareVersions(p.Version, to) <= 0
+		return p.Name == name && CompareVersions(from, p.Version) < 0 && CompareVersions(p.Version, to) <= 0
 	})
 }

@@ -40,7 +40,7 @@ func newUniverse(index, pins []lock.Package) *universe {
 		}
 	}
 	for _, versions := range u.byName {
-		slices.SortStableFunc(versions, func(a, b *lock.Package) int { return compareVersions(b.Version, a.Version) })
+		slices.SortStableFunc(versions, func(a, b *lock.Package) int { return CompareVersions(b.Version, a.Version) })
 	}
 	for name, providers := range u.providers {
 		slices.Sort(providers)

@@ -37,8 +37,8 @@ type Unpacked struct {
 	Entries []tree.Entry
 	// Control is the text of its control file.
 	Control string
-	// Scripted says that dpkg would have run a script to install it.
-	Scripted bool
+	// Scripts has those of preinst, config, postinst and templates that it has.
+	Scripts map[string]tree.Content
 }
 
 // Replaces reports whether the package may overwrite another's files.
@@ -138,14 +138,14 @@ func (a *Archive) unpack(ctx context.Context, p lock.Package, cores *semaphore.W
 }
 
 func newUnpacked(p lock.Package, entries []tree.Entry) (Unpacked, error) {
-	u, origin := Unpacked{Package: p}, "package "+p.Name
+	u, origin := Unpacked{Package: p, Scripts: map[string]tree.Content{}}, "package "+p.Name
 	for _, e := range entries {
 		switch {
 		case e.Origin == dataMember:
 			e.Origin = origin
 			u.Entries = append(u.Entries, e)
-		case e.Path == "/preinst", e.Path == "/postinst":
-			u.Scripted = true
+		case e.Path == "/preinst", e.Path == "/config", e.Path == "/postinst", e.Path == "/templates":
+			u.Scripts[e.Path[1:]] = e.Content
 		case e.Path == "/control" && e.Content.Size <= maxControl:
 			text, err := e.Content.ReadAll()
 			if err != nil {
