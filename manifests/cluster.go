@@ -12,6 +12,7 @@ type Cluster struct {
 	Scheduler         Component `json:"scheduler,omitzero"`
 	Etcd              Component `json:"etcd,omitzero"`
 	KubeProxy         KubeProxy `json:"kubeProxy"`
+	Metrics           Metrics   `json:"metrics,omitzero"`
 	// FeatureGates are set on the API server, the controller manager, the scheduler, kube-proxy and the kubelet.
 	FeatureGates map[string]bool `json:"featureGates,omitempty"`
 	// LogLevel is the verbosity of those five programs, from 0 to 10.
@@ -94,6 +95,13 @@ const (
 type Component struct {
 	// Args are extra flags, named without leading dashes.
 	Args map[string]string `json:"args,omitempty"`
+}
+
+// Metrics are those that Kubernetes' own programs serve only on loopback.
+type Metrics struct {
+	// Expose serves the metrics of etcd, the controller manager, the scheduler and kube-proxy at each machine's address,
+	// over TLS, to service accounts that may get /metrics.
+	Expose bool `json:"expose,omitempty"`
 }
 
 // KubeProxy adjusts kube-proxy.

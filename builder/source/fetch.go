@@ -38,7 +38,8 @@ type Tools struct {
 func containerRequests(official map[string]string) map[string]debian.Request {
 	requests := map[string]debian.Request{
 		// ipset knows "tcp" only from netbase's /etc/protocols, and the mode ipvs depends on it.
-		osimage.Proxy: {Packages: []string{"nftables", "iptables", "ipset", "netbase"}},
+		// dash and mawk run the script in front of nft.
+		osimage.Proxy: {Packages: []string{"nftables", "iptables", "ipset", "netbase", "dash", "mawk"}},
 		osimage.Pause: {Packages: []string{"catatonit"}},
 		osimage.Probe: {Packages: []string{"busybox"}},
 	}

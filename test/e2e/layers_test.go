@@ -44,7 +44,7 @@ func TestLayersOnANode(t *testing.T) {
 	harness.Must(t, err)
 
 	images, login, push := privateRegistry(t)
-	app := push("app:1", tarball(t, openRoot(t, built(t))("/usr/lib/cni/host-local"), "program"))
+	app := push("app:1", tarball(t, openRoot(t, built(t))("/usr/lib/cni/host-local"), "host-local"))
 	p := harness.New(t, fmt.Sprintf(layeredManifest, app, strings.TrimSpace(string(ssh.MarshalAuthorizedKey(authorized)))))
 	p.Env = []string{login}
 	harness.Must(t, os.CopyFS(p.Path("greeter"), os.DirFS("testdata/greeter")))
@@ -94,7 +94,7 @@ func TestLayersOnANode(t *testing.T) {
 
 	// The index lists an architecture that the root leaves out, and containerd must not mind.
 	t.Run("a preloaded image runs", func(t *testing.T) {
-		p.For(t).Exec("control-plane-1", strings.Fields(kubectl+"run app --image "+app+" --image-pull-policy Never --restart Never --command -- /program")...)
+		p.For(t).Exec("control-plane-1", strings.Fields(kubectl+"run app --image "+app+" --image-pull-policy Never --restart Never --command -- /host-local")...)
 		p.For(t).Exec("control-plane-1", strings.Fields(kubectl+"wait pod/app --for jsonpath={.status.phase}=Succeeded --timeout 2m")...)
 	})
 }

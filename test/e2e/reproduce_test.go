@@ -78,7 +78,6 @@ func TestAComponentCompilesTheSameFromEmptyCaches(t *testing.T) {
 	harness.Must(t, err)
 	cni := pins.Components["cni-plugins"]
 	recipe := gobuild.CNI(cni.Version)
-	recipe.Programs = slices.DeleteFunc(recipe.Programs, func(p gobuild.Program) bool { return p.Name != "host-local" })
 	for _, setting := range []string{"TZ=UTC", "GOAMD64=v3"} {
 		dir := t.TempDir()
 		// The compiler spends less time when it collects less garbage.
@@ -92,7 +91,7 @@ func TestAComponentCompilesTheSameFromEmptyCaches(t *testing.T) {
 		harness.Must(t, err)
 		paths, err := tool.Compile(t.Context(), gobuild.Job{Dir: t.TempDir(), Count: func(meter.Count) {}}, recipe, *cni.Go, "amd64")
 		harness.Must(t, err)
-		if got, locked := harness.SHA256(t, paths["host-local"]), cni.Programs["amd64"]["host-local"].Hex(); got != locked {
+		if got, locked := harness.SHA256(t, paths["cni-plugins"]), cni.Programs["amd64"]["cni-plugins"].Hex(); got != locked {
 			t.Errorf("with %s it is %s, and the lock says %s", setting, got, locked)
 		}
 	}

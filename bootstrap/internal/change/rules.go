@@ -121,6 +121,7 @@ var rules = slices.Concat(
 	each(Live, "at the next pull; the first entry, and the removal of the last, restart containerd", "cluster.", "registries"),
 	each(Live, "on every node; pods' traffic between nodes pauses for some seconds", "cluster.network.", "encryption"),
 	each(Live, "a control plane applies it", "cluster.", "addons nfs"),
+	each(Live, "each machine opens or closes the ports", "cluster.", "metrics"),
 	each(Live, "on the Node", "node.", "labels taints"),
 	each(Live, "on each machine; taking a key away ends that account's sessions", "node.", "sshKeys"),
 	each(Live, "in each machine's packet filter", "", "node.firewall cluster.metadataService"),

@@ -103,6 +103,7 @@ func (s *shared) outsideKubernetes(booted protocol.DesiredState) control.List {
 	return control.List{
 		settingsFollower{status: s.status, desired: s.desired, booted: booted, ensure: s.settings.ensure},
 		s.applier(),
+		s.metricsServer(daemons.EtcdCert, daemons.EtcdKey),
 		s.status.Step("stopping containerd", containerd.Stop),
 		daemonReadiness{status: s.status, desired: s.desired, haproxyHealthy: daemons.HAProxyHealthy},
 	}
@@ -130,6 +131,7 @@ func (s *shared) member(o protocol.DesiredState) control.List {
 	policies, policyWatchers := s.networkPolicy(o)
 	return control.List{
 		s.enter(protocol.PhaseStarting, ""),
+		only(o.Cluster.Network.Plugin == manifests.PluginNone, s.cardKeeper()),
 		// Before the kubelet can start a pod.
 		control.Step(policies.Run),
 		worker.Hold,
@@ -143,6 +145,7 @@ func (s *shared) member(o protocol.DesiredState) control.List {
 		only(o.Machine.Plays(manifests.ControlPlane), nodes.Marker{Status: s.status, Worker: worker, Mark: func(ctx context.Context) error {
 			return markControlPlane(ctx, s.desired.Get().Machine)
 		}}),
+		s.metricsServer(kubeletServerFile.Path, kubeletServerFile.Path),
 		s.applier(),
 		only(o.Machine.Plays(manifests.ControlPlane), s.controlPlane(o)...),
 	}

@@ -20,7 +20,8 @@ import (
 const RuntimesDir = "/usr/share/kiln/runtimes"
 
 type config struct {
-	Version int `json:"version"`
+	Version int      `json:"version"`
+	Imports []string `json:"imports"`
 	GRPC    struct {
 		Address string `json:"address"`
 	} `json:"grpc,omitzero"`
@@ -76,7 +77,8 @@ func Runtimes(dir fs.FS) (manifests.Object, error) {
 // Config returns config.toml, with the user's settings merged over Kiln's.
 // containerd looks for each registry's hosts.toml below hostsDir.
 func Config(pauseImage, hostsDir string, runtimes manifests.Object, user manifests.Containerd) ([]byte, error) {
-	c := config{Version: 3}
+	// Installers of runtimes, such as NVIDIA's, put their settings there.
+	c := config{Version: 3, Imports: []string{"/etc/containerd/conf.d/*.toml"}}
 	c.GRPC.Address = user.Socket
 	c.Plugins.Images.Pinned = map[string]string{"sandbox": cmp.Or(user.SandboxImage, pauseImage)}
 	c.Plugins.Images.Registry.ConfigPath = hostsDir

@@ -93,7 +93,7 @@ func (n *Network) Apply(ctx context.Context, settings manifests.Network, self Me
 	if err != nil {
 		return err
 	}
-	if _, err = host.WriteFile(n.Config, config, 0o644); err != nil {
+	if _, err = host.WriteFile(n.Config, withChained(n.Config, config), 0o644); err != nil {
 		return err
 	}
 	return errors.Join(resizePods(sandboxes, link.Attrs().MTU), stopStrays(ctx, n.Leases, self))

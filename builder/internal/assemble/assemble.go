@@ -41,6 +41,13 @@ func Root(ctx context.Context, c *cache.Cache, in source.Inputs, files source.Fi
 			return rootfs.Root{}, err
 		}
 	}
+	for _, e := range in.Components[component.CNI].Spares() {
+		if _, taken := root.Tree.Get(e.Path); !taken {
+			if err := root.Tree.Add(e); err != nil {
+				return rootfs.Root{}, manifests.Inputf("%w; use another path", err)
+			}
+		}
+	}
 	images, err := containerImages(ctx, c, in, files, root.Tree)
 	if err != nil {
 		return rootfs.Root{}, err

@@ -85,6 +85,9 @@ func specOf(name string, components map[string]component.Obtained, base *tree.Tr
 		func(other string) bool { return c.Programs[other].SHA256 != c.Programs[name].SHA256 })
 	stack := []*tree.Tree{base, programs}
 	if tools.Layer != nil {
+		if err := containers.WrapNft(tools.Layer); err != nil {
+			return containers.Spec{}, err
+		}
 		stack = append(stack, tools.Layer)
 	}
 	return containers.Server(name, "v"+c.Version, stack...), programs.Add(c.Entries(containers.BinDir, servers...)...)

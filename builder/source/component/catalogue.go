@@ -34,6 +34,8 @@ type kind struct {
 	// dir is where the host's commands go.
 	dir  string
 	host []string
+	// optional go beside those if the source has them, and no layer has its own.
+	optional []string
 	// contained are commands that run only in containers.
 	contained []string
 	recipe    func(version string) gobuild.Recipe
@@ -55,7 +57,8 @@ var catalogue = map[string]kind{
 	Crictl:  {dir: "/usr/bin", host: []string{"crictl"}, recipe: gobuild.Crictl, releases: crictlReleases},
 	CNI: {
 		dir: "/usr/lib/cni", host: []string{"bandwidth", "bridge", "host-local", "loopback", "portmap"},
-		recipe: gobuild.CNI, releases: cniReleases,
+		optional: []string{"dhcp", "dummy", "firewall", "host-device", "ipvlan", "macvlan", "ptp", "sbr", "static", "tap", "tuning", "vlan", "vrf"},
+		recipe:   gobuild.CNI, releases: cniReleases,
 	},
 	Runc: {dir: "/usr/sbin", host: []string{"runc"}},
 	Boot: {dir: "/usr/bin", host: []string{"kiln-boot"}, recipe: gobuild.KilnBoot},
@@ -86,6 +89,20 @@ func (o Obtained) HostEntries() []tree.Entry {
 	entries := o.Entries(k.dir, k.host...)
 	if o.licence.Size > 0 {
 		entries = append(entries, tree.Entry{Path: "/usr/share/doc/" + o.Name + "/copyright", Mode: 0o644, Content: o.licence, Origin: "component " + o.Name})
+	}
+	return entries
+}
+
+// Spares are for the paths that nothing else has taken: the optional commands, and each CNI plugin in /opt/cni/bin, where Multus looks.
+// That is a script, since a node copies /opt as it boots, and an installer could not write over a link into the root.
+func (o Obtained) Spares() (entries []tree.Entry) {
+	k := catalogue[o.Name]
+	for _, command := range slices.Concat(k.host, k.optional) {
+		if _, ok := o.Programs[command]; ok && o.Name == CNI {
+			e := o.Entries(k.dir, command)[0]
+			script := tree.Bytes([]byte("#!/bin/sh\nexec " + e.Path + " \"$@\"\n"))
+			entries = append(entries, e, tree.Entry{Path: "/opt/cni/bin/" + command, Mode: 0o755, Content: script, Origin: e.Origin})
+		}
 	}
 	return entries
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"net/url"
 	"path"
 	"path/filepath"
@@ -51,7 +52,7 @@ func (s Resolver) replaced(ctx context.Context, w Want, arch string) (map[string
 
 // fetch returns commands from a file that is an archive of them, or the one program for them all.
 func (s Resolver) fetch(ctx context.Context, w Want, f download.File, commands []string, arch string) (map[string]tree.Content, error) {
-	return s.once(ctx, fmt.Sprintln("programs in", f.SHA256, commands, arch), func() (map[string]tree.Content, error) {
+	return s.once(ctx, fmt.Sprintln("programs in", f.SHA256, slices.Concat(commands, catalogue[w.Name].optional), arch), func() (map[string]tree.Content, error) {
 		origin := path.Base(download.Redact(f.URL))
 		s.Phase(fmt.Sprintf("Fetching %s %s: %s", w.Name, w.Version, origin))
 		file, err := s.Download.Fetch(ctx, f)
@@ -91,7 +92,7 @@ func pick(w Want, entries []tree.Entry, commands []string, origin, arch string) 
 	programs := map[string]tree.Content{}
 	for _, e := range entries {
 		command := path.Base(e.Path)
-		if !slices.Contains(commands, command) {
+		if !slices.Contains(commands, command) && !slices.Contains(catalogue[w.Name].optional, command) {
 			continue
 		}
 		program, ok := files.Follow(e.Path)
@@ -103,7 +104,7 @@ func pick(w Want, entries []tree.Entry, commands []string, origin, arch string) 
 		}
 		programs[command] = program.Content
 	}
-	for _, command := range commands {
+	for _, command := range slices.Concat(commands, slices.Sorted(maps.Keys(programs))) {
 		program, ok := programs[command]
 		if !ok {
 			return nil, manifests.Inputf("%s holds no executable named %s; %s needs %v", origin, command, w.Name, commands)

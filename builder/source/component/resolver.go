@@ -92,13 +92,13 @@ func (s Resolver) Obtain(ctx context.Context, w Want, was lock.Component, arch s
 	if w.Source == lock.SourceGo {
 		pin.Licences = with(pin.Licences, arch, o.licence.SHA256)
 	}
-	for _, command := range w.commands() {
-		content, ok := files[command]
-		if !ok {
-			// Kubernetes compiles to one program for all its commands.
-			content = files[w.Name]
+	for _, command := range slices.Concat(w.commands(), catalogue[w.Name].optional) {
+		// A component may compile to one program for all its commands.
+		for _, name := range []string{w.Name, command} {
+			if content, ok := files[name]; ok {
+				o.Programs[command] = content
+			}
 		}
-		o.Programs[command] = content
 	}
 	return o, pin, nil
 }
@@ -106,8 +106,7 @@ func (s Resolver) Obtain(ctx context.Context, w Want, was lock.Component, arch s
 // asLocked takes the very programs that the lock names, so their source does not matter.
 func (s Resolver) asLocked(ctx context.Context, w Want, locked lock.Digests) (map[string]tree.Content, error) {
 	for _, command := range w.commands() {
-		// Kubernetes may be one program for all its commands.
-		if cmp.Or(locked[command], locked[Kubernetes]) == (lock.Digest{}) {
+		if cmp.Or(locked[command], locked[w.Name]) == (lock.Digest{}) {
 			return nil, manifests.Inputf("the lock names no program %s for %s; restore it from the bundle's project.tar", command, w.Name)
 		}
 	}
@@ -131,7 +130,8 @@ func with[T lock.Digests | lock.Digest](byArch map[string]T, arch string, value 
 
 func compare(w Want, pin lock.Component, locked, got lock.Digests) error {
 	for _, name := range slices.Sorted(maps.Keys(got)) {
-		if got[name] == locked[name] {
+		// An earlier release took fewer programs from the same pinned file.
+		if _, pinned := locked[name]; got[name] == locked[name] || !pinned && slices.Contains(catalogue[w.Name].optional, name) {
 			continue
 		}
 		cause := "the lock was altered"

@@ -36,7 +36,14 @@ func (t *Tool) Compile(ctx context.Context, job Job, r Recipe, p lock.GoPins, ar
 // buildAll first asks which packages Go's cache lacks, so that the count has a total.
 func (t *Tool) buildAll(ctx context.Context, job Job, env []string, programs []Program, stamps []string) (paths map[string]string, err error) {
 	var stale []string
-	for _, program := range programs {
+	programs = slices.Clone(programs)
+	for i, program := range programs {
+		if strings.Contains(program.Package, " ") {
+			if program, err = t.fold(ctx, job, env, program); err != nil {
+				return nil, err
+			}
+			programs[i] = program
+		}
 		out, err := t.run(ctx, job.Dir, slices.Concat(env, t.listing, []string{"GOTMPDIR=" + job.Dir}), job.Count,
 			"list", "-deps", "-trimpath", "-buildvcs=false", "-tags="+program.Tags, "-f={{if .Stale}}{{.ImportPath}}{{end}}", program.Package)
 		if err != nil {

@@ -34,7 +34,8 @@ func (r Recipe) Digest() [sha256.Size]byte {
 
 // Program is one executable file.
 type Program struct {
-	Name    string
+	Name string
+	// Package may be several main packages, with spaces between them. The program then acts as the one that it is named after.
 	Package string
 	Tags    string
 }
@@ -110,19 +111,18 @@ func Crictl(version string) Recipe {
 	}
 }
 
-// CNI makes the reference plugins that pod networks chain to.
+// CNI makes the reference plugins as one program, which is smaller than five of them apart.
 func CNI(version string) Recipe {
 	const module = "github.com/containernetworking/plugins"
+	var packages []string
+	for name := range strings.FieldsSeq(`ipam/dhcp ipam/host-local ipam/static meta/bandwidth meta/firewall meta/portmap meta/sbr meta/tuning meta/vrf
+		main/bridge main/dummy main/host-device main/ipvlan main/loopback main/macvlan main/ptp main/tap main/vlan`) {
+		packages = append(packages, module+"/plugins/"+name)
+	}
 	return Recipe{
 		Name: "cni-plugins", Modules: []string{module}, Version: "v" + version,
-		Programs: []Program{
-			{"bandwidth", module + "/plugins/meta/bandwidth", ""},
-			{"bridge", module + "/plugins/main/bridge", ""},
-			{"host-local", module + "/plugins/ipam/host-local", ""},
-			{"loopback", module + "/plugins/main/loopback", ""},
-			{"portmap", module + "/plugins/meta/portmap", ""},
-		},
-		Stamps: []string{module + "/pkg/utils/buildversion.BuildVersion=v" + version},
+		Programs: []Program{{"cni-plugins", strings.Join(packages, " "), ""}},
+		Stamps:   []string{module + "/pkg/utils/buildversion.BuildVersion=v" + version},
 	}
 }
 

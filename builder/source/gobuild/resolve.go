@@ -145,7 +145,7 @@ func (t *Tool) seed(ctx context.Context, job Job, r Recipe) (lock.GoPins, error)
 func (r Recipe) packagesByTags() map[string][]string {
 	byTags := map[string][]string{}
 	for _, program := range r.Programs {
-		byTags[program.Tags] = append(byTags[program.Tags], program.Package)
+		byTags[program.Tags] = append(byTags[program.Tags], strings.Fields(program.Package)...)
 	}
 	return byTags
 }
