@@ -95,13 +95,13 @@ func keepsTheContract(n node) {
 }
 
 func containerdTakesDropIns(n node) {
-	n.expect("containerd config dump 2>/dev/null | grep -om1 'SystemdCgroup = true'", "SystemdCgroup = true")
+	n.expect("containerd config dump 2>/dev/null | grep -om1 /usr/lib/cni", "/usr/lib/cni")
 	n.sh(`echo 'version = 3
 		[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.vendor]
 		runtime_type = "io.containerd.runc.v2"' >/etc/containerd/conf.d/99-vendor.toml; systemctl restart containerd`)
 	n.expect(`crictl info | python3 -c 'import json, sys
-runtimes = json.load(sys.stdin)["config"]["containerd"]["runtimes"]
-print(*sorted(runtimes), runtimes["runc"]["options"]["SystemdCgroup"])'`, "runc vendor True")
+config = json.load(sys.stdin)["config"]
+print(*sorted(config["containerd"]["runtimes"]), *config["cni"]["binDirs"])'`, "runc vendor /opt/cni/bin /usr/lib/cni")
 }
 
 func chainedPluginStays(n node) {

@@ -22,7 +22,7 @@ func servicesWorkBesideAnOlderNft(n node) {
 	n.expect(fmt.Sprintf(ask, "web", "$2"), "web-0 web-1 web-2")
 	n.expect(fmt.Sprintf(ask, "sticky", "$1"), "150")
 	// What crashes an older one: a set declared by its type, and a map without a name.
-	n.expect(`nft list ruleset | grep -E '^\s+type [^ ]+( [.:] .*)?$|map \{'`, "")
+	n.expect(`nft list ruleset 2>/dev/null | grep -E '^\s+type [^ ]+( [.:] .*)?$|map \{'`, "")
 	n.expect("kubectl -n kube-system logs -l k8s-app=kube-proxy --tail -1 | grep -i 'nftables.*fail\\|fail.*nftables'", "")
 
 	// Debian 12 has such a one.
@@ -56,12 +56,12 @@ func metricsAreForAuthorisedScrapers(n node) {
 	from := n.on(worker)
 	from.expect(scrape(allowed, code), closed)
 	n.Run("apply", "--yes", "--timeout", "1m", "--set", "cluster.metrics.expose=true")
-	from.expect(scrape(allowed, `grep -om1 -E '^(etcd_server_has_leader|kubeproxy_sync_proxy_rules_duration|node_collector_update_all|scheduler_pending_pods)'`),
-		"etcd_server_has_leader kubeproxy_sync_proxy_rules_duration node_collector_update_all scheduler_pending_pods")
+	from.expect(scrape(allowed, `grep -om1 -E '^(etcd_server_has_leader|kubeproxy_sync_proxy_rules_duration|workqueue_adds_total.name="deployment|scheduler_pending_pods)' | tr -d '"'`),
+		"etcd_server_has_leader kubeproxy_sync_proxy_rules_duration workqueue_adds_total{name=deployment scheduler_pending_pods")
 	from.expect(scrape(other, code), "403 403 403 403")
 	from.expect(scrape("made-up", code), "401 401 401 401")
 	from.expect(scrape("", code), "401 401 401 401")
-	// A pod reaches them, on its own node and on another.
+	// A pod reaches them through the firewall, on its own node and on another.
 	for _, pod := range []string{"web-0", "web-1"} {
 		n.expect("kubectl exec "+pod+" -- timeout 3 wget -qO- http://"+address+":2381/metrics 2>&1 | grep -o '400 Bad Request'", "400 Bad Request")
 	}

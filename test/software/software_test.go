@@ -23,7 +23,7 @@ const (
 name: software
 image: %s
 cluster:
-  node: {network: {timeServers: [127.0.0.2]}}
+  node: {network: {timeServers: [127.0.0.2]}, firewall: {default: deny}}
 roles:
   control-plane: {count: 1, runs: [control-plane, worker]}
   worker: {count: %d}
@@ -82,7 +82,8 @@ func (n node) expect(script, want string) {
 
 func TestSoftware(t *testing.T) {
 	t.Run("listed packages", func(t *testing.T) {
-		n := node{harness.New(t, fmt.Sprintf(manifest, "{layers: [iscsi], packages: ["+listed+"]}", 1)), t, plane}
+		n := node{harness.New(t, fmt.Sprintf(manifest, "{layers: [iscsi, ./no-iscsid], packages: ["+listed+"]}", 1)), t, plane}
+		harness.Must(t, os.CopyFS(n.Path("no-iscsid"), os.DirFS("testdata/no-iscsid")))
 		n.Up()
 		n.step("services", servicesRun)
 		n.step("what else scripts declare", scriptsHaveHadTheirEffect)

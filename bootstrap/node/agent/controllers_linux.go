@@ -131,7 +131,7 @@ func (s *shared) member(o protocol.DesiredState) control.List {
 	policies, policyWatchers := s.networkPolicy(o)
 	return control.List{
 		s.enter(protocol.PhaseStarting, ""),
-		only(o.Cluster.Network.Plugin == manifests.PluginNone, s.cardKeeper()),
+		s.cardKeeper(o.Cluster.Network.Plugin),
 		// Before the kubelet can start a pod.
 		control.Step(policies.Run),
 		worker.Hold,

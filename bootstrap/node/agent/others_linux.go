@@ -9,6 +9,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/node/metrics"
 	"github.com/kiln/kiln/bootstrap/node/networkd"
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/manifests"
 )
 
 // These controllers serve other people's software.
@@ -29,9 +30,9 @@ func (s *shared) metricsServer(certFile, keyFile string) control.Controller {
 	}
 }
 
-func (s *shared) cardKeeper() control.Controller {
+func (s *shared) cardKeeper(plugin manifests.Plugin) control.Controller {
 	return syncer{status: s.status, task: "leaving new cards to the pod network", triggers: []control.Trigger{&s.address}, ensure: func(ctx context.Context) error {
-		if own := s.address.Get(); own.IsValid() {
+		if own := s.address.Get(); own.IsValid() && plugin == manifests.PluginNone {
 			return networkd.LeaveLaterCards(ctx, own)
 		}
 		return nil

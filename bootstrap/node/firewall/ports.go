@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/kiln/kiln/bootstrap/node/metrics"
 	"github.com/kiln/kiln/bootstrap/node/podnet"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
@@ -31,7 +32,12 @@ func ports(o protocol.DesiredState, members []netip.Addr) []port {
 		planes = append(planes, single(p.Address))
 	}
 	cluster := sources{nodes: true, subnets: slices.Concat(planes, podnet.Ranges(network))}
-	return []port{
+	var scraped []port
+	for _, target := range metrics.Targets(o) {
+		// A machine that is no Node does not know the Nodes, and the port asks for a token anyway.
+		scraped = append(scraped, port{tcp(target.Port), node, cluster, false}, port{tcp(target.Port), !node, anyone, false})
+	}
+	return append(scraped, []port{
 		{udp(podnet.TunnelPort), node && builtin, sources{nodes: true}, true},
 		{udp(podnet.WireGuardPort), node && network.Encrypted(), sources{nodes: true}, true},
 		// A revoked member stays a peer until it is removed, since the quorum may need it. Without
@@ -50,7 +56,7 @@ func ports(o protocol.DesiredState, members []netip.Addr) []port {
 		{tcp(2049), m.Plays(manifests.NFS), sources{subnets: slices.Concat(hosts(o.NFSClients), prefixes(o.Cluster.NFS.Clients))}, false},
 		// Kiln cannot know what another pod network needs.
 		{match{}, node && !builtin, cluster, false},
-	}
+	}...)
 }
 
 // match is all packets without a protocol, and all of a protocol's without ports.

@@ -37,7 +37,7 @@ func LeaveLaterCards(ctx context.Context, own netip.Addr) error {
 	}
 	var cards []card
 	for _, link := range links {
-		if a := link.Attrs(); link.Type() == "device" && len(a.PermHWAddr) > 0 {
+		if a := link.Attrs(); link.Type() == "device" && a.EncapType == "ether" {
 			cards = append(cards, card{a.Name, a.PermHWAddr.String()})
 		}
 	}
@@ -71,7 +71,7 @@ func leaveCards(laterPath, podPath string, cards []card, own string) (changed bo
 	}
 	unmanaged := section("Link", "Unmanaged", "yes")
 	changed, err = writeUnit(laterPath, section("Match", "Type", "ether", "Kind", "!*", "Name", "!"+strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), " ")), unmanaged)
-	switch {
+	switch macs = slices.DeleteFunc(macs, func(mac string) bool { return mac == "" }); {
 	case err != nil:
 	case len(macs) > 0:
 		_, err = writeUnit(podPath, section("Match", "PermanentMACAddress", strings.Join(macs, " ")), unmanaged)

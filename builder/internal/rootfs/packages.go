@@ -16,6 +16,8 @@ import (
 const (
 	docFolder  = "/usr/share/doc/"
 	statusPath = "/var/lib/dpkg/status"
+
+	forwardToSyslog = "/usr/lib/systemd/journald.conf.d/syslog.conf"
 )
 
 var licence = regexp.MustCompile(`^(copyright|LICEN[CS]E|NOTICE|COPYING)[^/]*$`)
@@ -56,9 +58,10 @@ func addPackages(t *tree.Tree, packages []debian.Unpacked, set layers.Set, liste
 	}
 	drop(t, set, true)
 	// Built-in layers drop jobs for cron, logrotate and the like, which a listed package may bring or need.
+	syslog := slices.ContainsFunc(packages, func(p debian.Unpacked) bool { return p.Offers("system-log-daemon") })
 	for _, p := range packages {
 		for _, e := range p.Entries {
-			if !listed[p.Name] || !strings.HasPrefix(e.Path, "/etc/") {
+			if needed := listed[p.Name] && strings.HasPrefix(e.Path, "/etc/") || syslog && e.Path == forwardToSyslog; !needed {
 				continue
 			}
 			if _, there := t.Get(e.Path); !there {
