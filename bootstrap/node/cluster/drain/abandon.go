@@ -11,7 +11,7 @@ import (
 // and deletes DaemonSets' pods too: a pod's tokens end a minute after its grace period, and its Services drop it.
 // The pods stay as terminating, since the machine may still run them.
 func Abandon(ctx context.Context, c *kube.Client, node string) error {
-	unknown := kube.Condition{Type: "Ready", Status: "Unknown", Reason: "KilnRevoked", Message: "an operator has revoked this machine"}
+	unknown := kube.Condition{Type: "Ready", Status: "Unknown", Reason: kube.RevokedReason, Message: "an operator has revoked this machine"}
 	if err := kube.PatchItems(ctx, c, nodes+node+"/status", kube.Node{Status: kube.NodeStatus{Conditions: kube.Conditions{unknown}}}); err != nil && !kube.IsNotFound(err) {
 		return err
 	}
