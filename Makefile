@@ -24,6 +24,7 @@ certificates:
 build:
 	go build -o bin/kiln ./cmd/kiln
 	GOOS=linux go build -buildvcs=false -ldflags '-s -w' -o bin/kiln-boot ./cmd/kiln-boot
+	GOOS=linux go build -buildvcs=false -ldflags '-s -w' -o bin/kiln-rendezvous ./cmd/kiln-rendezvous
 
 dist:
 	.ci/dist
@@ -79,7 +80,7 @@ test: certificates
 
 test-cluster: certificates
 	.ci/setup test cluster
-	.ci/tier cluster -timeout 3h -v $(addprefix ./test/,lifecycle settings manual airgap scale netpol security software faults health)
+	.ci/tier cluster -timeout 3h -v $(addprefix ./test/,lifecycle settings manual airgap scale netpol security software hosted faults health)
 
 test-packages: certificates
 	.ci/setup packages
@@ -87,4 +88,4 @@ test-packages: certificates
 
 test-vm: certificates
 	.ci/setup test vm
-	.ci/tier vm -timeout 3h -v ./test/vm ./test/e2e
+	.ci/tier vm -timeout 3h -v ./test/vm ./test/hosted ./test/e2e

@@ -21,6 +21,7 @@ func (m *Manifest) check(r *report) {
 	m.Image.check(r, pathOf("image"))
 	m.Cluster.check(r, pathOf("cluster"))
 	m.Rendezvous.check(r, pathOf("rendezvous"))
+	checkHosting(*m, r)
 	m.checkRoles(r)
 	m.checkNodes(r)
 	m.checkNodeSettings(r)

@@ -86,7 +86,7 @@ func (m Manifest) checkNodes(r *report) {
 		node.check(r, p)
 	}
 	for i, u := range m.Rendezvous.URLs {
-		if ip, err := netip.ParseAddr(HostOf(strings.TrimPrefix(u, "https://"))); err == nil {
+		if ip, err := netip.ParseAddr(HostOf(strings.TrimPrefix(u, "https://"))); err == nil && r.given(pathOf("rendezvous", "urls").index(i)) {
 			addresses = append(addresses, address{pathOf("rendezvous", "urls").index(i), ip})
 		}
 	}
@@ -178,6 +178,9 @@ func (m Manifest) checkLayers(r *report) {
 		if len(users) > 0 {
 			need(users[0], string(duty))
 		}
+	}
+	if m.Rendezvous.Hosted {
+		need(pathOf("rendezvous", "hosted"), RendezvousLayer)
 	}
 	if m.Cluster.Endpoint.Mode == EndpointVIP {
 		need(pathOf("cluster", "endpoint", "mode"), "vip")

@@ -33,6 +33,7 @@ type Cluster struct {
 	// Addons turns on, by name, add-ons that image.addons lists. One that is taken out is deleted from the cluster.
 	Addons map[string]Addon `json:"addons,omitempty"`
 	NFS    NFSStorage       `json:"nfs,omitzero"`
+	Backup Backup           `json:"backup,omitzero"`
 	// Node holds per-node settings for all nodes.
 	Node Settings `json:"node"`
 }

@@ -87,6 +87,7 @@ func (m *Manifest) complete(r *report) {
 		}
 	}
 
+	completeHosting(m, r)
 	if m.Count(ControlPlane) == 0 && !r.given(pathOf("roles", string(ControlPlane), "count")) {
 		role, declared := m.Roles[string(ControlPlane)]
 		if !declared {

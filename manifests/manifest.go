@@ -26,7 +26,10 @@ type Manifest struct {
 
 // Rendezvous says how nodes find and recognise the rendezvous service.
 type Rendezvous struct {
-	// URLs are the https URLs at which nodes reach the rendezvous, tried in turn.
+	// Hosted has the control planes run the rendezvous, in place of kiln serve. It needs the layer rendezvous, and kiln up.
+	Hosted bool `json:"hosted,omitempty"`
+	// URLs are the https URLs at which nodes reach the rendezvous, tried in turn. With hosted, they default to
+	// port 7443 of the endpoint's address and of each control plane's ip.
 	URLs []string `json:"urls"`
 	// Pin ties the manifest to one state folder: sha256: and 64 hex digits.
 	Pin string `json:"pin,omitempty"`

@@ -57,6 +57,8 @@ func (c Cluster) mapSecrets(replace func(secretUse) Secret) Cluster {
 		}
 	}
 	visit(&c.Proxy.Password, false, pathOf("proxy", "password"))
+	visit(&c.Backup.S3.AccessKey, true, pathOf("backup", "s3", "accessKey"))
+	visit(&c.Backup.S3.SecretKey, true, pathOf("backup", "s3", "secretKey"))
 	c.Registries = overlay(c.Registries, nil)
 	for _, host := range sortedKeys(c.Registries) {
 		registry := c.Registries[host]
@@ -175,7 +177,7 @@ func (s Secret) read(getenv func(string) string) ([]byte, error) {
 		if value := getenv(s.Env); value != "" {
 			return []byte(value), nil
 		}
-		return nil, fmt.Errorf("the environment variable %s is not set; set it where kiln serve and kiln apply run", s.Env)
+		return nil, fmt.Errorf("the environment variable %s is not set; set it where kiln serve, kiln up and kiln apply run", s.Env)
 	}
 	var value []byte
 	f, err := os.Open(s.File)
@@ -184,7 +186,7 @@ func (s Secret) read(getenv func(string) string) ([]byte, error) {
 		value, err = io.ReadAll(io.LimitReader(f, maxSecret+1))
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w; correct the path, or put the file where kiln serve and kiln apply run", err)
+		return nil, fmt.Errorf("%w; correct the path, or put the file where kiln serve, kiln up and kiln apply run", err)
 	}
 	return value, nil
 }

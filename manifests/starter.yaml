@@ -18,9 +18,13 @@ cluster:
     # Public keys that may log in as the user kiln. Kiln itself needs none.
     sshKeys: []
 
-# Where real machines reach `kiln serve`. The lab supplies its own.
+# Real machines find each other through the rendezvous; the lab supplies its own.
+# Have the control planes host it: add rendezvous to image.layers, give their
+# addresses, boot the machines and run `kiln up`.
 # rendezvous:
+#   hosted: true
 #   urls: ["https://192.0.2.10:7443"]
+# Without hosted, urls say where they reach a `kiln serve` of yours.
 
 roles:
   control-plane: {count: 1}

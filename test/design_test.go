@@ -47,6 +47,10 @@ var mayImport = map[string][]string{
 	// The lab plays the firmware for its containers, so it reads their slots.
 	"bootstrap/lab": commonAnd("bootstrap/keyring", "bootstrap/node/slot"),
 
+	// It serves the rendezvous, and takes backups as an operator would.
+	"bootstrap/hosted":    commonAnd("bootstrap/keyring", "bootstrap/rendezvous", "bootstrap/operator/backup"),
+	"cmd/kiln-rendezvous": {"bootstrap/hosted"},
+
 	"cmd/kiln":      {"manifests", "layers", "builder", "bootstrap"},
 	"cmd/kiln-boot": commonAnd("bootstrap/node"),
 	"ci":            {},

@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -40,9 +41,13 @@ func (e unreachable) Unwrap() error      { return e.error }
 // starting with the one that answered last; retrying is up to the caller, who
 // learns from protocol.CodeOf whether to.
 type Client struct {
+	// Learnt, if set before the first call, has each also try the URLs that it returns then. own, unless empty, always comes first.
+	Learnt func() (own string, urls []string)
+
 	urls      []string
 	transport *http.Transport
-	current   atomic.Int64
+	// last is the URL to start with.
+	last atomic.Value
 }
 
 // New returns a client that talks only to servers of the pinned CA. cert is nil
@@ -73,6 +78,23 @@ func New(urls []string, pin string, cert *tls.Certificate) (*Client, error) {
 	return c, nil
 }
 
+// order returns the URLs as a call is to try them.
+func order(c *Client) (urls []string) {
+	own, all := "", c.urls
+	if c.Learnt != nil {
+		own, all = c.Learnt()
+		all = slices.Concat(all, c.urls)
+	}
+	last, _ := c.last.Load().(string)
+	first := max(slices.Index(all, last), 0)
+	for _, u := range slices.Concat([]string{own}, all[first:], all[:first]) {
+		if u != "" && !slices.Contains(urls, u) {
+			urls = append(urls, u)
+		}
+	}
+	return urls
+}
+
 // Close drops the connections that no call is using.
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
@@ -85,31 +107,30 @@ func call[Answer, Request any](ctx context.Context, c *Client, route string, wai
 		return none, err
 	}
 	var failures error
-	first := int(c.current.Load())
-	for i := range c.urls {
-		at := (first + i) % len(c.urls)
+	urls := order(c)
+	for i, at := range urls {
 		var answer Answer
-		data, err := c.post(ctx, c.urls[at]+route, wait, body)
+		data, err := c.post(ctx, at+route, wait, body)
 		if raw, ok := any(&answer).(*bare); ok {
 			*raw = data
 		} else if err == nil {
 			err = json.Unmarshal(data, &answer)
 		}
 		if protocol.CodeOf(err) != protocol.CodeRetry {
-			c.current.Store(int64(at))
+			c.last.Store(at)
 			return answer, err
 		}
 		// Moving on even when the caller gave up spares its next call a server that hangs.
 		if !errors.Is(ctx.Err(), context.Canceled) {
-			c.current.CompareAndSwap(int64(at), int64((at+1)%len(c.urls)))
+			c.last.Store(urls[(i+1)%len(urls)])
 		}
 		if ctx.Err() != nil {
-			return none, fmt.Errorf("calling the rendezvous at %s: %w", c.urls[at], ctx.Err())
+			return none, fmt.Errorf("calling the rendezvous at %s: %w", at, ctx.Err())
 		}
 		if failures == nil {
-			failures = fmt.Errorf("calling the rendezvous at %s: %w", c.urls[at], err)
+			failures = fmt.Errorf("calling the rendezvous at %s: %w", at, err)
 		} else {
-			failures = fmt.Errorf("%w; at %s: %w", failures, c.urls[at], err)
+			failures = fmt.Errorf("%w; at %s: %w", failures, at, err)
 		}
 	}
 	return none, failures

@@ -18,10 +18,9 @@ func (c *Client) Page(ctx context.Context, r protocol.PageRequest) (protocol.Pag
 // Send returns the raw answer of the first member that can give one. The caller closes its body.
 func (c *Client) Send(ctx context.Context, method, path string, body []byte) (*http.Response, error) {
 	var failures error
-	first := int(c.current.Load())
-	for i := range c.urls {
-		at := (first + i) % len(c.urls)
-		request, err := http.NewRequestWithContext(ctx, method, c.urls[at]+path, bytes.NewReader(body))
+	urls := order(c)
+	for i, at := range urls {
+		request, err := http.NewRequestWithContext(ctx, method, at+path, bytes.NewReader(body))
 		if err != nil {
 			return nil, err
 		}
@@ -29,14 +28,14 @@ func (c *Client) Send(ctx context.Context, method, path string, body []byte) (*h
 		switch {
 		case err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
 			// The next call is spared a member that hangs.
-			c.current.Store(int64((at + 1) % len(c.urls)))
-			return nil, fmt.Errorf("calling the rendezvous at %s: %w", c.urls[at], unreachable{err})
+			c.last.Store(urls[(i+1)%len(urls)])
+			return nil, fmt.Errorf("calling the rendezvous at %s: %w", at, unreachable{err})
 		case err != nil:
-			failures = errors.Join(failures, fmt.Errorf("calling the rendezvous at %s: %w", c.urls[at], unreachable{err}))
-		case response.StatusCode == http.StatusServiceUnavailable && i < len(c.urls)-1:
+			failures = errors.Join(failures, fmt.Errorf("calling the rendezvous at %s: %w", at, unreachable{err}))
+		case response.StatusCode == http.StatusServiceUnavailable && i < len(urls)-1:
 			_ = response.Body.Close()
 		default:
-			c.current.Store(int64(at))
+			c.last.Store(at)
 			return response, nil
 		}
 	}

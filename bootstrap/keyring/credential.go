@@ -21,6 +21,9 @@ func (r *Keyring) Ticket(m manifests.Manifest, machine manifests.Machine) (proto
 	if r.keys.Renderer == nil {
 		return protocol.Ticket{}, r.lacks(Renderer)
 	}
+	if len(m.Rendezvous.URLs) == 0 && m.Rendezvous.Hosted {
+		return protocol.Ticket{}, ErrNowhere
+	}
 	if len(m.Rendezvous.URLs) == 0 {
 		return protocol.Ticket{}, manifests.Inputf("rendezvous.urls is empty, so a machine could not find the rendezvous; add the URL at which it will reach kiln serve, such as https://192.0.2.10:%d", protocol.RendezvousPort)
 	}
@@ -40,6 +43,7 @@ func (r *Keyring) Ticket(m manifests.Manifest, machine manifests.Machine) (proto
 		URLs:       m.Rendezvous.URLs,
 		Pin:        r.Pin(),
 		Credential: sign(claim, r.keys.Renderer.Key),
+		Host:       m.Rendezvous.Hosted && machine.Plays(manifests.ControlPlane),
 		IPFrom:     machine.IPFrom,
 		Network:    machine.Network,
 		Proxy:      proxy,
@@ -62,16 +66,26 @@ var errCredential = errors.New("the credential was not rendered from this rendez
 // Verify returns the claim of a genuine credential. Whether it has expired is
 // for the rendezvous to say.
 func (k *ServerKeys) Verify(credential string) (protocol.Claim, error) {
+	claim, err := ClaimOf(credential)
+	if err != nil || !hmac.Equal([]byte(credential), []byte(k.Credential(claim))) {
+		return protocol.Claim{}, errCredential
+	}
+	return claim, nil
+}
+
+// Credential is the genuine one of a claim.
+func (k *ServerKeys) Credential(c protocol.Claim) string {
+	return sign(c, k.RenderKey(c.Generation).Key)
+}
+
+// ClaimOf reads a credential, genuine or not.
+func ClaimOf(credential string) (protocol.Claim, error) {
 	parts := strings.SplitN(credential, ":", 7)
 	if len(parts) != 6 {
 		return protocol.Claim{}, errCredential
 	}
 	generation, err := strconv.ParseUint(parts[2], 10, 64)
-	claim := protocol.Claim{Cluster: parts[1], Generation: generation, Role: parts[3], Node: parts[4]}
-	if err != nil || !hmac.Equal([]byte(credential), []byte(sign(claim, k.RenderKey(generation).Key))) {
-		return protocol.Claim{}, errCredential
-	}
-	return claim, nil
+	return protocol.Claim{Cluster: parts[1], Generation: generation, Role: parts[3], Node: parts[4]}, err
 }
 
 func mac(key []byte, text string) []byte {

@@ -45,6 +45,8 @@ type ServerKeys struct {
 	// Formed notes outside the store that a cluster exists, so that a lost or
 	// mistaken store cannot lead to a second one.
 	Formed bool `json:"formed,omitempty"`
+	// Founding names the only machines that may get these keys from this folder. It is noted before any does.
+	Founding protocol.Founding `json:"founding,omitzero"`
 }
 
 func newKeys(now time.Time) (keys, error) {

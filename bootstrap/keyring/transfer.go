@@ -77,6 +77,9 @@ func Import(dir, pin string, export []byte) (*Keyring, []Part, error) {
 		k.Server = cmp.Or(k.Server, in.Server)
 		if in.Server != nil && in.Server.Formed {
 			k.Server.Formed = true
+			if k.Server.Founding.ID() == "" {
+				k.Server.Founding = in.Server.Founding
+			}
 		}
 		k.Operator = cmp.Or(in.Operator, k.Operator)
 		if in.Renderer != nil && in.Renderer.Generation > r.Generation() {

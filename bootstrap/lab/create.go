@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -80,6 +81,7 @@ func plan(o Options) (*Lab, error) {
 	l := &Lab{
 		Version: version, ID: strings.ToLower(rand.Text()[:12]), Platform: o.Platform, Network: Network{gateway, o.Internet},
 		API: ports[0], Lease: o.Lease, CPUs: o.CPUs, MemoryMiB: o.MemoryMiB, Ignition: o.Ignition,
+		Doors: slices.Contains(o.Manifest.Image.Layers, manifests.RendezvousLayer),
 	}
 	for i := range o.Members {
 		m := Member{rendezvousName, uint16(protocol.RendezvousPort + i), ports[1+2*i], ports[2+2*i]}
@@ -156,12 +158,12 @@ func reread(m manifests.Manifest) (manifests.Manifest, []byte, error) {
 
 // makeKeys gives every member of the rendezvous a state folder with the same keys.
 func (l *Lab) makeKeys(m manifests.Manifest, now time.Time) (*keyring.Keyring, error) {
-	ring, err := keyring.Open(l.Home(l.Rendezvous[0].Name), m, now)
+	ring, err := keyring.Open(l.StateDir(), m, now)
 	if err != nil {
 		return nil, err
 	}
 	keys, err := ring.ExportServer()
-	for _, member := range l.Rendezvous[1:] {
+	for _, member := range l.Rendezvous[min(len(l.Rendezvous), 1):] {
 		if err == nil {
 			_, _, err = keyring.Import(l.Home(member.Name), "", keys)
 		}

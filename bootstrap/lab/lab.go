@@ -63,8 +63,11 @@ type Lab struct {
 	Platform Platform `json:"platform"`
 	Network  Network  `json:"network"`
 	// API is the loopback address that leads to a healthy API server.
-	API        netip.AddrPort `json:"api"`
-	Rendezvous []Member       `json:"rendezvous"`
+	API netip.AddrPort `json:"api"`
+	// Rendezvous is empty if the control planes have hosted it from the start.
+	Rendezvous []Member `json:"rendezvous"`
+	// Doors means that the image could host it.
+	Doors bool `json:"doors,omitempty"`
 	// Lease is the rendezvous' lease, or zero for its default.
 	Lease time.Duration `json:"lease,omitempty"`
 	// Ignition lists the roles that boot from Ignition, not from cloud-init.
@@ -90,6 +93,8 @@ type Node struct {
 	Role    string           `json:"role"`
 	Runs    []manifests.Duty `json:"runs"`
 	Address netip.Addr       `json:"address"`
+	// Door is the loopback address that leads to a rendezvous that the node hosts.
+	Door netip.AddrPort `json:"door,omitzero"`
 }
 
 // Find opens the lab in a state folder. If there is none the error is fs.ErrNotExist.
@@ -121,7 +126,7 @@ func (l *Lab) Reload() error {
 	switch {
 	case read.Version > version:
 		return manifests.Inputf("%s has format %d and this Kiln reads up to %d; use the Kiln that made the lab", path, read.Version, version)
-	case err != nil || read.Version < 1 || read.ID == "" || len(read.Rendezvous) == 0:
+	case err != nil || read.Version < 1 || read.ID == "" || len(read.URLs()) == 0:
 		return manifests.Inputf("%s is damaged; delete %s, upon which a running lab stops by itself", path, l.Dir)
 	}
 	*l = read
@@ -188,13 +193,18 @@ func (l *Lab) Manifest() (manifests.Manifest, error) {
 
 // Keyring opens the lab's own secrets, which are no real cluster's.
 func (l *Lab) Keyring() (*keyring.Keyring, error) {
-	return keyring.Load(l.Home(l.Rendezvous[0].Name), manifests.Manifest{})
+	return keyring.Load(l.StateDir(), manifests.Manifest{})
 }
 
 // URLs are the rendezvous' on this machine.
 func (l *Lab) URLs() (urls []string) {
 	for _, m := range l.Rendezvous {
 		urls = append(urls, "https://"+m.Listen.String())
+	}
+	for _, n := range l.Nodes {
+		if n.Door.IsValid() {
+			urls = append(urls, "https://"+n.Door.String())
+		}
 	}
 	return urls
 }
@@ -227,7 +237,7 @@ func (l *Lab) Resolve(names []string) ([]string, error) {
 	var found []string
 	for _, name := range names {
 		switch {
-		case name == rendezvousName:
+		case name == rendezvousName && len(l.Rendezvous) > 0:
 			found = append(found, all[:len(l.Rendezvous)]...)
 		case slices.Contains(all, name):
 			found = append(found, name)

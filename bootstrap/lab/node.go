@@ -32,6 +32,9 @@ func (l *Lab) place(machine manifests.Machine) (Node, error) {
 		name = fmt.Sprintf("%.59s-%d", machine.Role, i)
 	}
 	node := Node{Name: name, Role: machine.Role, Runs: machine.Runs, Address: l.Network.host(firstHost + len(l.Nodes))}
+	if err := l.openDoor(&node); err != nil {
+		return Node{}, err
+	}
 	l.Nodes = append(l.Nodes, node)
 	return node, nil
 }
@@ -45,6 +48,7 @@ func (l *Lab) format(node Node) payload.Format {
 
 // render writes what kiln render would.
 func (l *Lab) render(node Node, ring *keyring.Keyring, m manifests.Manifest, machine manifests.Machine) error {
+	m.Rendezvous.URLs = l.nodeURLs(m) // With the control planes that have been added.
 	ticket, err := ring.Ticket(m, machine)
 	if err != nil {
 		return err

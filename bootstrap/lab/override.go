@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -66,11 +65,8 @@ func (a *adapter) note(setting, format string, args ...any) {
 
 func (a *adapter) addresses(l *Lab) {
 	gateway := l.Network.Gateway.Addr()
-	var urls []string
-	for _, member := range l.Rendezvous {
-		urls = append(urls, "https://"+netip.AddrPortFrom(gateway, member.Port).String())
-	}
-	a.m.Rendezvous = manifests.Rendezvous{URLs: urls, Admission: manifests.Admission{Approval: manifests.ApprovalAutomatic}}
+	urls := l.nodeURLs(a.m)
+	a.m.Rendezvous = manifests.Rendezvous{Hosted: a.m.Rendezvous.Hosted, URLs: urls, Admission: manifests.Admission{Approval: manifests.ApprovalAutomatic}}
 	a.note("rendezvous", "the lab's own, at %s", list(urls))
 
 	endpoint := &a.m.Cluster.Endpoint

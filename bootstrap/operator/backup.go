@@ -34,9 +34,18 @@ type BackupPlan struct {
 	options BackupOptions
 }
 
-// PlanBackup needs the server's keys.
+// mayBackUp asks for the server's keys, unless the rendezvous is hosted and gives them out.
+func (c *Cluster) mayBackUp() error {
+	if c.Manifest.Rendezvous.Hosted {
+		return nil
+	}
+	_, err := c.Keyring.Server()
+	return err
+}
+
+// PlanBackup changes nothing.
 func (c *Cluster) PlanBackup(ctx context.Context, o BackupOptions) (BackupPlan, error) {
-	if _, err := c.Keyring.Server(); err != nil {
+	if err := c.mayBackUp(); err != nil {
 		return BackupPlan{}, err
 	}
 	planned, err := c.Rendezvous.Backup(ctx, protocol.BackupRequest{DryRun: true})

@@ -104,6 +104,7 @@ func (im *Image) convert(ctx context.Context, key *cosign.PrivateKey) error {
 func (im *Image) addBuild(c artifact.Config) {
 	if len(im.Builds) == 0 {
 		im.Kubernetes, im.Etcd = c.Kubernetes, strings.TrimPrefix(c.Contents.Components["etcd"], "v")
+		_, im.Hosts = c.Contents.Components["kiln-rendezvous"]
 	}
 	im.Builds = append(im.Builds, protocol.ImageBuild{
 		Arch: c.Arch, RootHash: c.RootHash, Size: c.Files[artifact.Root].Size, Layout: osimage.Version, State: c.Contents.State,

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/client"
 	"github.com/kiln/kiln/bootstrap/keyring"
+	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -23,15 +24,28 @@ type Cluster struct {
 	URLs       []string
 }
 
-// Open connects with the credentials in a state folder. A rendezvous that has run from that folder is tried first.
-func Open(stateDir string, m manifests.Manifest) (*Cluster, error) {
+// Open connects with the credentials in a state folder. A rendezvous that has run from that folder is tried first,
+// unless there are URLs to come before the manifest's.
+func Open(stateDir string, m manifests.Manifest, first ...string) (*Cluster, error) {
 	ring, err := keyring.Load(stateDir, m)
 	if err != nil {
 		return nil, err
 	}
-	urls := m.Rendezvous.URLs
-	if local := ring.LocalURL(); local != "" && !slices.Contains(urls, local) {
-		urls = append([]string{local}, urls...)
+	all := slices.Concat(first, []string{ring.LocalURL()}, manifests.OperatorURLs(m))
+	for _, seat := range ring.Founding().Seats {
+		// A virtual IP is nobody's until the cluster has formed.
+		if m.Rendezvous.Hosted && m.Cluster.Endpoint.Mode == manifests.EndpointVIP {
+			all = append(all, protocol.HostURL(seat.Address))
+		}
+	}
+	var urls []string
+	for _, url := range all {
+		if url != "" && !slices.Contains(urls, url) {
+			urls = append(urls, url)
+		}
+	}
+	if len(urls) == 0 && m.Rendezvous.Hosted {
+		return nil, keyring.ErrNowhere
 	}
 	return Connect(m, ring, urls)
 }

@@ -46,6 +46,19 @@ type Seed struct {
 	Notes []string
 	// Write puts it into a state folder, and returns where it has moved that folder's store, if there was one.
 	Write func(ring *keyring.Keyring, checksum string, snapshot io.Reader, now time.Time) (aside string, err error)
+
+	// Records and the Manifest in them are for a rendezvous that is hosted. Admits says why a control plane may not have them.
+	Records  map[string][]byte
+	Manifest manifests.Manifest
+	Admits   func(time.Time, protocol.Hello) error
+}
+
+func (s Seed) put(ring *keyring.Keyring, checksum string, snapshot io.Reader, report Reporter) error {
+	aside, err := s.Write(ring, checksum, snapshot, time.Now())
+	if aside != "" {
+		report.send(StoreSetAside{aside})
+	}
+	return err
 }
 
 // StateFolder is that of one member of the rendezvous.
@@ -59,6 +72,8 @@ type StateFolder struct {
 // RestoreOptions say where a backup is to go.
 type RestoreOptions struct {
 	Folders []StateFolder
+	// Manifest, if there is one, says whether the rendezvous is hosted and where, in place of the one in the backup.
+	Manifest *manifests.Manifest
 	// RendezvousOnly is for a cluster that still runs.
 	RendezvousOnly bool
 	// NewSeed is the rendezvous' part, since only it can read its records. It changes nothing.
@@ -70,6 +85,9 @@ type RestorePlan struct {
 	backup.Header
 	Steps []string `json:"steps"`
 	Notes []string `json:"notes,omitempty"`
+	// Hosted means that the plan is for RestoreHosted, with the control planes at the URLs.
+	Hosted bool     `json:"hosted,omitempty"`
+	URLs   []string `json:"-"`
 	// Blocked is what Restore will refuse with. A plan is made all the same, since that tests the backup.
 	Blocked error `json:"-"`
 
@@ -110,6 +128,13 @@ func PlanRestore(from BackupFile, o RestoreOptions) (p RestorePlan, err error) {
 	if p.seed, err = o.NewSeed(time.Now(), from.Records, snapshot, generation); err != nil {
 		return p, manifests.Inputf("%w", err)
 	}
+	if m := cmp.Or(o.Manifest, &p.seed.Manifest); m.Rendezvous.Hosted {
+		p.Hosted, p.URLs = true, manifests.OperatorURLs(*m)
+		p.Steps = []string{
+			"put the rendezvous' keys into " + o.Folders[0].Dir,
+			fmt.Sprintf("wait for the control planes (%d), and give them the keys and the backup", p.seed.Manifest.Count(manifests.ControlPlane)),
+		}
+	}
 	if p.Notes = append(p.Notes, p.seed.Notes...); snapshot != nil {
 		p.Steps = append(p.Steps,
 			"give up "+strings.Join(p.seed.Lost, ", ")+": the restore waits until they are off, and one that returns later stops itself and keeps its disk",
@@ -137,11 +162,7 @@ func Restore(p RestorePlan, report Reporter) (err error) {
 		if err != nil {
 			return err
 		}
-		aside, err := p.seed.Write(ring, p.from.checksum, snapshot, time.Now())
-		if aside != "" {
-			report.send(StoreSetAside{aside})
-		}
-		if err != nil {
+		if err := p.seed.put(ring, p.from.checksum, snapshot, report); err != nil {
 			return err
 		}
 	}

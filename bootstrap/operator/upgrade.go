@@ -63,7 +63,7 @@ func (c *Cluster) PlanUpgrade(ctx context.Context, o UpgradeOptions) (p UpgradeP
 	begins := len(p.Steps) > 0 && !p.Rollout.UnderWay()
 	p.Disruptive, p.BacksUp, p.options = begins || o.Request.Force, begins && o.BackupDir != "", o
 	if p.BacksUp {
-		if _, err := c.Keyring.Server(); err != nil {
+		if err := c.mayBackUp(); err != nil {
 			return p, manifests.Inputf("%w; or run kiln backup there, and this with --no-backup", err)
 		}
 		p.Steps = slices.Insert(p.Steps, 0, "write a backup into "+o.BackupDir)

@@ -72,12 +72,14 @@ func ParseCSR(text string) (key *ecdsa.PublicKey, fingerprint string, err error)
 	if err := csr.CheckSignature(); err != nil {
 		return nil, "", err
 	}
-	// Encoded afresh, so that one key has one fingerprint however the request spelt it.
+	fingerprint, err = KeyFingerprint(key)
+	return key, fingerprint, err
+}
+
+// KeyFingerprint encodes the key afresh, so that one key has one Fingerprint however a request spelt it.
+func KeyFingerprint(key *ecdsa.PublicKey) (string, error) {
 	info, err := x509.MarshalPKIXPublicKey(key)
-	if err != nil {
-		return nil, "", err
-	}
-	return key, digest(info), nil
+	return digest(info), err
 }
 
 // KeyPair joins a PEM certificate to its key, for TLS.

@@ -19,6 +19,12 @@ const (
 // ErrPin means that a server is not the rendezvous that the pin names.
 var ErrPin = errors.New("the server does not match the pin")
 
+// WaitingName is in the certificate of a control plane that has yet to get the rendezvous' keys.
+const WaitingName = "kiln-waiting"
+
+// ErrWaiting means that the server says it is such a one.
+var ErrWaiting = errors.New("that control plane has yet to get the rendezvous' keys, which kiln up gives to the first ones")
+
 var pinForm = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 
 // Pinned is a client's TLS configuration that accepts only a server certificate
@@ -41,6 +47,9 @@ func Pinned(pin string, cert *tls.Certificate) (*tls.Config, error) {
 }
 
 func verifyPinned(pin string, chain []*x509.Certificate) error {
+	if len(chain) > 0 && chain[0].Subject.CommonName == WaitingName {
+		return ErrWaiting
+	}
 	i := slices.IndexFunc(chain, func(c *x509.Certificate) bool { return Pin(c) == pin })
 	if i < 1 {
 		return fmt.Errorf("%w %s: it belongs to another state folder, or is no rendezvous", ErrPin, pin)
@@ -48,6 +57,15 @@ func verifyPinned(pin string, chain []*x509.Certificate) error {
 	leaf := chain[0]
 	if leaf.CheckSignatureFrom(chain[i]) != nil || !slices.Contains(leaf.ExtKeyUsage, x509.ExtKeyUsageServerAuth) {
 		return fmt.Errorf("%w %s: that CA did not sign its certificate for a server", ErrPin, pin)
+	}
+	return nil
+}
+
+// VerifyMember accepts only a client that has the key of the pinned CA, as a certificate of GroupMembers shows. Like Pinned, it ignores the clock.
+func VerifyMember(pin string, chain []*x509.Certificate) error {
+	if len(chain) != 2 || Pin(chain[1]) != pin || chain[0].CheckSignatureFrom(chain[1]) != nil ||
+		!slices.Equal(chain[0].Subject.Organization, []string{GroupMembers}) {
+		return fmt.Errorf("the caller does not hold the server's keys of the pin %s", pin)
 	}
 	return nil
 }

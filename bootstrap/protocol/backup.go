@@ -5,7 +5,7 @@ import "time"
 // The routes of a backup and a restore. The snapshot passes through the
 // rendezvous' memory a Piece at a time, since nobody can dial a node.
 const (
-	// These need the certificate of the operator who holds the server's keys.
+	// These need the certificate of the operator who holds the server's keys or, if the rendezvous is hosted, of any.
 	RouteBackup     = "/v1/operator/backup"
 	RouteBackupRead = "/v1/operator/backup/read"
 
@@ -35,6 +35,8 @@ type Backup struct {
 	Kubernetes string `json:"kubernetes"`
 	// Records are the store's, unsealed.
 	Records map[string][]byte `json:"records,omitempty"`
+	// Keys are a server's export, from a hosted rendezvous.
+	Keys []byte `json:"keys,omitempty"`
 }
 
 // Piece is part of a snapshot of etcd. One with only ID and Offset asks for it.

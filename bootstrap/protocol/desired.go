@@ -102,6 +102,8 @@ type DesiredState struct {
 	Serial uint64 `json:"serial,omitempty"`
 	// Declared tells a control plane which node each of the manifest's names and addresses is for, if a cloud adds others.
 	Declared map[string]string `json:"declared,omitempty"`
+	// Rendezvous is zero for one that has always been where user-data says.
+	Rendezvous Whereabouts `json:"rendezvous,omitzero"`
 	// WantLog asks for the log's tail in the next Report.
 	WantLog bool `json:"wantLog,omitempty"`
 }

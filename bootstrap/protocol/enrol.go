@@ -25,6 +25,8 @@ type Ticket struct {
 	URLs       []string `json:"urls"`
 	Pin        string   `json:"pin"`
 	Credential string   `json:"credential"`
+	// Host has a control plane run kiln-rendezvous from its first boot.
+	Host bool `json:"host,omitempty"`
 	// IPFrom chooses the address to enrol with.
 	IPFrom manifests.IPFrom `json:"ipFrom,omitzero"`
 	// Network and Proxy are what the machine needs to reach the rendezvous. Proxy is a URL, with its login.

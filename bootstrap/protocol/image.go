@@ -34,6 +34,8 @@ type Image struct {
 	// Kubernetes and Etcd are full versions without a leading v.
 	Kubernetes string `json:"kubernetes"`
 	Etcd       string `json:"etcd"`
+	// Hosts means that it has kiln-rendezvous.
+	Hosts bool `json:"hosts,omitempty"`
 	// Builds has one entry for each architecture.
 	Builds []ImageBuild `json:"builds"`
 }

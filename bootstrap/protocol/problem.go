@@ -37,6 +37,8 @@ const (
 	ProblemNotReady    ProblemKind = "not-ready"
 	ProblemAddress     ProblemKind = "address"
 	ProblemCertificate ProblemKind = "certificate"
+	ProblemRendezvous  ProblemKind = "rendezvous"
+	ProblemBackup      ProblemKind = "backup"
 	// ProblemError is a node's Error.
 	ProblemError ProblemKind = "error"
 )

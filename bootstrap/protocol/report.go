@@ -54,6 +54,8 @@ type Report struct {
 	Addons string `json:"addons,omitempty"`
 	// Certificates are the machine's, soonest to end first.
 	Certificates []Certificate `json:"certificates,omitempty"`
+	// Whereabouts is the digest of those that the node has on its disk.
+	Whereabouts string `json:"whereabouts,omitempty"`
 	// Booted is absent until the node has looked at its disk.
 	Booted Booted `json:"booted,omitzero"`
 	// Parts are those of the desired state whose settings the machine runs.

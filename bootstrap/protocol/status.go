@@ -59,6 +59,8 @@ type Status struct {
 	Rollout Rollout `json:"rollout,omitzero"`
 	// Change is absent while everything runs the manifest's settings.
 	Change ChangeStatus `json:"change,omitzero"`
+	// Hosting is absent unless the control planes host the rendezvous.
+	Hosting *HostingStatus `json:"hosting,omitempty"`
 	// Certificates are those of no node: the operator's own, and the CAs.
 	Certificates []Certificate `json:"certificates,omitempty"`
 	// Nodes are the admitted machines, by name.

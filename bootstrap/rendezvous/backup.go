@@ -8,7 +8,6 @@ import (
 	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
-	"github.com/kiln/kiln/bootstrap/rendezvous/store"
 )
 
 // relayPieces is how far the node may be ahead of the operator.
@@ -17,6 +16,7 @@ const relayPieces = 4
 // relay passes one snapshot from a control plane to the operator. It is used inside events.
 type relay struct {
 	id, key string
+	began   time.Time
 	pieces  []protocol.Piece
 	// next is the offset that the node is to send.
 	next    int64
@@ -31,8 +31,9 @@ func (r *relay) wake() {
 
 var errNoRelay = protocol.Refusef("this backup has ended, because another began, it stood still, or the rendezvous restarted; run it again")
 
+// mustOwn lets any operator of a hosted rendezvous pass: a cluster's administrator can read its control planes' disks.
 func (c operatorCall) mustOwn() error {
-	if c.name != keyring.OwnerName {
+	if c.name != keyring.OwnerName && c.Seats == nil {
 		return protocol.Refusef("a backup holds the server's keys, so only a state folder that has them can take one")
 	}
 	return nil
@@ -43,7 +44,7 @@ func (c operatorCall) backup(r protocol.BackupRequest) (b protocol.Backup, err e
 		return b, err
 	}
 	l := c.ledger
-	if err := c.do(func(s *formation.State, _ time.Time) (err error) {
+	if err := c.do(func(s *formation.State, now time.Time) (err error) {
 		if !r.DryRun {
 			l.endRelay(s)
 		}
@@ -51,17 +52,13 @@ func (c operatorCall) backup(r protocol.BackupRequest) (b protocol.Backup, err e
 			return err
 		}
 		b.ID = rand.Text()
-		l.relay = &relay{id: b.ID, key: s.Backups().Ask(b.ID), changed: make(chan struct{})}
+		l.relay = &relay{id: b.ID, began: now, key: s.Backups().Ask(b.ID), changed: make(chan struct{})}
 		return nil
 	}); err != nil || r.DryRun {
 		return b, err
 	}
-	loaded := make(chan struct{})
-	select {
-	case l.reads <- func(term store.Term) { b.Records, err = term.Load(c.ctx); close(loaded) }:
-		<-loaded
-	case <-l.ended:
-		return b, errNotLeading
+	if b.Records, err = l.records(c.ctx); err == nil && c.Seats != nil {
+		b.Keys, err = c.exportKeys()
 	}
 	if err == nil {
 		c.record("backup", b.Node, "%d records and a snapshot", len(b.Records))

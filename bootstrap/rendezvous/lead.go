@@ -90,7 +90,7 @@ func (s *server) serveTerm(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if differences := l.state.View().Differences(s.Manifest); len(differences) > 0 {
+	if differences := l.state.View().Differences(s.Manifest); len(differences) > 0 && s.Seats == nil {
 		s.Log.Warn("the manifest differs from the stored one, which is served; kiln apply changes that", "settings", strings.Join(differences, ","))
 	}
 	if l.state.View().Formed() {
@@ -146,6 +146,9 @@ func (s *server) load(ctx context.Context, term store.Term) (*ledger, error) {
 	}
 	if s.formed && !state.View().Formed() && !state.View().Restoring() {
 		return nil, lost
+	}
+	if s.Seats != nil {
+		state.Hosts().RunOn(s.Seats.ID())
 	}
 	v, err := parseVault(records[vaultRecord])
 	if err != nil {

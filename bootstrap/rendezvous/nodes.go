@@ -95,7 +95,7 @@ func (c nodeCall) report(r protocol.Report) (protocol.Empty, error) {
 	r.Log, r.Addons = tail(r.Log, protocol.MaxLog), line(r.Addons, maxWord)
 	tidyEtcd(&r)
 	r.Source = c.source
-	r.Booted = tidyBooted(r.Booted)
+	r.Booted, r.Whereabouts = tidyBooted(r.Booted), line(r.Whereabouts, maxPhase)
 	r.Problems = tidyProblems(r.Problems)
 	tidyVitals(r.Vitals)
 	r.Certificates = tidyCertificates(r.Certificates)

@@ -12,6 +12,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
+	"github.com/kiln/kiln/bootstrap/rendezvous/hosting"
 	"github.com/kiln/kiln/bootstrap/rendezvous/page"
 )
 
@@ -34,6 +35,8 @@ var routes = []route{
 	newRoute(protocol.RouteSnapshotGet, pki.GroupNodes, maxBody, nodeCall.snapshotGet),
 	newRoute(protocol.RouteImageGet, pki.GroupNodes, maxBody, nodeCall.imageGet),
 
+	newRoute(protocol.RouteHost, pki.GroupNodes, maxBody, nodeCall.host),
+	newRoute(protocol.RouteMove, pki.GroupOperators, maxBody, operatorCall.move),
 	newRoute(protocol.RouteStatus, pki.GroupOperators, maxBody, operatorCall.status),
 	newRoute(protocol.RouteShow, pki.GroupOperators, maxBody, operatorCall.show),
 	newRoute(protocol.RouteAccess, pki.GroupOperators, maxBody, operatorCall.access),
@@ -122,6 +125,9 @@ func (c *call) checkCaller() error {
 
 func (c *call) do(event func(*formation.State, time.Time) error) error {
 	return c.ledger.do(c.ctx, func(s *formation.State, now time.Time) error {
+		if s.Hosts().Moved() {
+			return hosting.ErrMoved
+		}
 		if c.group == pki.GroupOperators {
 			if err := s.Credentials().CheckOperator(now, c.name); err != nil {
 				return err

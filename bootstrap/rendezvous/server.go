@@ -19,12 +19,16 @@ import (
 	"golang.org/x/net/netutil"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/kiln/kiln/bootstrap/internal/handover"
 	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/rendezvous/page"
 	"github.com/kiln/kiln/bootstrap/rendezvous/store"
 	"github.com/kiln/kiln/manifests"
 )
+
+// DefaultLease is the usual Options.Lease.
+const DefaultLease = 2 * time.Minute
 
 // Options are what a member of the rendezvous runs with.
 type Options struct {
@@ -35,6 +39,9 @@ type Options struct {
 	// Replace makes room in the store for a member that has lost its data.
 	Replace  func(ctx context.Context, peer string) error
 	Listener net.Listener
+	// Seats is the Store of a member on a control plane, and HandOver shares the Listener there.
+	Seats    *store.Etcd
+	HandOver *handover.Server
 	// Monitor, if set, serves health and metrics over plain HTTP.
 	Monitor net.Listener
 	// Advertise is the URL to which other members pass requests while this one leads.
@@ -54,6 +61,8 @@ type services struct {
 	audit  *auditLog
 	limits limits
 	logins *page.Logins
+	// seating lets the members of a hosted store change one at a time.
+	seating sync.Mutex
 }
 
 // server is one member: it leads, or passes requests on to the one that does.
@@ -82,9 +91,10 @@ func Serve(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
+	handler := withHandOver(o.HandOver, config, s.handler())
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.lead(running) })
-	group.Go(func() error { return serveHTTP(running, o.Listener, config, pins.connState, s.handler()) })
+	group.Go(func() error { return serveHTTP(running, o.Listener, config, pins.connState, handler) })
 	if o.Monitor != nil {
 		group.Go(func() error { return serveHTTP(running, o.Monitor, nil, nil, s.monitorHandler()) })
 	}

@@ -94,7 +94,9 @@ func bundleItems(ctx context.Context, project source.Project, f source.Fetchers,
 			return nil, err
 		}
 		files = append(files, some...)
-		named["bin/"+component.Boot+"-"+arch] = in.Components[component.Boot].Programs[component.Boot]
+		for _, name := range component.Own(project.Image, nil) {
+			named["bin/"+name+"-"+arch] = in.Components[name].Programs[name]
+		}
 	}
 	if named["bin/kiln"], err = f.Cache.PutFile(b.Kiln); err != nil {
 		return nil, err

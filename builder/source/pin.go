@@ -122,7 +122,7 @@ func pin(ctx context.Context, p Project, f Fetchers, was lock.File, r request) (
 			}
 		}
 		if in.Lock.Images, err = images.kept(p.Image.Components); err == nil {
-			in.Lock.Components, err = f.components.Preview(ctx, wants, was.Components, p.Self)
+			in.Lock.Components, err = f.components.Preview(ctx, wants, component.Own(p.Image, wants), was.Components, p.Self)
 		}
 		in.unrendered = addons.unrendered
 		return in, err
@@ -150,14 +150,14 @@ func (in Inputs) carriedImages() []string {
 	return slices.Concat(slices.Sorted(maps.Values(in.Official)), in.Preload)
 }
 
-// withBoot completes the wants with kiln-boot, and under --locked refuses any that the lock does not cover.
+// withBoot completes the wants with Kiln's own programs, and under --locked refuses any that the lock does not cover.
 func withBoot(ctx context.Context, p Project, resolver component.Resolver, wants []component.Want, was map[string]lock.Component, arch string) ([]component.Want, error) {
-	if !slices.ContainsFunc(wants, func(w component.Want) bool { return w.Name == component.Boot }) {
-		boot, err := resolver.WantBoot(ctx, p.Self, was[component.Boot], arch)
+	for _, name := range component.Own(p.Image, wants) {
+		own, err := resolver.WantOwn(ctx, name, p.Self, was[name], arch)
 		if err != nil {
 			return nil, err
 		}
-		wants = append(wants, boot)
+		wants = append(wants, own)
 	}
 	for _, w := range wants {
 		if gap := w.Gap(was[w.Name], arch); gap != "" && p.Locked {

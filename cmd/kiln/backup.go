@@ -28,8 +28,8 @@ func newBackup(g *globals) *cobra.Command {
 		Short: "Write etcd, the CAs and the rendezvous' state into one encrypted file",
 		Long: `Write etcd, the CAs and the rendezvous' state into one encrypted file, and print its path.
 
-It needs the server's keys, so run it where kiln serve runs, or where they were
-imported. What is in persistent volumes is not in a backup.`,
+Unless the rendezvous is hosted it needs the server's keys, so run it where kiln serve
+runs, or where they were imported. What is in persistent volumes is not in a backup.`,
 		Example: `  kiln backup -o demo.backup
   kiln backup --dir /srv/backups --recipient age1... --every 6h --keep 28 --yes`,
 		Args:    cobra.NoArgs,

@@ -22,7 +22,7 @@ type connection struct {
 }
 
 // connect is the one place that decides which rendezvous a command talks to.
-func (g *globals) connect(cmd *cobra.Command) (connection, error) {
+func (g *globals) connect(cmd *cobra.Command, firstURLs ...string) (connection, error) {
 	if l, err := g.labInUse(cmd); err != nil {
 		return connection{}, err
 	} else if l != nil {
@@ -32,7 +32,7 @@ func (g *globals) connect(cmd *cobra.Command) (connection, error) {
 	if err != nil {
 		return connection{}, err
 	}
-	cluster, err := operator.Open(g.stateDir(), m)
+	cluster, err := operator.Open(g.stateDir(), m, firstURLs...)
 	return connection{Cluster: cluster}, err
 }
 
@@ -51,6 +51,8 @@ func (g *globals) asOperator(run func(cmd *cobra.Command, o connection, args []s
 		switch {
 		case protocol.CodeOf(err) == protocol.CodeInvalid:
 			return manifests.Inputf("%w", err)
+		case o.Manifest.Rendezvous.Hosted && errors.Is(err, client.ErrUnreachable):
+			return fmt.Errorf("%w; check that kiln up has run and that the control planes are on. If half of them are lost for good, run kiln restore", err)
 		case errors.Is(err, client.ErrUnreachable) && o.lab != nil:
 			return fmt.Errorf("%w; kiln lab up starts the lab's rendezvous, and kiln lab down removes the lab", err)
 		case errors.Is(err, client.ErrUnreachable):

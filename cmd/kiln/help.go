@@ -15,7 +15,7 @@ import (
 var chapters = []struct{ title, verbs string }{
 	{"The manifest:", "init import validate config plan schema"},
 	{"Images:", "lock build inspect diff secureboot push pull netboot bundle"},
-	{"Forming a cluster:", "render serve state credential status page kubeconfig check lab"},
+	{"Forming a cluster:", "render up serve state credential status page kubeconfig check lab"},
 	{"Running a cluster:", "node etcd apply upgrade backup restore support"},
 	{"This machine:", "doctor cache version completion help"},
 }

@@ -41,6 +41,8 @@ func newLabUp(g *labGlobals) *cobra.Command {
 They keep running until kiln lab down. Run again, it powers on what is off and waits again.
 Ctrl-C removes a lab that this run has made; with --no-wait you can watch it from other commands.
 
+With rendezvous.hosted it does the work of kiln up too, unless a control plane is held.
+
 Without --driver it uses VMs where KVM really works, else containers when run as root, else emulated VMs.`,
 		Example: `  kiln lab up
   kiln lab up --driver container --set roles.worker.count=3
@@ -82,6 +84,12 @@ func (up *labUp) run(cmd *cobra.Command) (err error) {
 	if up.options.Manifest, err = up.portableManifest(); err != nil {
 		return err
 	}
+	if up.options.Manifest.Rendezvous.Hosted {
+		if cmd.Flags().Changed("rendezvous") {
+			return manifests.Inputf("with rendezvous.hosted the control planes are the members; leave --rendezvous out")
+		}
+		up.options.Members = 0
+	}
 	slices.Sort(up.options.Ignition)
 	for _, role := range up.options.Ignition {
 		if _, err := up.options.Manifest.ForRole(role); err != nil {
@@ -121,6 +129,9 @@ func (up *labUp) run(cmd *cobra.Command) (err error) {
 	}()
 	l, awaited, err := up.boot(cmd, drivers, image)
 	if err != nil {
+		return err
+	}
+	if err := up.handOver(cmd, l, awaited); err != nil {
 		return err
 	}
 	if err := up.wait(cmd, l, awaited); err != nil || up.noWait || len(up.hold) > 0 {

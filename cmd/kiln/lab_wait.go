@@ -43,14 +43,16 @@ func (f waitFlags) wait(cmd *cobra.Command, l *lab.Lab, names []string) error {
 		return err
 	}
 	defer o.Close()
-	if f.timeout == 0 {
-		if f.timeout = 10 * time.Minute; l.Platform.Emulated() {
-			f.timeout = time.Hour
-		}
-	}
 	show, done := watchNodes(cmd.ErrOrStderr())
 	defer done()
-	return supervisor.Waiter{Lab: l, Rendezvous: o.Rendezvous, Timeout: f.timeout, Progress: show}.Wait(cmd.Context(), names)
+	return supervisor.Waiter{Lab: l, Rendezvous: o.Rendezvous, Timeout: f.patience(l), Progress: show}.Wait(cmd.Context(), names)
+}
+
+func (f waitFlags) patience(l *lab.Lab) time.Duration {
+	if l.Platform.Emulated() {
+		return cmp.Or(f.timeout, time.Hour)
+	}
+	return cmp.Or(f.timeout, 10*time.Minute)
 }
 
 // watchNodes returns the hook for a wait, and the function that ends the watch.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/bootstrap/keyring"
 	"github.com/kiln/kiln/bootstrap/operator"
 	"github.com/kiln/kiln/bootstrap/payload"
 	"github.com/kiln/kiln/bootstrap/protocol"
@@ -90,6 +91,9 @@ func (o renderOptions) run(cmd *cobra.Command, g *globals) error {
 		}
 	}
 	// Asked here so that a refused command makes no state folder.
+	if len(m.Rendezvous.URLs) == 0 && m.Rendezvous.Hosted {
+		return keyring.ErrNowhere
+	}
 	if len(m.Rendezvous.URLs) == 0 {
 		return manifests.Inputf("user-data must say where machines reach kiln serve, and rendezvous.urls is empty; add the URL to %s, such as https://192.0.2.10:%d", g.file, protocol.RendezvousPort)
 	}

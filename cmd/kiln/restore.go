@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kiln/kiln/bootstrap/keyring"
+	"github.com/kiln/kiln/bootstrap/lab"
 	"github.com/kiln/kiln/bootstrap/operator"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous"
@@ -18,6 +19,7 @@ import (
 
 type restoreOptions struct {
 	backupKeys
+	hostFlags
 	rendezvousOnly, dryRun, asJSON bool
 }
 
@@ -28,7 +30,10 @@ func newRestore(g *globals) *cobra.Command {
 		Short: "Restore a cluster from a backup, on fresh control planes",
 		Long: `Restore a cluster from a backup, on fresh control planes.
 
-It checks the whole file, and then fills the state folder. Run it where the
+With rendezvous.hosted, boot fresh control planes with their old user-data and run
+it anywhere: it checks the whole file, and gives it to them as kiln up would.
+
+Otherwise it checks the file, and then fills the state folder. Run it where the
 rendezvous is to run, at its old URL, while that is stopped; with several
 members, on each. Then start kiln serve, and boot fresh control planes and etcd
 machines with their old user-data. The workers come back by themselves.`,
@@ -44,11 +49,16 @@ machines with their old user-data. The workers come back by themselves.`,
 	flags.BoolVar(&o.dryRun, "dry-run", false, "check the backup and show the plan, and change nothing")
 	flags.BoolVar(&o.asJSON, "json", false, "print JSON")
 	addYes(flags)
+	o.register(cmd)
 	o.addFlags(cmd, "identity")
 	return cmd
 }
 
 func (o restoreOptions) run(cmd *cobra.Command, g *globals, path string) error {
+	urls, err := o.urls()
+	if err != nil {
+		return err
+	}
 	file, err := os.Open(path)
 	if err != nil {
 		return manifests.Inputf("reading the backup: %w", err)
@@ -62,11 +72,12 @@ func (o restoreOptions) run(cmd *cobra.Command, g *globals, path string) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	folders, err := g.restoreFolders(cmd, from.Pin)
+	target, l, err := g.restoreTarget(cmd, from.Pin)
 	if err != nil {
 		return err
 	}
-	r, err := operator.PlanRestore(from, operator.RestoreOptions{Folders: folders, RendezvousOnly: o.rendezvousOnly, NewSeed: newSeed})
+	target.RendezvousOnly, target.NewSeed = o.rendezvousOnly, newSeed
+	r, err := operator.PlanRestore(from, target)
 	if err != nil {
 		return err
 	}
@@ -80,7 +91,7 @@ func (o restoreOptions) run(cmd *cobra.Command, g *globals, path string) error {
 		if err := confirm(cmd, "Restore "+r.Cluster+"? What has changed since is lost."); err != nil {
 			return err
 		}
-		if err := operator.Restore(r, reportTo(cmd)); err != nil {
+		if err := o.restore(cmd, r, l, urls); err != nil {
 			return err
 		}
 	}
@@ -88,6 +99,8 @@ func (o restoreOptions) run(cmd *cobra.Command, g *globals, path string) error {
 	case o.asJSON:
 		err = printJSON(cmd.OutOrStdout(), r)
 	case o.dryRun:
+	case r.Hosted:
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), "The control planes have the backup. Follow them with kiln status --watch.")
 	case o.rendezvousOnly:
 		_, err = fmt.Fprintln(cmd.OutOrStdout(), "The backup is in place. Start the rendezvous.")
 	default:
@@ -96,26 +109,47 @@ func (o restoreOptions) run(cmd *cobra.Command, g *globals, path string) error {
 	return err
 }
 
-// restoreFolders needs no manifest, which may be lost too. One that is there must not pin another cluster.
-func (g *globals) restoreFolders(cmd *cobra.Command, pin string) (folders []operator.StateFolder, _ error) {
-	if l, err := g.labInUse(cmd); err != nil {
-		return nil, err
+// restore takes no lab for a real cluster.
+func (o restoreOptions) restore(cmd *cobra.Command, r operator.RestorePlan, l *lab.Lab, urls []string) error {
+	if !r.Hosted {
+		return operator.Restore(r, reportTo(cmd))
+	}
+	var lease time.Duration
+	if l != nil {
+		r.URLs, lease = l.URLs(), l.Lease
+	}
+	ctx, cancel := o.within(cmd.Context())
+	defer cancel()
+	report, done := watchRollout(cmd, "")
+	defer done()
+	return operator.RestoreHosted(ctx, r, append(urls, r.URLs...), lease, report)
+}
+
+// restoreTarget needs no manifest, which may be lost too. One that is there must not pin another cluster.
+func (g *globals) restoreTarget(cmd *cobra.Command, pin string) (o operator.RestoreOptions, l *lab.Lab, err error) {
+	if l, err = g.labInUse(cmd); err != nil {
+		return o, nil, err
 	} else if l != nil {
-		for _, member := range l.Rendezvous {
-			folders = append(folders, stateFolder(l.Home(member.Name)))
+		o.Folders = []operator.StateFolder{stateFolder(l.StateDir())}
+		for _, member := range l.Rendezvous[min(len(l.Rendezvous), 1):] {
+			o.Folders = append(o.Folders, stateFolder(l.Home(member.Name)))
 		}
-		return folders, nil
+		m, err := l.Manifest()
+		o.Manifest = &m
+		return o, l, err
 	}
 	if _, err := os.Stat(g.file); err == nil {
 		m, err := g.manifestInUse()
 		if err != nil {
-			return nil, err
+			return o, nil, err
 		}
 		if m.Rendezvous.Pin != "" && m.Rendezvous.Pin != pin {
-			return nil, manifests.Inputf("the backup has the pin %s, but rendezvous.pin is %s; it is another cluster's", pin, m.Rendezvous.Pin)
+			return o, nil, manifests.Inputf("the backup has the pin %s, but rendezvous.pin is %s; it is another cluster's", pin, m.Rendezvous.Pin)
 		}
+		o.Manifest = &m
 	}
-	return []operator.StateFolder{stateFolder(g.stateDir())}, nil
+	o.Folders = []operator.StateFolder{stateFolder(g.stateDir())}
+	return o, nil, nil
 }
 
 func stateFolder(dir string) operator.StateFolder {
@@ -128,5 +162,13 @@ func stateFolder(dir string) operator.StateFolder {
 
 func newSeed(now time.Time, records map[string][]byte, snapshot *protocol.Restore, generation uint64) (operator.Seed, error) {
 	plan, err := rendezvous.PlanRestore(now, records, snapshot, generation)
-	return operator.Seed{Lost: plan.Lost, Kept: plan.Kept, Notes: plan.Notes, Write: plan.Write}, err
+	if err != nil {
+		return operator.Seed{}, err
+	}
+	return seedOf(plan)
+}
+
+func seedOf(plan rendezvous.RestorePlan) (operator.Seed, error) {
+	m, admits, err := plan.Hosts(time.Now())
+	return operator.Seed{Lost: plan.Lost, Kept: plan.Kept, Notes: plan.Notes, Write: plan.Write, Records: plan.Records(), Manifest: m, Admits: admits}, err
 }

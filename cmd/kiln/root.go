@@ -60,7 +60,7 @@ func newRoot() (root *cobra.Command, started *bool) {
 	root.AddCommand(newBundle(g))
 
 	// Cluster.
-	root.AddCommand(newServe(g), newStatus(g), newPage(g), newKubeconfig(g), newNode(g), newApply(g), newCredential(g), newState(g))
+	root.AddCommand(newUp(g), newServe(g), newStatus(g), newPage(g), newKubeconfig(g), newNode(g), newApply(g), newCredential(g), newState(g))
 
 	root.AddCommand(newUpgrade(g), newBackup(g), newRestore(g))
 	root.AddCommand(newEtcd(g), newSupport(g))

@@ -44,7 +44,7 @@ only kiln apply changes. A running cluster does not need the rendezvous.`,
 	flags := cmd.Flags()
 	flags.StringVar(&o.listen, "listen", "", "the `address` to serve on (default: every address, at the port of the first of rendezvous.urls, or 7443)")
 	flags.StringVar(&o.monitor, "monitor", "", "an `address` for /healthz and /metrics, over plain HTTP")
-	flags.DurationVar(&o.lease, "lease", 2*time.Minute, "how long a control plane keeps its lease on kubeadm init or join without a heartbeat")
+	flags.DurationVar(&o.lease, "lease", rendezvous.DefaultLease, "how long a control plane keeps its lease on kubeadm init or join without a heartbeat")
 	flags.StringVar(&o.advertise, "advertise", "", "the `URL` at which other members reach this one (default: from --listen and --peer)")
 	flags.StringSliceVar(&o.store.Peers, "peers", nil, "the store's `URLs` of all three (or five) members")
 	flags.StringVar(&o.store.Peer, "peer", "", "which `URL` of --peers is this member")
@@ -93,6 +93,10 @@ func (o serveOptions) run(cmd *cobra.Command, g *globals) error {
 	ring, err := g.openKeyring(cmd, m)
 	if err != nil {
 		return err
+	}
+	// One that has run goes on, since it may be on its way there. A new store would make kiln up refuse these keys.
+	if _, err := os.Stat(ring.StoreDir()); err != nil && m.Rendezvous.Hosted && !o.store.Rejoin {
+		return manifests.Inputf("rendezvous.hosted has the control planes run the rendezvous; run kiln up, or remove that setting")
 	}
 	etcd, err := setup.Open(cmd.Context(), ring, m.Rendezvous.URLs, time.Now())
 	if err != nil {

@@ -66,6 +66,7 @@ func statusSummary(t display.Terminal, s protocol.Status) string {
 	} else if names != "" {
 		fmt.Fprintf(&b, "  add-ons not all applied yet: %s\n", names)
 	}
+	writeHosting(&b, s.Hosting, s.Time)
 	writeChange(&b, s.Change)
 	// One that is over and has left nobody behind is no news.
 	if r := s.Rollout; r.State != protocol.RolloutDone || r.Done < r.Machines {

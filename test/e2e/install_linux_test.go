@@ -101,7 +101,7 @@ func TestInstall(t *testing.T) {
 	t.Run("archives", func(t *testing.T) {
 		for _, platform := range []string{"linux-amd64", "linux-arm64", "darwin-amd64", "darwin-arm64"} {
 			dir := filepath.Join(unpacked, "kiln-"+release+"-"+platform)
-			for name, want := range map[string]string{"kiln": platform, "kiln-boot-amd64": "linux-amd64", "kiln-boot-arm64": "linux-arm64"} {
+			for name, want := range map[string]string{"kiln": platform, "kiln-boot-amd64": "linux-amd64", "kiln-boot-arm64": "linux-arm64", "kiln-rendezvous-amd64": "linux-amd64", "kiln-rendezvous-arm64": "linux-arm64"} {
 				if got := platformOf(t, filepath.Join(dir, name)); got != want {
 					t.Errorf("%s of %s is for %s", name, platform, got)
 				}

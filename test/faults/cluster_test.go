@@ -43,7 +43,7 @@ func example(t *testing.T, name string) string {
 // boot returns as soon as the machines are on.
 func boot(t *testing.T, manifest string, flags ...string) cluster {
 	t.Helper()
-	c := cluster{harness.New(t, manifest), t}
+	c := project(t, manifest)
 	c.boot(flags...)
 	return c
 }

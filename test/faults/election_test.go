@@ -42,7 +42,7 @@ func (c cluster) strike(verb supervisor.Verb, phase string, dead ...string) (pro
 	c.do(verb, winner.Name)
 	c.t.Logf("%s was at %s %s", winner.Name, winner.Phase, winner.Detail)
 	time.Sleep(time.Second) // A commit may be on its way.
-	return winner, c.Status().Founder == ""
+	return winner, c.await("an answer", func(protocol.Status) bool { return true }).Founder == ""
 }
 
 // killEachWinner kills one winner after another, each a phase later, in one
@@ -82,6 +82,18 @@ func TestWinnerDiesAndComesBack(t *testing.T) {
 func TestWinnerDiesForGood(t *testing.T) {
 	need.Root(t)
 	c := boot(t, threePlanes)
+	if *hosted {
+		// The rendezvous survives one death at a time, so each has a lab of its own.
+		killEachWinner(c, func(c cluster, killed []protocol.NodeStatus) {
+			c.awaitFounder()
+			c.awaitGone(killed[len(killed)-1].Name)
+			c.replace()
+			c.settle()
+			c.Down()
+			c.boot()
+		})
+		return
+	}
 	// A place is free once its holder is silent, so each is filled one death later.
 	killed := killEachWinner(c, func(c cluster, killed []protocol.NodeStatus) {
 		if len(killed) > 1 {

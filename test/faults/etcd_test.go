@@ -3,6 +3,8 @@
 package faults
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,9 +20,10 @@ import (
 // killJoiner forms a cluster of one, and kills the second control plane when
 // etcd first lists it as a learner, or as a voter. missed says whether that was too late.
 func killJoiner(t *testing.T, learner bool, missed func(cluster) bool) (c cluster, joiner member, kept func()) {
-	c = cluster{harness.New(t, threePlanes), t}
+	c = project(t, threePlanes)
 	for range tries {
 		c.boot("--hold", planes[1], "--hold", planes[2])
+		c.foundAlone()
 		c.ready()
 		kept = c.mark()
 		c.do(supervisor.Start, planes[1])
@@ -90,6 +93,22 @@ func TestQuorumLostForGood(t *testing.T) {
 	c := boot(t, threePlanes)
 	c.ready()
 	c.do(supervisor.Stop, planes[0], planes[1])
+	if *hosted {
+		// The rendezvous has lost its quorum too. Fresh machines must not make up for it.
+		for _, name := range planes[:2] {
+			harness.Must(t, os.RemoveAll(filepath.Join(c.Lab().Home(name), "state")))
+		}
+		c.do(supervisor.Start, planes[0], planes[1])
+		if r := c.Try("up", "--timeout", "40s"); r.Code != 1 || !strings.Contains(r.Stderr, "kiln restore") {
+			t.Errorf("kiln up does not say that a restore is needed: %v", r.Err)
+		}
+		for _, name := range planes[:2] {
+			if files := c.Exec(name, "find", protocol.HostDir, "-type", "f"); files != "" {
+				t.Errorf("%s got keys:\n%s", name, files)
+			}
+		}
+		return
+	}
 	c.await("the loss of quorum", func(s protocol.Status) bool { return s.Health == protocol.HealthQuorumLost })
 	c.Run("node", "revoke", planes[0], "--yes")
 	newcomer := c.replace()

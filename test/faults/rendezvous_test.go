@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kiln/kiln/bootstrap/lab/supervisor"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/test/need"
 )
@@ -22,9 +21,9 @@ func (c cluster) awaitJoin(not string) string {
 // outage outlasts a lease.
 func (c cluster) outage() {
 	c.t.Helper()
-	c.do(supervisor.Stop, "rendezvous")
+	start := c.stopMembers(1, 2, 3)
 	time.Sleep(lease * 3 / 2)
-	c.do(supervisor.Start, "rendezvous")
+	start()
 }
 
 func TestRendezvousDiesDuringInit(t *testing.T) {
@@ -43,22 +42,30 @@ func TestRendezvousDiesDuringJoins(t *testing.T) {
 	first := c.awaitJoin("")
 	c.outage()
 	c.awaitJoin(first)
-	c.do(supervisor.Reboot, "rendezvous")
+	c.stopMembers(1, 2, 3)()
 	c.settle()
 }
 
 // Each member is lost in turn, since any of them may be the one that decides.
 func TestRendezvousLosesAMember(t *testing.T) {
 	need.Root(t)
-	c := boot(t, threePlanes, "--rendezvous", "3")
+	flags := []string{"--rendezvous", "3"}
+	if *hosted {
+		flags = nil
+	}
+	c := boot(t, threePlanes, flags...)
 	c.awaitWinner("kubelet-start")
-	c.do(supervisor.Stop, "rendezvous-1")
+	start := c.stopMembers(1)
 	c.awaitFounder()
-	c.do(supervisor.Start, "rendezvous-1")
+	start()
 	first := c.awaitJoin("")
-	c.do(supervisor.Stop, "rendezvous-2")
+	start = c.stopMembers(2)
 	c.awaitJoin(first)
-	c.do(supervisor.Start, "rendezvous-2")
-	c.do(supervisor.Stop, "rendezvous-3")
+	start()
+	// A hosted member is its machine's way to the rendezvous, and so comes back.
+	if start = c.stopMembers(3); *hosted {
+		time.Sleep(lease)
+		start()
+	}
 	c.settle()
 }

@@ -30,6 +30,13 @@ func TestPartitionHeals(t *testing.T) {
 func TestWorkersBootLongBeforeAnyControlPlane(t *testing.T) {
 	need.Root(t)
 	c := boot(t, example(t, "stacked-ha"), "--hold", strings.Join(planes, ","))
+	if *hosted {
+		// There is nobody to ask until then.
+		time.Sleep(5 * lease)
+		c.do(supervisor.Start, planes...)
+		c.settle()
+		return
+	}
 	for _, name := range []string{"worker-1", "worker-2"} {
 		c.awaitNode(name+" to wait", func(n protocol.NodeStatus) bool { return n.Name == name && n.Phase == protocol.PhaseWaiting })
 	}

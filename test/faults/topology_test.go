@@ -19,7 +19,7 @@ func TestBootTogether(t *testing.T) {
 	for run := range 10 {
 		t.Run(strconv.Itoa(run+1), func(t *testing.T) {
 			need.Root(t)
-			c := cluster{harness.New(t, example(t, "stacked-ha")), t}
+			c := project(t, example(t, "stacked-ha"))
 			c.Run("build")
 			started := time.Now()
 			c.Up()

@@ -79,6 +79,9 @@ func (c cluster) born() time.Time {
 func (c cluster) settle() {
 	c.t.Helper()
 	on, l := c.ready(), c.Lab()
+	if *hosted {
+		c.wantMembers(on)
+	}
 	c.t.Log(c.Run("check", "--timeout", "3m"))
 
 	var planes []string

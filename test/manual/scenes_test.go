@@ -83,6 +83,12 @@ var scenes = []scene{
 		doc(rendezvous, "sudo install -D"),
 		doc(rendezvous, "kiln state export --as server |").says("Imported the server's"),
 	}},
+	{name: "hosted", folder: "hosted", steps: []step{
+		oneNode, own(`echo "image: {layers: [rendezvous]}" >> cluster.yaml; echo "rendezvous: {hosted: true, urls: [\"https://$HOST1\"]}" >> cluster.yaml`),
+		own("kiln render --all -o user-data"),
+		// test/hosted gives it machines.
+		doc("tasks/host-the-rendezvous.md", "kiln up").with("kiln up", "kiln up --dry-run").says("give them the rendezvous' keys"),
+	}},
 	{name: "three members", folder: "members", steps: []step{
 		oneNode, addRendezvous,
 		doc(rendezvous, "kiln state export --as server -o"),

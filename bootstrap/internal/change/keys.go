@@ -61,7 +61,7 @@ func newKey(path ...string) Key {
 	if !found {
 		r = rule{effect: Refused, why: "this rendezvous does not know what it does"}
 	}
-	if n := len(path); n > 1 && path[n-1] == "env" && (path[n-2] == "password" || r.key == "cluster.apiServer.files") {
+	if n := len(path); n > 1 && path[n-1] == "env" && (path[n-2] == "password" || r.key == "cluster.apiServer.files" || r.key == "cluster.backup") {
 		path = path[:n-1] // Where byValue put a secret's digest.
 	}
 	return Key{

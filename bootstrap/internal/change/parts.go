@@ -101,6 +101,7 @@ func byValue(c manifests.Cluster, values manifests.SecretValues) manifests.Clust
 		return manifests.Secret{Env: digest(values.Of(s))}
 	}
 	c.Proxy.Password = value(c.Proxy.Password)
+	c.Backup.S3.AccessKey, c.Backup.S3.SecretKey = value(c.Backup.S3.AccessKey), value(c.Backup.S3.SecretKey)
 	c.Registries, c.APIServer.Files = maps.Clone(c.Registries), maps.Clone(c.APIServer.Files)
 	for host, r := range c.Registries {
 		r.Password = value(r.Password)

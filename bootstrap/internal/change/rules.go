@@ -126,7 +126,8 @@ var rules = slices.Concat(
 	each(Live, "on each machine; taking a key away ends that account's sessions", "node.", "sshKeys"),
 	each(Live, "in each machine's packet filter", "", "node.firewall cluster.metadataService"),
 	each(Live, "in admission", "", "rendezvous.admission roles.*.count roles.*.runs nodes.*.role nodes.*.ip nodes.*.runs"),
-	each(Live, "in the rendezvous", "", "roles.*.forgetAfter"),
+	each(Live, "in the rendezvous", "", "roles.*.forgetAfter cluster.backup"),
+	each(Live, "nodes learn of the new place; kiln up then moves the rendezvous", "", "rendezvous.hosted"),
 
 	each(UserData, "", "rendezvous.", "urls pin throughProxy"),
 	each(UserData, "", "node.", "ipFrom network.interfaces"),

@@ -51,6 +51,25 @@ func (s *supervisor) forward(ctx context.Context, group *errgroup.Group) error {
 	return err
 }
 
+// openDoors leads from the host's loopback to the rendezvous on each control plane. No node can come the other way.
+func (s *supervisor) openDoors(ctx context.Context) error {
+	for _, node := range s.lab.Nodes {
+		if !node.Door.IsValid() || slices.Contains(s.doors, node.Door) {
+			continue
+		}
+		l, err := net.Listen("tcp4", node.Door.String())
+		if err != nil {
+			return fmt.Errorf("%w; free that port, or run kiln lab down and up", err)
+		}
+		s.doors = append(s.doors, node.Door)
+		b := balancer.New(func(context.Context, string) balancer.Health { return balancer.Ready }, time.Hour)
+		b.Dial = s.dial
+		b.SetBackends(ctx, []string{netip.AddrPortFrom(node.Address, protocol.RendezvousPort).String()})
+		go b.Serve(ctx, l) //nolint:errcheck // A caller finds the door shut.
+	}
+	return nil
+}
+
 func (s *supervisor) dial(ctx context.Context, _, address string) (net.Conn, error) {
 	to, err := netip.ParseAddrPort(address)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/netip"
 	"os"
 	"sync"
 	"time"
@@ -29,6 +30,7 @@ type supervisor struct {
 	lab    *lab.Lab
 	units  map[string]*unit
 	island []string
+	doors  []netip.AddrPort
 }
 
 // Run supervises a lab until the context ends or its folder is deleted, and

@@ -41,7 +41,9 @@ func (s *supervisor) do(ctx context.Context, r Request) ([]State, error) {
 	case List:
 	case Start:
 		s.api.SetBackends(ctx, apiServers(s.lab))
-		err = s.each(names, start)
+		if err = s.openDoors(ctx); err == nil {
+			err = s.each(names, start)
+		}
 	case Stop:
 		err = s.each(names, (*unit).stop)
 	case Reboot:

@@ -84,7 +84,7 @@ func newShared(image osimage.Contents, m *memory, key *ecdsa.PrivateKey) *shared
 	s.desired = &s.store.desired
 	s.identity = identity{
 		status: status, memory: m, address: &s.address, key: key, kubernetes: image.Kubernetes,
-		ticket: func() (protocol.Ticket, error) { return readTicket(protocol.TicketPath) }, dial: dial, stepClock: host.StepClock,
+		ticket: func() (protocol.Ticket, error) { return readTicket(protocol.TicketPath) }, dial: dialer(m, &s.address), stepClock: host.StepClock,
 	}
 	s.settings = hostSettings{link: s.link, memory: m, desired: s.desired, image: image, changing: &sync.Mutex{}}
 	return s

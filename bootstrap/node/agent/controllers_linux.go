@@ -51,6 +51,7 @@ func (s *shared) atBoot() control.List {
 		repair.Keeper{Status: s.status, Spares: s.spares},
 		firstboot.Watcher{Status: s.status},
 		addressFinder{status: s.status, desired: s.desired, address: &s.address, awaitTicket: userData.await, linkOf: host.Interface, choose: host.Address},
+		rendezvousHost{status: s.status, memory: s.memory, address: &s.address, awaitTicket: userData.await, run: runRendezvous, erase: eraseRendezvous},
 		// The images take longest and need no user-data, so they come first.
 		imageImporter{status: s.status, desired: s.desired, imported: &s.imported, prepare: func(ctx context.Context, o protocol.DesiredState) error {
 			return containerd.Prepare(ctx, s.image, o)
@@ -178,7 +179,9 @@ func (s *shared) controlPlane(o protocol.DesiredState) control.List {
 		syncer{status: s.status, task: "renewing the API server's secrets", triggers: []control.Trigger{s.desired}, ensure: s.settings.writeSecrets},
 		only(o.Cluster.Endpoint.Mode == manifests.EndpointVIP, syncer{
 			status: s.status, task: "keeping the virtual IP", triggers: []control.Trigger{s.desired, &s.serving},
-			ensure: func(ctx context.Context) error { return ensureKeepalived(ctx, s.desired.Get(), s.serving.Get()) },
+			ensure: func(ctx context.Context) error {
+				return ensureKeepalived(ctx, s.desired.Get(), s.serving.Get() || s.desired.Get().Rendezvous.NoAPI)
+			},
 		}),
 		control.When(&s.serving),
 		administrator{status: s.status, controllers: s.clusterWork, connect: connectAdmin, install: func(ctx context.Context, admin *kube.Client) error {

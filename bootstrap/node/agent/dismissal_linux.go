@@ -108,7 +108,7 @@ func stopPrograms(ctx context.Context) error {
 			_ = host.Run(ctx, "ctr", "--namespace", "k8s.io", "tasks", "kill", "--all", "--signal", "SIGKILL", id)
 		}
 	}
-	return containerd.Stop(ctx)
+	return errors.Join(containerd.Stop(ctx), stopRendezvous(ctx, lastWord))
 }
 
 func erase(context.Context) error {

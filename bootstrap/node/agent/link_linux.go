@@ -2,11 +2,9 @@ package agent
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"sync/atomic"
 
-	"github.com/kiln/kiln/bootstrap/client"
 	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
@@ -83,12 +81,4 @@ func (l *link) call(ctx context.Context, task string, request func(rendezvous) e
 		return err
 	}
 	return answer
-}
-
-func dial(t protocol.Ticket, certificate *tls.Certificate) (rendezvous, error) {
-	c, err := client.New(t.URLs, t.Pin, certificate)
-	if err != nil {
-		return nil, err
-	}
-	return c, c.UseProxy(t.Proxy)
 }

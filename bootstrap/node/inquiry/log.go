@@ -15,7 +15,7 @@ import (
 
 // The default view has each of these by itself, so that one that complains all the time crowds no other out.
 var (
-	ownUnits     = []string{"kiln-boot", "containerd", "kubelet", "etcd", "haproxy", "keepalived"}
+	ownUnits     = []string{"kiln-boot", "kiln-rendezvous", "containerd", "kubelet", "etcd", "haproxy", "keepalived"}
 	controlPlane = []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"}
 )
 

@@ -64,7 +64,8 @@ func Write(w io.Writer, to Lock, c Contents, snapshot io.Reader) error {
 	if err := errors.Join(errHeader, errRecords, errAge); err != nil {
 		return err
 	}
-	packed, err := zstd.NewWriter(sealed, zstd.WithEncoderConcurrency(1))
+	// The small window is for a control plane, whose member of the rendezvous has little memory.
+	packed, err := zstd.NewWriter(sealed, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20))
 	if err != nil {
 		return err
 	}

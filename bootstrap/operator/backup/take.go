@@ -20,10 +20,6 @@ const idlePolls = 12
 
 // Take writes a backup to path, which appears only once it is whole. It deletes what killed backups have left there.
 func Take(ctx context.Context, c *client.Client, ring *keyring.Keyring, to Lock, path string, now time.Time) (Header, error) {
-	keys, err := ring.ExportServer()
-	if err != nil {
-		return Header{}, err
-	}
 	file, err := createPending(path)
 	if err != nil {
 		return Header{}, fmt.Errorf("writing the backup: %w", err)
@@ -32,6 +28,12 @@ func Take(ctx context.Context, c *client.Client, ring *keyring.Keyring, to Lock,
 	b, err := c.Backup(ctx, protocol.BackupRequest{})
 	if err != nil {
 		return Header{}, err
+	}
+	keys := b.Keys
+	if keys == nil {
+		if keys, err = ring.ExportServer(); err != nil {
+			return Header{}, err
+		}
 	}
 	removeAbandoned(path, b.Cluster)
 	snapshot := &pieces{ctx: ctx, client: c, backup: b}
@@ -103,24 +105,39 @@ func (f Folder) List() ([]time.Time, error) {
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, nil
 	}
-	var times []time.Time
+	var names []string
 	for _, e := range entries {
-		taken, err := time.Parse(stamp, strings.TrimSuffix(strings.TrimPrefix(e.Name(), f.Cluster+"-"), suffix))
-		if err == nil && e.Type().IsRegular() && filepath.Base(f.Path(taken)) == e.Name() {
+		if e.Type().IsRegular() {
+			names = append(names, e.Name())
+		}
+	}
+	return f.Times(names), err
+}
+
+// Times are those of the backups among the names of files.
+func (f Folder) Times(names []string) (times []time.Time) {
+	for _, name := range names {
+		taken, err := time.Parse(stamp, strings.TrimSuffix(strings.TrimPrefix(name, f.Cluster+"-"), suffix))
+		if err == nil && filepath.Base(f.Path(taken)) == name {
 			times = append(times, taken)
 		}
 	}
-	return times, err
+	return times
 }
 
 // Surplus returns the oldest backups that must go for keep to be left, once
 // there is one of the time newest. That one stays, whatever the clock has done.
 func (f Folder) Surplus(keep int, newest time.Time) (paths []string, err error) {
 	times, err := f.List()
+	return f.SurplusOf(times, keep, newest), err
+}
+
+// SurplusOf is Surplus for the times of backups, oldest first, that are kept elsewhere.
+func (f Folder) SurplusOf(times []time.Time, keep int, newest time.Time) (paths []string) {
 	for _, taken := range times {
 		if f.Path(taken) != f.Path(newest) {
 			paths = append(paths, f.Path(taken))
 		}
 	}
-	return paths[:max(len(paths)-(keep-1), 0)], err
+	return paths[:max(len(paths)-(keep-1), 0)]
 }

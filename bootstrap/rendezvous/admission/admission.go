@@ -119,7 +119,7 @@ func (a *Admission) enrolAgain(now time.Time, n *membership.Node, app Applicatio
 func (a *Admission) admit(now time.Time, name string, app Application) error {
 	spec := a.roster.Spec()
 	machine := spec.Machine(name, app.Claim.Role)
-	if err := cmp.Or(a.Credentials.check(now, app.Claim), checkSource(spec, app.Source), checkName(spec, machine, app)); err != nil {
+	if err := cmp.Or(a.Credentials.Check(now, app.Claim), checkSource(spec, app.Source), checkName(spec, machine, app)); err != nil {
 		return err
 	}
 	n := &membership.Node{

@@ -27,7 +27,8 @@ func (c *Credentials) Reach(generation uint64) {
 	c.journal.Put(credentialsRecord, &c.stored)
 }
 
-func (c *Credentials) check(now time.Time, claim protocol.Claim) error {
+// Check says why a genuine credential does not work.
+func (c *Credentials) Check(now time.Time, claim protocol.Claim) error {
 	if claim.Cluster != c.roster.Spec().Name() {
 		return protocol.Refusef("its user-data is for the cluster %s, but this rendezvous serves %s", claim.Cluster, c.roster.Spec().Name())
 	}

@@ -65,6 +65,7 @@ func (s *State) Report(now time.Time, key string, r protocol.Report) error {
 		s.roster.NoteAbilities(n, r)
 		s.defrag.Report(n, r.Defrag)
 		s.revocation.Report(now, n, r.Certificates)
+		n.Whereabouts = r.Whereabouts
 		s.upgrade.FollowVersion(n)
 		s.core.Tasks.SyncToken(n)
 		s.apply.Report(n, r.Parts, r.ApplyStep)
@@ -175,7 +176,7 @@ func (s *State) DesiredState(key string) (protocol.DesiredState, error) {
 	if n == nil {
 		return protocol.DesiredState{}, cmp.Or(s.admission.Revocations.Check(key), errUnknownKey)
 	}
-	if n.Dismissed() || s.roster.Wiped() {
+	if n.Dismissed() || s.roster.Wiped() && !s.Hosts().lasts(n) {
 		return protocol.DesiredState{}, admission.ErrWipe
 	}
 	d := protocol.DesiredState{
@@ -183,6 +184,7 @@ func (s *State) DesiredState(key string) (protocol.DesiredState, error) {
 		ClusterName: spec.Name(),
 		Cluster:     spec.Manifest.Cluster,
 		Machine:     spec.Machine(n.Name, n.Role),
+		Rendezvous:  s.hosting.Whereabouts(n),
 		JoinEtcd:    n.Late,
 		Token:       n.Token,
 		Snapshot:    s.backups.askedOf(n),

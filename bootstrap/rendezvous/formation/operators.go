@@ -49,6 +49,9 @@ func (s *State) Change(now time.Time, r protocol.ChangeRequest) (protocol.Change
 // Upgrade begins, changes or looks at an upgrade.
 func (s *State) Upgrade(now time.Time, r protocol.UpgradeRequest) (protocol.UpgradePlan, error) {
 	defer s.advance(now)
+	if s.roster.Hosted && r.Image != nil && !r.Image.Hosts {
+		return protocol.UpgradePlan{}, protocol.Invalidf("the control planes host the rendezvous, and this image lacks it; add rendezvous to image.layers, and build again")
+	}
 	return s.upgrade.Request(now, r)
 }
 

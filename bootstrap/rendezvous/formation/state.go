@@ -14,6 +14,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
 	"github.com/kiln/kiln/bootstrap/rendezvous/election"
+	"github.com/kiln/kiln/bootstrap/rendezvous/hosting"
 	"github.com/kiln/kiln/bootstrap/rendezvous/journal"
 	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
 	"github.com/kiln/kiln/bootstrap/rendezvous/revocation"
@@ -40,6 +41,7 @@ type State struct {
 	reboot    *reboot.Planner
 	defrag    *defrag.Planner
 	backups   *Backups
+	hosting   *hosting.Hosting
 
 	revocation *revocation.Registry
 }
@@ -111,15 +113,16 @@ func assemble(lease time.Duration) *State {
 }
 
 func (s *State) loadPlanners(records map[string][]byte) error {
-	var errRevocation, errRemoval, errUpgrade, errApply, errDefrag error
+	var errRevocation, errRemoval, errUpgrade, errApply, errDefrag, errHosting error
 	s.revocation, errRevocation = revocation.Load(s.core, s.admission, records)
 	s.removal, errRemoval = removal.Load(s.core, s.admission, s.revocation, records)
 	s.upgrade, errUpgrade = upgrade.Load(s.core, &s.record.upgradeFields, records)
 	s.apply, errApply = apply.Load(s.core, records)
 	s.reboot = reboot.New(s.core)
 	s.defrag, errDefrag = defrag.Load(s.core, records)
+	s.hosting, errHosting = hosting.Load(s.journal, s.roster, s.admission.Revocations, records)
 	s.core.Register(s.removal, s.upgrade, s.apply, s.reboot, s.defrag)
-	return cmp.Or(errRevocation, errRemoval, errUpgrade, errApply, errDefrag)
+	return cmp.Or(errRevocation, errRemoval, errUpgrade, errApply, errDefrag, errHosting)
 }
 
 // Take returns the changes since the last call.
@@ -136,11 +139,15 @@ func (s *State) Backups() *Backups { return s.backups }
 
 // View describes the cluster.
 func (s *State) View() View {
-	return View{s.roster, s.admission, s.election, s.core, s.apply, s.upgrade, s.removal, s.reboot, s.revocation}
+	return View{s.hosting, s.roster, s.admission, s.election, s.core, s.apply, s.upgrade, s.removal, s.reboot, s.revocation}
 }
 
 // Tick lets time pass. Call it about once a second.
 func (s *State) Tick(now time.Time) {
+	if s.hosting.Moved() {
+		return
+	}
+	s.hosting.Tick(now, s.election.Formed())
 	s.roster.Tick(now)
 	s.admission.Tick(now)
 	s.core.Executor.Choose()

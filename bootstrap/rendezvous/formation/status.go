@@ -17,6 +17,7 @@ func (v View) Status() protocol.Status {
 		Addons:     v.apply.AddonStatus(),
 		Rollout:    v.upgrade.Status(),
 		Change:     v.apply.Status(),
+		Hosting:    v.hosting.Status(),
 		Nodes:      make([]protocol.NodeStatus, 0, v.roster.Len()),
 		Applicants: v.admission.Applicants(),
 	}

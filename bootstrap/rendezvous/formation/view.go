@@ -10,6 +10,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/admission"
 	"github.com/kiln/kiln/bootstrap/rendezvous/election"
+	"github.com/kiln/kiln/bootstrap/rendezvous/hosting"
 	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
 	"github.com/kiln/kiln/bootstrap/rendezvous/revocation"
 	"github.com/kiln/kiln/bootstrap/rendezvous/rollout"
@@ -22,6 +23,7 @@ import (
 
 // View reads the state for people, and changes nothing.
 type View struct {
+	hosting   *hosting.Hosting
 	roster    *membership.Roster
 	admission *admission.Admission
 	election  *election.Election

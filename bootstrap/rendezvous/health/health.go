@@ -39,7 +39,7 @@ func (m Model) Judge(s *protocol.Status) {
 		why.Kind = protocol.ProblemCluster
 		s.Advice, s.Problems = advice(why), []protocol.Problem{why}
 	}
-	s.Problems = slices.Concat(s.Problems, m.mistakes(), m.otherCA(), stoppedRollouts(*s), mixedImages(*s))
+	s.Problems = slices.Concat(s.Problems, m.mistakes(), m.otherCA(), stoppedRollouts(*s), mixedImages(*s), hosting(s.Hosting))
 	s.Pending = append(s.Pending, pending(*s)...)
 	s.Well = len(s.Pending) == 0 && !slices.ContainsFunc(s.Problems, isFault)
 	for _, n := range s.Nodes {

@@ -98,6 +98,10 @@ type Observed struct {
 	Etcd     protocol.EtcdMember
 	// Addons is the revision that it has applied.
 	Addons string
+	// Whereabouts is as it last reported them.
+	Whereabouts string
+	// Seated means that it has a member of the hosted rendezvous, and SeatDown that this has not called lately.
+	Seated, SeatDown bool
 	// Spared is when the cluster last vouched for it, though it is silent.
 	Spared time.Time
 }

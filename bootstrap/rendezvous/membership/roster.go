@@ -27,6 +27,9 @@ type Stored struct {
 
 // Roster holds the admitted machines.
 type Roster struct {
+	// Hosted means that the rendezvous runs on the control planes.
+	Hosted bool
+
 	journal *journal.Journal
 	stored  *Stored
 	lease   time.Duration
@@ -100,6 +103,11 @@ func (r *Roster) leaveAddress(n *Node) {
 
 // Len counts the nodes.
 func (r *Roster) Len() int { return len(r.byKey) }
+
+// Guests counts the machines that the rendezvous does not run on.
+func Guests(r *Roster) int {
+	return r.Len() - len(r.InfraWhere(func(n *Node) bool { return r.Hosted && n.Plays(manifests.ControlPlane) }))
+}
 
 // All has no order.
 func (r *Roster) All() iter.Seq[*Node] { return maps.Values(r.byKey) }

@@ -62,6 +62,8 @@ func (g *Gate) unfit(n *membership.Node, d Disruption, begun bool) string {
 		return "is silent (bring it back, or run kiln node remove " + n.Name + ")"
 	case g.Disrupted(n):
 		return "is being restarted"
+	case d == Reboot && n.SeatDown:
+		return "has no working member of the rendezvous"
 	case n.Member && !n.EtcdReady:
 		return "has no healthy etcd"
 	case n.ControlPlane() && !n.Serving:

@@ -54,6 +54,9 @@ func (c Config) damaged(format string, args ...any) error {
 		remedy = "Move that folder away and start this member with --rejoin, which copies the records from the others. " +
 			"If most members have lost theirs, run kiln restore --rendezvous-only with a backup on each"
 	}
+	if c.Hosted != nil {
+		remedy = "The other members replace it. If most have lost theirs, run kiln restore --rendezvous-only with a backup"
+	}
 	return fmt.Errorf("the store in %s is damaged: %s. A running cluster is not affected. %s", c.Dir, fmt.Sprintf(format, args...), remedy)
 }
 

@@ -72,6 +72,13 @@ func (e *Etcd) embed(c Config) (err error) {
 	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(zapcore.NewCore(
 		zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig()), os.Stderr, zapcore.PanicLevel)))
 
+	if c.Hosted != nil {
+		if err := c.Hosted.configure(c, config); err != nil {
+			return err
+		}
+		return e.start(c, config)
+	}
+
 	peers := c.Peers
 	if e.alone = len(peers) == 0; e.alone {
 		peers = []string{lonePeer}
@@ -176,7 +183,7 @@ func (e *Etcd) awaitQuorum(ctx context.Context) error {
 	case <-e.server.Server.ReadyNotify():
 		return nil
 	case <-time.After(callTimeout):
-		return errors.New("the store has no quorum; more than half of --peers must run and reach each other")
+		return errors.New("the store has no quorum; more than half of its members must run and reach each other")
 	case <-ctx.Done():
 		return ctx.Err()
 	}

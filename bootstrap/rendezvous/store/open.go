@@ -38,6 +38,9 @@ type Config struct {
 	// running member call Replace.
 	Rejoin func() error
 
+	// Hosted, if set, takes the place of Peer and Peers.
+	Hosted *Hosted
+
 	// Endpoints are those of an etcd that exists already.
 	Endpoints []string
 	TLS       *tls.Config

@@ -23,6 +23,8 @@ const (
 	// Runc is a component only when the manifest replaces Debian's.
 	Runc = "runc"
 	Boot = "kiln-boot"
+	// Rendezvous is a component only with the layer of that name. Like Boot, it comes with Kiln.
+	Rendezvous = "kiln-rendezvous"
 	// gvisorShim is a component only with the layer gvisor.
 	gvisorShim = "gvisor-shim"
 	// helm is in no image: it renders charts where the lock is made.
@@ -60,8 +62,9 @@ var catalogue = map[string]kind{
 		optional: []string{"dhcp", "dummy", "firewall", "host-device", "ipvlan", "macvlan", "ptp", "sbr", "static", "tap", "tuning", "vlan", "vrf"},
 		recipe:   gobuild.CNI, releases: cniReleases,
 	},
-	Runc: {dir: "/usr/sbin", host: []string{"runc"}},
-	Boot: {dir: "/usr/bin", host: []string{"kiln-boot"}, recipe: gobuild.KilnBoot},
+	Runc:       {dir: "/usr/sbin", host: []string{"runc"}},
+	Boot:       {dir: "/usr/bin", host: []string{"kiln-boot"}, recipe: gobuild.Kiln(Boot)},
+	Rendezvous: {dir: "/usr/bin", host: []string{Rendezvous}, recipe: gobuild.Kiln(Rendezvous)},
 
 	helm:                  {recipe: gobuild.Helm},
 	osimage.MetricsServer: {contained: []string{osimage.MetricsServer}, recipe: gobuild.MetricsServer},

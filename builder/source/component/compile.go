@@ -23,7 +23,7 @@ func (s Resolver) tool(component, purpose string) (*gobuild.Tool, error) {
 	t, err := s.Go()
 	if errors.Is(err, gobuild.ErrNoGo) {
 		remedy := "install Go, or point KILN_CACHE at the cache of a build from the same lock"
-		if component != Boot {
+		if component != Boot && component != Rendezvous {
 			remedy += ", or set image.source to upstream"
 		}
 		return nil, fmt.Errorf("%s needs Go, and %w; %s", purpose, err, remedy)

@@ -115,18 +115,18 @@ func TestKilnBootBelongsToTheRunningKiln(t *testing.T) {
 	self := Self{Version: "1.0.0", Executable: filepath.Join(t.TempDir(), "kiln")}
 	beside := func(name string, data []byte) { must.Get(0, os.WriteFile(self.Executable+name, data, 0o755)) }
 	obtain := func(was lock.Component, arch string) (string, lock.Component) {
-		w := must.Get(s.WantBoot(t.Context(), self, was, arch))
+		w := must.Get(s.WantOwn(t.Context(), Boot, self, was, arch))
 		_, pin, err := s.Obtain(t.Context(), w, was, arch)
 		must.Get(0, err)
 		return w.Gap(was, arch), pin
 	}
 
 	beside("-boot", program("amd64", "dynamic", elf.PT_INTERP))
-	_, err := s.WantBoot(t.Context(), self, lock.Component{}, "amd64")
+	_, err := s.WantOwn(t.Context(), Boot, self, lock.Component{}, "amd64")
 	says(t, err, "no kiln-boot for amd64", "CGO_ENABLED=0")
 	installed := self
 	installed.Published = true
-	_, err = s.WantBoot(t.Context(), installed, lock.Component{}, "amd64")
+	_, err = s.WantOwn(t.Context(), Boot, installed, lock.Component{}, "amd64")
 	if says(t, err, "no kiln-boot for amd64", "needs Go"); strings.Contains(err.Error(), "upstream") {
 		t.Errorf("upstream has no kiln-boot: %v", err)
 	}
@@ -142,7 +142,7 @@ func TestKilnBootBelongsToTheRunningKiln(t *testing.T) {
 	packed := self
 	packed.Published, packed.Boots = true, hexOf(program("amd64", "first"))+","+hexOf(program("arm64", "first"))
 	must.Get(packed.BootOrigin("arm64", false))
-	_, err = s.WantBoot(t.Context(), packed, lock.Component{}, "amd64")
+	_, err = s.WantOwn(t.Context(), Boot, packed, lock.Component{}, "amd64")
 	says(t, err, "kiln-boot is that of another release")
 	gap, pin := obtain(pin, "amd64")
 	if !strings.Contains(gap, "another kiln-boot") || len(pin.Programs) != 2 || pin.Programs["amd64"][Boot].Hex() != hexOf(program("amd64", "rebuilt")) {
@@ -150,13 +150,13 @@ func TestKilnBootBelongsToTheRunningKiln(t *testing.T) {
 	}
 
 	must.Get(0, os.Remove(self.Executable+"-boot"))
-	_, err = s.WantBoot(t.Context(), self, pin, "amd64")
+	_, err = s.WantOwn(t.Context(), Boot, self, pin, "amd64")
 	says(t, err, "no kiln-boot for amd64")
 	self.Published = true
 	if gap, _ := obtain(pin, "amd64"); gap != "" {
 		t.Errorf("the locked one was not taken from the cache: %s", gap)
 	}
 	self.Version = "1.1.0"
-	_, err = s.WantBoot(t.Context(), self, pin, "amd64")
+	_, err = s.WantOwn(t.Context(), Boot, self, pin, "amd64")
 	says(t, err, "no kiln-boot for amd64")
 }

@@ -2,18 +2,17 @@ package component
 
 import (
 	"context"
-	"slices"
 
 	"github.com/kiln/kiln/builder/lock"
 )
 
-// Preview returns the pins that ObtainAll would, with kiln-boot's, but for all digests of programs and files.
+// Preview returns the pins that ObtainAll would, with those of Kiln's own programs, but for all digests of programs and files.
 // It compiles nothing and downloads no program. It does resolve modules, which may call for a newer toolchain.
-func (s Resolver) Preview(ctx context.Context, wants []Want, was map[string]lock.Component, self Self) (map[string]lock.Component, error) {
+func (s Resolver) Preview(ctx context.Context, wants []Want, own []string, was map[string]lock.Component, self Self) (map[string]lock.Component, error) {
 	pins := map[string]lock.Component{}
-	if !slices.ContainsFunc(wants, func(w Want) bool { return w.Name == Boot }) {
-		if pins[Boot] = was[Boot]; was[Boot].Version != self.Version || was[Boot].Source != lock.SourceGo {
-			pins[Boot] = lock.Component{Version: self.Version, Source: lock.SourceKiln}
+	for _, name := range own {
+		if pins[name] = was[name]; was[name].Version != self.Version || was[name].Source != lock.SourceGo {
+			pins[name] = lock.Component{Version: self.Version, Source: lock.SourceKiln}
 		}
 	}
 	for _, w := range wants {

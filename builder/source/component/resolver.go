@@ -67,7 +67,7 @@ func (s Resolver) Obtain(ctx context.Context, w Want, was lock.Component, arch s
 	case w.Source == lock.SourceReplaced:
 		files, err = s.replaced(ctx, w, arch)
 	case w.Source == lock.SourceKiln:
-		files = map[string]tree.Content{Boot: w.local}
+		files = map[string]tree.Content{w.Name: w.local}
 	}
 	if err != nil {
 		return Obtained{}, was, err

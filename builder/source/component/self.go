@@ -26,7 +26,7 @@ type Self struct {
 	Published bool
 	// Sum is that module's hash in go.sum's form, if `go install` fetched it.
 	Sum string
-	// Boots lists the SHA-256 in hex of each kiln-boot that was packed with a release.
+	// Boots lists the SHA-256 in hex of each kiln-boot and kiln-rendezvous that was packed with a release.
 	Boots string
 	// Executable is its path, with no symlink in it.
 	Executable string
@@ -34,7 +34,7 @@ type Self struct {
 
 // BootOrigin says where a first build would get kiln-boot.
 func (k Self) BootOrigin(arch string, hasGo bool) (string, error) {
-	path, missing := k.beside(arch)
+	path, missing := k.beside(Boot, arch)
 	if missing == nil || !hasGo {
 		return path, missing
 	}
@@ -47,13 +47,13 @@ func (k Self) BootOrigin(arch string, hasGo bool) (string, error) {
 	return "", missing
 }
 
-// beside returns the path of the kiln-boot that came with this Kiln.
-func (k Self) beside(arch string) (string, error) {
+// beside returns the path of a program that came with this Kiln.
+func (k Self) beside(own, arch string) (string, error) {
 	var unfit strings.Builder
-	names := []string{Boot + "-" + arch}
+	names := []string{own + "-" + arch}
 	// In the folder of `go install`, a plain kiln-boot is left from any earlier install.
 	if k.Sum == "" {
-		names = append(names, Boot)
+		names = append(names, own)
 	}
 	for _, name := range names {
 		path := filepath.Join(filepath.Dir(k.Executable), name)
@@ -68,8 +68,8 @@ func (k Self) beside(arch string) (string, error) {
 			fmt.Fprintf(&unfit, " (%s %v)", name, err)
 		}
 	}
-	return "", fmt.Errorf("there is no kiln-boot for %s beside %s%s; put the one of the same release there, as kiln-boot-%[1]s. "+
-		"In Kiln's source, `make build` writes both programs to bin/", arch, k.Executable, &unfit)
+	return "", fmt.Errorf("there is no %[4]s for %[1]s beside %[2]s%[3]s; put the one of the same release there, as %[4]s-%[1]s. "+
+		"In Kiln's source, `make build` writes all the programs to bin/", arch, k.Executable, &unfit, own)
 }
 
 // vet says, as the rest of a sentence, why a program is not this Kiln's kiln-boot.

@@ -112,8 +112,8 @@ func (w Want) Gap(pin lock.Component, arch string) string {
 	var missing string
 	if programs, ok := pin.Programs[arch]; !ok {
 		missing = fmt.Sprintf("it lacks %s for %s", w.Name, arch)
-	} else if w.Source == lock.SourceKiln && programs[Boot] != w.local.SHA256 {
-		missing = "it has another kiln-boot than the one that came with this Kiln"
+	} else if w.Source == lock.SourceKiln && programs[w.Name] != w.local.SHA256 {
+		missing = "it has another " + w.Name + " than the one that came with this Kiln"
 	}
 	return cmp.Or(w.outdated(pin), missing)
 }

@@ -138,11 +138,13 @@ func GVisorShim(version string) Recipe {
 // KilnModule is Kiln's own module.
 const KilnModule = "github.com/kiln/kiln"
 
-// KilnBoot makes the kiln-boot of a published version of Kiln.
-func KilnBoot(version string) Recipe {
-	return Recipe{
-		Name: "kiln-boot", Modules: []string{KilnModule}, Version: "v" + version,
-		Programs: []Program{{"kiln-boot", KilnModule + "/cmd/kiln-boot", ""}},
+// Kiln makes a program of a published version of Kiln.
+func Kiln(program string) func(version string) Recipe {
+	return func(version string) Recipe {
+		return Recipe{
+			Name: program, Modules: []string{KilnModule}, Version: "v" + version,
+			Programs: []Program{{program, KilnModule + "/cmd/" + program, ""}},
+		}
 	}
 }
 

@@ -36,6 +36,7 @@ func settings(m manifests.Manifest) []setting {
 		{"cluster.nfs", nfs},
 		{"secrets", m.Secrets},
 		{"rendezvous.admission", m.Rendezvous.Admission},
+		{"rendezvous.hosted", m.Rendezvous.Hosted},
 		{"roles", m.Roles},
 		{"nodes", m.Nodes},
 	}

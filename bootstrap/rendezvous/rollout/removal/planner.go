@@ -164,6 +164,9 @@ func (p *Planner) settle(now time.Time, n *membership.Node, waiting string) {
 	if waiting == "" && n.RemovalAt(protocol.RemovalDrain) && n.HoldsKeys() {
 		waiting = p.core.Gate.Obstacles(n, rollout.Remove)
 	}
+	if waiting == "" && n.RemovalAt(protocol.RemovalDrain) && n.Seated {
+		waiting = "waiting for its member of the rendezvous to leave"
+	}
 	switch {
 	case waiting == "":
 		p.finish(n)

@@ -160,7 +160,7 @@ func (p *Planner) removeAll(r protocol.RemoveRequest) (protocol.RemovalPlan, err
 		p.roster.SetWiped(true)
 		p.core.Election.EndLease("the cluster is being wiped")
 	}
-	plan := protocol.RemovalPlan{Name: p.roster.Spec().Name(), Steps: []string{}, Done: p.roster.Wiped() && p.roster.Len() == 0}
+	plan := protocol.RemovalPlan{Name: p.roster.Spec().Name(), Steps: []string{}, Done: p.roster.Wiped() && membership.Guests(p.roster) == 0}
 	if plan.Done {
 		for _, d := range p.admission.Revocations.Departures() {
 			if d.Fate == protocol.CodeWipe && !d.Wiped {

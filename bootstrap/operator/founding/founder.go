@@ -1,0 +1,191 @@
+package founding
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kiln/kiln/bootstrap/internal/handover"
+	"github.com/kiln/kiln/bootstrap/keyring"
+	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/manifests"
+)
+
+// giveTimeout is for a hand-over without a snapshot.
+const giveTimeout = time.Minute
+
+// Founder works towards a Goal, a round at a time.
+type Founder struct {
+	Goal
+	Keyring  *keyring.Keyring
+	Manifest manifests.Manifest
+	URLs     []string
+	Lease    time.Duration
+	// Admits says why a control plane with a genuine credential may not have the keys.
+	Admits func(time.Time, protocol.Hello) error
+	// Records are asked for only once all the machines are there. They are nil for a new cluster.
+	Records func(context.Context) (map[string][]byte, error)
+	// Snapshot is set for a Restore, and may be called for several machines at once.
+	Snapshot func() (io.Reader, error)
+
+	seen Sightings
+}
+
+// Round visits each URL once, and says what it waits for. Any error is final.
+func (f *Founder) Round(ctx context.Context) (lines []string, done bool, err error) {
+	server, err := f.Keyring.Server()
+	if err != nil {
+		return nil, false, err
+	}
+	conns, lines, err := f.visit(ctx, server)
+	if err != nil {
+		return nil, false, err
+	}
+	var answers []protocol.Hello
+	for _, conn := range conns {
+		defer conn.Close()
+		answers = append(answers, conn.Hello)
+	}
+	if f.seen.Add(time.Now(), answers...); !server.Formed && f.seen.Keyed() {
+		// Another copy of the keys has been used, so this one must never start a cluster either.
+		if err := f.Keyring.MarkFormed(); err != nil {
+			return nil, false, err
+		}
+	}
+	// A store means that kiln serve has run from here, and may have nodes.
+	_, noStore := os.Stat(f.Keyring.StoreDir())
+	choice, err := f.Choose(&f.seen, server.Formed || noStore == nil, server.Founding)
+	switch {
+	case err != nil:
+		return nil, false, err
+	case choice.Done:
+		return nil, true, nil
+	case choice.Waiting != "":
+		if len(f.URLs) <= f.Planes && len(answers) < f.Planes && f.Manifest.Cluster.Endpoint.Mode == manifests.EndpointVIP {
+			lines = append(lines, "nobody holds the virtual IP until the cluster has formed, so name the control planes with --address, or give each an ip under nodes")
+		}
+		return append([]string{choice.Waiting}, lines...), false, nil
+	}
+	if err := f.Keyring.NoteFounding(choice.Founding); err != nil || f.Keyring.Founding().ID() != choice.Founding.ID() {
+		return lines, false, err
+	}
+	failures, err := f.give(ctx, conns, choice.Founding)
+	return slices.Concat([]string{"giving the control planes their keys"}, lines, failures), false, err
+}
+
+// visit returns one connection for each machine that may have the keys, and a line for each URL that had none.
+func (f *Founder) visit(ctx context.Context, server *keyring.ServerKeys) (_ map[string]*handover.Conn, lines []string, _ error) {
+	cert, err := f.Keyring.Member(time.Now())
+	if err != nil {
+		return nil, nil, err
+	}
+	all, errs := make([]*handover.Conn, len(f.URLs)), make([]error, len(f.URLs))
+	var visits sync.WaitGroup
+	for i, url := range f.URLs {
+		visits.Go(func() { all[i], errs[i] = handover.Dial(ctx, url, cert, server.Credential) })
+	}
+	visits.Wait()
+
+	conns, now := map[string]*handover.Conn{}, time.Now()
+	for i, conn := range all {
+		if errs[i] == nil {
+			if errs[i] = f.check(now, &conn.Hello); errs[i] != nil || conns[conn.Hello.Key] != nil {
+				conn.Close()
+			} else {
+				conns[conn.Hello.Key] = conn
+			}
+		}
+		if errs[i] != nil {
+			lines = append(lines, f.URLs[i]+": "+reason(errs[i]))
+		}
+	}
+	return conns, lines, nil
+}
+
+// reason leaves out the addresses, of which the local port differs each time.
+func reason(err error) string {
+	if op, ok := err.(*net.OpError); ok { //nolint:errorlint // One that is wrapped has been explained.
+		return "no answer: " + op.Err.Error()
+	}
+	return err.Error()
+}
+
+// check refuses any machine but a control plane, and gives that the address that the manifest declares for it.
+func (f *Founder) check(now time.Time, h *protocol.Hello) error {
+	machine, err := f.Manifest.ForRole(h.Claim.Role)
+	if h.Claim.Node != "" {
+		machine, err = f.Manifest.ForNode(h.Claim.Node)
+	}
+	switch {
+	case h.Claim.Cluster != f.Manifest.Name:
+		return fmt.Errorf("it gets no key, since its user-data is for the cluster %s", h.Claim.Cluster)
+	case err != nil || machine.Role != h.Claim.Role || !machine.Plays(manifests.ControlPlane):
+		return fmt.Errorf("it gets no key, since its user-data, of the role %s, is no control plane's", h.Claim.Role)
+	case !h.Address.IsValid():
+		return errors.New("it gets no key, since it names no address of its own")
+	}
+	// One that has the keys already is given nothing, unless its store is replaced.
+	if err := f.Admits(now, *h); err != nil && (!h.Keyed || f.Purpose == Repair) {
+		return fmt.Errorf("it gets no key: %w", err)
+	}
+	for _, declared := range f.Manifest.Machines() {
+		if declared.Plays(manifests.ControlPlane) && slices.Contains(h.Addresses, declared.IP) {
+			h.Address = declared.IP
+		}
+	}
+	return nil
+}
+
+// give goes to all at once, so that none enrols with the others before it has its own share.
+func (f *Founder) give(ctx context.Context, conns map[string]*handover.Conn, founding protocol.Founding) (failures []string, err error) {
+	h := protocol.HandOver{Founding: founding, Snapshot: f.Snapshot != nil, Replace: f.Purpose == Repair, Lease: f.Lease}
+	if h.Keys, err = f.Keyring.ExportUnused(); err != nil {
+		return nil, err
+	}
+	if f.Records == nil {
+		h.Manifest = &f.Manifest
+	} else if h.Records, err = f.Records(ctx); err != nil {
+		return []string{err.Error()}, nil
+	}
+	if !h.Snapshot {
+		var cancel func()
+		ctx, cancel = context.WithTimeout(ctx, giveTimeout)
+		defer cancel()
+	}
+	var (
+		giving sync.WaitGroup
+		mu     sync.Mutex
+	)
+	h.Time = time.Now()
+	for _, conn := range conns {
+		if !f.Offers(conn.Hello, founding) {
+			continue
+		}
+		giving.Go(func() {
+			if err := f.giveOne(ctx, conn, h); err != nil {
+				mu.Lock()
+				defer mu.Unlock()
+				failures = append(failures, conn.Hello.Address.String()+": "+reason(err))
+			}
+		})
+	}
+	giving.Wait()
+	slices.Sort(failures)
+	return failures, nil
+}
+
+func (f *Founder) giveOne(ctx context.Context, conn *handover.Conn, h protocol.HandOver) (err error) {
+	var snapshot io.Reader
+	if h.Snapshot {
+		if snapshot, err = f.Snapshot(); err != nil {
+			return err
+		}
+	}
+	return conn.Give(ctx, h, snapshot)
+}

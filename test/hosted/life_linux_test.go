@@ -1,0 +1,206 @@
+//go:build cluster
+
+package hosted
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"filippo.io/age"
+
+	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/test/harness"
+	"github.com/kiln/kiln/test/must"
+)
+
+const (
+	one   = "control-plane-1"
+	two   = "control-plane-2"
+	three = "control-plane-3"
+	four  = "control-plane-4"
+)
+
+func (c cluster) disk(name string, path ...string) string {
+	return filepath.Join(c.Lab().Home(name), "state", filepath.Join(path...))
+}
+
+// destroy pulls the plug and takes the disk, so that the next start is a fresh machine's.
+func (c cluster) destroy(names ...string) {
+	c.t.Helper()
+	c.Run(append([]string{"lab", "stop"}, names...)...)
+	for _, name := range names {
+		harness.Must(c.t, os.RemoveAll(c.disk(name)))
+	}
+}
+
+func (c cluster) wantNoKeys(names ...string) {
+	c.t.Helper()
+	for _, name := range names {
+		if files := must.Get(os.ReadDir(c.disk(name, protocol.HostDir))); len(files) > 0 {
+			c.t.Errorf("%s has %v", name, files)
+		}
+	}
+}
+
+func form(c cluster) {
+	c.Up("--hold", three, "--no-wait", "--lease", "30s")
+	harness.Eventually(c.t, patience, "two control planes to answer", func() error {
+		if r := c.Try("up", "--timeout", "3s"); r.Code != 1 || !strings.Contains(r.Stderr, "2 of 3 have answered") {
+			return errors.New(r.Stderr)
+		}
+		return nil
+	})
+	c.wantNoKeys(one, two)
+	c.says(1, "kiln up", "status")
+
+	second := c.Command("up", "--no-wait")
+	harness.Must(c.t, second.Start())
+	c.Run("lab", "start", three)
+	c.says(0, "4 of 4 machines Ready", "up", "--timeout", patience.String())
+	harness.Must(c.t, second.Wait())
+	c.awaitWhole(4, one, two, three)
+	c.says(0, "4 of 4 machines Ready", "up")
+}
+
+// loseLaptop leaves what an operator who may also render has imported.
+func loseLaptop(c cluster) {
+	state := c.Lab().StateDir()
+	for _, part := range []string{"operator", "renderer"} {
+		c.Run("state", "export", "--state", state, "--as", part, "-o", part+".json")
+	}
+	harness.Must(c.t, os.RemoveAll(state))
+	for _, part := range []string{"operator", "renderer"} {
+		c.Run("state", "import", "--state", state, part+".json")
+	}
+}
+
+func TestLife(t *testing.T) {
+	identity := must.Get(age.GenerateX25519Identity())
+	next := harness.New(t, header+"image: {layers: [rendezvous], files: [{path: /usr/share/edition, content: second}]}\n")
+	c := cluster{harness.New(t, header+fmt.Sprintf(`image: {layers: [rendezvous]}
+rendezvous: {hosted: true}
+cluster: {backup: {every: 30s, keep: 2, recipients: [%s], s3: {url: "http://%s/backups/of/hosted"}}}
+roles: {control-plane: {count: 3}, worker: {count: 1}}
+`, identity.Recipient(), s3Address)), t}
+	c.Env = []string{"AWS_ACCESS_KEY_ID=" + s3AccessKey, "AWS_SECRET_ACCESS_KEY=" + s3SecretKey}
+	harness.Must(t, os.WriteFile(c.Path("identity"), []byte(identity.String()), 0o600))
+	if !c.stage("form", form) {
+		return
+	}
+	kept, planes, machines := c.mark(), []string{one, two, three}, 4
+	c.stage("members are small", func(c cluster) { c.wantSmall(planes...) })
+	c.stage("a backup that fails is shown", func(c cluster) {
+		c.await("a failure", func(s protocol.Status) bool { return strings.Contains(s.Hosting.Backup.Failure, s3Address) })
+	})
+	storage := serveS3(c)
+	loseLaptop(c)
+
+	c.stage("a worker joins", func(c cluster) {
+		c.says(0, "worker-2", "lab", "add", "--role", "worker", "--timeout", patience.String())
+		machines++
+	})
+	c.stage("a control plane is replaced", func(c cluster) {
+		c.says(0, "wiped and powered off", "node", "remove", one, "--yes", "--timeout", patience.String())
+		c.says(0, four, "lab", "add", "--role", "control-plane", "--timeout", patience.String())
+		planes = []string{two, three, four}
+		c.awaitWhole(machines, planes...)
+		if _, err := os.Stat(c.disk(one, protocol.HostDir, "state")); err == nil {
+			c.t.Error("the removed machine has kept the keys")
+		}
+	})
+	c.stage("upgrade", func(c cluster) {
+		next.For(c.t).Run("build")
+		c.says(0, fmt.Sprintf("%d of %[1]d machines run", machines), "upgrade", next.Path("out", "hosted.raw"), "--yes", "--recipient", identity.Recipient().String(), "--timeout", "6m")
+		for _, name := range planes {
+			if edition := c.Exec(name, "cat", "/usr/share/edition"); edition != "second" {
+				c.t.Errorf("%s runs the edition %q", name, edition)
+			}
+		}
+		c.awaitWhole(machines, planes...)
+	})
+	workers := []string{"worker-1", "worker-2"}[:machines-3]
+	c.stage("all lose power", func(c cluster) {
+		c.Run(slices.Concat([]string{"lab", "reboot"}, planes, workers)...)
+		c.awaitWhole(machines, planes...)
+		kept(c)
+	})
+	c.stage("all are destroyed", func(c cluster) {
+		last := c.Status().Hosting.Backup.Name
+		name := c.await("a new backup", func(s protocol.Status) bool { return s.Hosting.Backup.Name != last }).Hosting.Backup.Name
+		c.wantSmall(planes...)
+		c.destroy(slices.Concat(planes, workers)...)
+		if names := storage.list(c.t); len(names) > 2 || !slices.Contains(names, name) {
+			c.t.Errorf("the bucket has %q, after %s", names, name)
+		}
+		harness.Must(c.t, errors.Join(os.WriteFile(c.Path(name), storage.get(c.t, name), 0o600), os.RemoveAll(c.Lab().StateDir())))
+
+		c.Run(append([]string{"lab", "start"}, planes...)...)
+		c.says(0, "have the backup", "restore", name, "--identity", "identity", "--yes", "--timeout", patience.String())
+		c.await("the control planes", func(s protocol.Status) bool { return s.Ready == 3 })
+		kept(c)
+		for _, name := range workers {
+			c.says(0, "not known to be wiped", "node", "remove", name, "--yes", "--force", "--timeout", patience.String())
+		}
+		c.Run(append([]string{"lab", "start"}, workers...)...)
+		c.awaitWhole(machines, planes...)
+	})
+	c.stage("fresh machines get no used keys", func(c cluster) {
+		c.destroy(slices.Concat(planes, workers)...)
+		c.Run(append([]string{"lab", "start"}, planes...)...)
+		c.says(2, "would start a second one", "up", "--timeout", patience.String())
+		c.wantNoKeys(planes...)
+	})
+}
+
+func TestMove(t *testing.T) {
+	c := cluster{harness.New(t, header+"image: {layers: [rendezvous, vip]}\ncluster: {endpoint: {mode: vip, address: 192.0.2.5}}\nroles: {control-plane: {count: 1}, worker: {count: 1}}\n"), t}
+	c.Up("--lease", "30s")
+	kept := c.mark()
+	const hosted = "--set=rendezvous.hosted=true"
+	moveIn := func(c cluster) {
+		c.says(0, "rendezvous.hosted", "apply", hosted, "--yes", "--dry-run")
+		c.Run("apply", hosted, "--yes")
+		c.says(0, "2 of 2 machines Ready", "up", hosted, "--yes", "--timeout", "2m")
+		c.Run("lab", "stop", "rendezvous")
+		c.awaitWhole(2, one)
+	}
+	if !c.stage("in", moveIn) {
+		return
+	}
+	c.stage("without Kubernetes", func(c cluster) {
+		const pod = "/etc/kubernetes/manifests/kube-apiserver.yaml"
+		c.Exec(one, "mv", pod, "/run")
+		defer c.awaitWhole(2, one)
+		defer c.Exec(one, "mv", "/run/kube-apiserver.yaml", pod)
+		c.await("the API to be down", func(s protocol.Status) bool { return s.Health == protocol.HealthDown })
+		c.says(0, "enrolled as", "node", "logs", "worker-1", "--unit", "kiln-boot")
+		harness.Eventually(c.t, patience, "the virtual IP to lead to the rendezvous", func() error {
+			return c.TryExec("worker-1", "timeout", "2", "bash", "-c", ": </dev/tcp/198.18.0.5/7443").Err
+		})
+	})
+	c.stage("out", func(c cluster) {
+		c.Run("apply", "--yes")
+		c.says(0, "Start kiln serve", "up", "--yes", "--timeout", "2m")
+		c.Run("lab", "start", "rendezvous")
+		c.await("both to be ready outside", func(s protocol.Status) bool { return s.Ready == 2 && s.Hosting == nil })
+		harness.Eventually(c.t, patience, "the keys to leave the control plane", func() error { return c.TryExec(one, "test", "!", "-e", protocol.HostDir).Err })
+		kept(c)
+	})
+	c.stage("in again, and all is wiped", func(c cluster) {
+		moveIn(c)
+		c.says(0, "wiped", "node", "remove", "--all", "--yes", "--timeout", "2m")
+		for _, name := range []string{one, "worker-1"} {
+			harness.Eventually(c.t, patience, name+" to be wiped", func() error {
+				if _, err := os.Stat(c.disk(name, "var/lib/kiln/node.json")); err == nil {
+					return errors.New("it has its key")
+				}
+				return nil
+			})
+		}
+	})
+}
