@@ -32,6 +32,8 @@ const (
 	QuestionState QuestionKind = "state"
 	// QuestionStatus goes to no node. It asks for the Status as JSON, without the secrets that programs' errors may hold.
 	QuestionStatus QuestionKind = "status"
+	// QuestionShow does the same for a NodeDetail, so a silent node has an answer too.
+	QuestionShow QuestionKind = "show"
 )
 
 // Question asks a node for text. It changes nothing, so it is not stored and can be asked again.

@@ -50,6 +50,9 @@ func (c operatorCall) ask(q protocol.Question) (protocol.Answer, error) {
 	if q.Kind == protocol.QuestionStatus {
 		return c.hiddenStatus(q)
 	}
+	if q.Kind == protocol.QuestionShow {
+		return c.hiddenDetail(q)
+	}
 	var asked formation.Asked
 	if err := c.do(func(s *formation.State, _ time.Time) (err error) {
 		asked, err = s.View().Asked(q.Node)

@@ -1,7 +1,9 @@
 package rendezvous
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
@@ -49,11 +51,25 @@ func (c operatorCall) show(r protocol.NodeRequest) (d protocol.NodeDetail, err e
 	if err := c.callRoll(func(roll formation.RollCall, now time.Time) { roll.One(now, r.Name) }); err != nil {
 		return d, err
 	}
-	err = c.do(func(s *formation.State, now time.Time) (err error) {
-		d, err = s.View().Detail(r.Name)
-		d.Time = now
-		return err
-	})
+	return submit(c.call, detail, r.Name)
+}
+
+func (c operatorCall) hiddenDetail(q protocol.Question) (protocol.Answer, error) {
+	d, err := submit(c.call, detail, q.Node)
+	if err != nil {
+		return protocol.Answer{}, err
+	}
+	hider, errHider := c.hider(q.Public, d.Name, d.Role)
+	data, err := json.MarshalIndent(d, "", "  ")
+	if err := cmp.Or(errHider, err); err != nil {
+		return protocol.Answer{}, err
+	}
+	return protocol.Answer{Text: hider.HideJSON(data)}, nil
+}
+
+func detail(s *formation.State, now time.Time, name string) (protocol.NodeDetail, error) {
+	d, err := s.View().Detail(name)
+	d.Time = now
 	return d, err
 }
 

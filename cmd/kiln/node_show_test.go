@@ -1,7 +1,12 @@
 package main
 
 import (
+	"bytes"
+	"compress/gzip"
+	"io"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +16,31 @@ import (
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/cmd/kiln/internal/display"
 )
+
+func TestSupportHasTheLastWordsOfANodeThatDoesNotAnswer(t *testing.T) {
+	const password = "correct-horse-battery"
+	s := served{t, filepath.Join(t.TempDir(), "cluster.yaml")}
+	manifest := "{apiVersion: kiln/v1, name: demo, cluster: {registries: {r.example.com: {username: u, password: {env: PASSWORD}}}}}"
+	s.check(os.WriteFile(s.file, []byte(manifest), 0o600))
+	t.Setenv("PASSWORD", password)
+	s.await(s.background("serve", "--listen", "127.0.0.1:0"), "msg=serving")
+	plane, err := s.machine("control-plane", "cp1", "192.0.2.11")()
+	s.check(err)
+	s.check(plane.Report(t.Context(), protocol.Report{Vitals: &protocol.Vitals{Kernel: "6.12.1"}, Problems: []protocol.Problem{{Message: "refused: " + password}}}))
+	s.prints("Kernel +6.12.1", "node", "show", "cp1")
+
+	path := filepath.Join(t.TempDir(), "support.tar.gz")
+	s.prints("", "support", "-o", path, "--timeout", "2s")
+	packed, err := os.ReadFile(path)
+	s.check(err)
+	unpacked, err := gzip.NewReader(bytes.NewReader(packed))
+	s.check(err)
+	all, err := io.ReadAll(unpacked)
+	s.check(err)
+	if text := string(all); !strings.Contains(text, "nodes/cp1/show.json") || !strings.Contains(text, `"6.12.1"`) || strings.Contains(text, password) {
+		t.Error(strings.ReplaceAll(text, "\x00", ""))
+	}
+}
 
 func TestProblemsAndDetailsFitEightyColumns(t *testing.T) {
 	now, screen := time.Now(), display.Terminal{Width: 80, Height: 24}

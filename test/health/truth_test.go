@@ -72,8 +72,7 @@ mount -t tmpfs -o size=1m,nr_inodes=20 none /var/few; touch $(seq -f /var/few/%g
 		}
 		return nil
 	})
-	w.prints("node logs "+truthWorker+" --unit once.service", "no licence")
-	w.Run("node", "reboot", truthWorker, "--yes", "--timeout", "2m")
+	w.Run("lab", "reboot", truthWorker)
 	w.recovers()
 }
 

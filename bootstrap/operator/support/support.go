@@ -165,6 +165,10 @@ func (a *archive) gather(ctx context.Context, c client.Care, nodes []protocol.No
 }
 
 func (a *archive) fromNode(ctx context.Context, c client.Care, n protocol.NodeStatus, fileSize int) (got bool, missing []Missing) {
+	// If this fails, so does the first part, which says why.
+	if shown, err := a.ask(ctx, c, protocol.Question{Node: n.Name, Kind: protocol.QuestionShow, MaxBytes: fileSize, Public: true}); err == nil {
+		a.add("nodes/"+n.Name+"/show.json", a.hider.HideJSON([]byte(shown.Text))+"\n")
+	}
 	for _, p := range partsOf(n) {
 		answer, err := a.ask(ctx, c, protocol.Question{Node: n.Name, Kind: p.kind, Log: p.log, MaxBytes: fileSize, Public: true})
 		switch {
