@@ -12,6 +12,6 @@ func (c *Client) StatusNow(ctx context.Context) (protocol.Status, error) {
 }
 
 // Show returns all that the rendezvous knows of a node.
-func (c *Client) Show(ctx context.Context, name string) (protocol.NodeDetail, error) {
-	return call[protocol.NodeDetail](ctx, c, protocol.RouteShow, 0, protocol.NodeRequest{Name: name})
+func (c Care) Show(ctx context.Context, name string) (protocol.NodeDetail, error) {
+	return call[protocol.NodeDetail](ctx, c.Client, protocol.RouteShow, 0, protocol.NodeRequest{Name: name})
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/formation"
+	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
 )
 
 // watchedQuiet is how long a node may be quiet before it is called, while someone follows the status.
@@ -48,7 +49,7 @@ func (c operatorCall) awaitStatus(r protocol.StatusRequest, wait time.Duration) 
 }
 
 func (c operatorCall) show(r protocol.NodeRequest) (d protocol.NodeDetail, err error) {
-	if err := c.callRoll(func(roll formation.RollCall, now time.Time) { roll.One(now, r.Name) }); err != nil {
+	if err := c.callRoll(func(roll membership.RollCall, now time.Time) { roll.One(now, r.Name) }); err != nil {
 		return d, err
 	}
 	return submit(c.call, detail, r.Name)
@@ -73,9 +74,9 @@ func detail(s *formation.State, now time.Time, name string) (protocol.NodeDetail
 	return d, err
 }
 
-func everyone(roll formation.RollCall, now time.Time) { roll.All(now, 0) }
+func everyone(roll membership.RollCall, now time.Time) { roll.All(now, 0) }
 
-func (c operatorCall) callRoll(call func(formation.RollCall, time.Time)) error {
+func (c operatorCall) callRoll(call func(membership.RollCall, time.Time)) error {
 	if err := c.checkCaller(); err != nil {
 		return err
 	}
@@ -83,7 +84,7 @@ func (c operatorCall) callRoll(call func(formation.RollCall, time.Time)) error {
 }
 
 // callRoll returns once each node that is called has answered, or has had its time.
-func (l *ledger) callRoll(ctx context.Context, call func(formation.RollCall, time.Time)) error {
+func (l *ledger) callRoll(ctx context.Context, call func(membership.RollCall, time.Time)) error {
 	var called time.Time
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
 		var open bool

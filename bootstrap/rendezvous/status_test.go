@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kiln/kiln/bootstrap/client"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/test/must"
 )
@@ -47,7 +48,7 @@ func TestWhatANodeSaysOfItselfIsCleanedAndBounded(t *testing.T) {
 		report.Vitals.Disks = append(report.Vitals.Disks, protocol.Disk{Path: dirty, Source: dirty, Type: dirty})
 	}
 	w.say(report)
-	last := must.Get(s.operator().Show(t.Context(), "w1")).Last
+	last := must.Get(client.Care{Client: s.operator()}.Show(t.Context(), "w1")).Last
 	text := fmt.Sprint(last.Problems, *last.Vitals)
 	if len(last.Problems) != protocol.MaxProblems || len(last.Vitals.Units) != protocol.MaxUnits || len(text) > 48<<10 || strings.Contains(text, "0123456789") || strings.Contains(text, "\x1b") {
 		t.Errorf("%d bytes: %.300q", len(text), text)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kiln/kiln/bootstrap/client"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/cmd/kiln/internal/display"
 )
@@ -27,7 +28,7 @@ not answer, it shows what was last known.`,
   kiln node show w3 --json | jq .last.vitals.disks`,
 		Args: cobra.ExactArgs(1),
 		RunE: g.asOperator(func(cmd *cobra.Command, o connection, args []string) error {
-			d, err := o.Rendezvous.Show(cmd.Context(), args[0])
+			d, err := client.Care{Client: o.Rendezvous}.Show(cmd.Context(), args[0])
 			if err != nil {
 				return err
 			}

@@ -137,6 +137,9 @@ func (s *State) Revocations() *revocation.Registry { return s.revocation }
 // Backups has a control plane send a snapshot.
 func (s *State) Backups() *Backups { return s.backups }
 
+// RollCall changes only what people are shown.
+func (s *State) RollCall() membership.RollCall { return s.roster.RollCall() }
+
 // View describes the cluster.
 func (s *State) View() View {
 	return View{s.hosting, s.roster, s.admission, s.election, s.core, s.apply, s.upgrade, s.removal, s.reboot, s.revocation}

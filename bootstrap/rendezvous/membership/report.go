@@ -96,10 +96,10 @@ func (r *Roster) NoteSilence(now time.Time, n *Node) {
 // Tick calls those whose heartbeat is late, and stores since when each is silent, with its last words.
 func (r *Roster) Tick(now time.Time) {
 	room := silencesPerTick
-	r.Awaited(now, now)
+	r.RollCall().Awaited(now, now)
 	for n := range r.All() {
 		if now.Sub(n.Seen) > r.Heartbeat(n)+lateBeat {
-			r.expect(now, n)
+			r.RollCall().call(now, n)
 		}
 		if r.NoteSilence(now, n); n.Silent && n.LastSilence == nil && room > 0 {
 			n.LastSilence = new(n.Silence())
