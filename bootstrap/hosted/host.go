@@ -256,6 +256,11 @@ func (d *daemon) obey(ctx context.Context, o protocol.HostOrders) error {
 	if o.Backup != nil {
 		d.backups.start(ctx, d.folder, protocol.HostURL(config.Address), *o.Backup, d.Log)
 	}
+	if o.Leader != protocol.HostURL(o.Address) {
+		if err := rendezvous.DropStaleImage(d.folder.path(currentDir), time.Now()); err != nil {
+			return err
+		}
+	}
 	if !o.Formed || r.Formed || d.service.seat() == 0 {
 		return nil
 	}

@@ -6,6 +6,8 @@ import (
 	"crypto/tls"
 	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/internal/handover"
@@ -166,4 +168,13 @@ func NoteFormed(dir string) error {
 		return err
 	}
 	return cmp.Or(ring.MarkFormed(), removeSeed(dir, seedSnapshot))
+}
+
+// DropStaleImage is for the folder of a member that does not lead. It may have led when an upgrade's image came, and then rebooted.
+func DropStaleImage(dir string, now time.Time) error {
+	dir = filepath.Join(dir, imageFolder)
+	if info, err := os.Stat(dir); err == nil && now.Sub(info.ModTime()) > protocol.MaxPatience {
+		return os.RemoveAll(dir)
+	}
+	return nil
 }

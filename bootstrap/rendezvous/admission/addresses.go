@@ -3,6 +3,7 @@ package admission
 import (
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/bootstrap/rendezvous/membership"
@@ -34,13 +35,24 @@ func (a *Admission) checkClaim(machine *membership.Node, address netip.Addr, lea
 	direct := func(n *membership.Node) bool {
 		return n.HoldsKeys() && n.Source == n.Address && nearby.Contains(n.Address)
 	}
-	if !proven && machine.Source.IsValid() && !machine.HoldsKeys() && slices.ContainsFunc(a.roster.Infra(), direct) {
+	if !proven && machine.Source.IsValid() && !machine.HoldsKeys() && slices.ContainsFunc(a.roster.Infra(), direct) && !hostedBehindBalancer(a.roster) {
 		doubt = "is not the one that it calls from, " + machine.Source.String() + "; if it has both, declare it under nodes with that ip, or"
 	}
 	if doubt != "" {
 		return protocol.Errorf(protocol.CodePending, "the address %s %s admit it with kiln node approve %s", address, doubt, machine.Name)
 	}
 	return nil
+}
+
+// hostedBehindBalancer reports whether machines may come by a way that hides their address, while control planes ask their own members.
+func hostedBehindBalancer(roster *membership.Roster) bool {
+	spec := roster.Spec()
+	endpoint := spec.Manifest.Cluster.Endpoint
+	return (roster.Hosted || spec.Manifest.Rendezvous.Hosted) && slices.ContainsFunc(spec.Manifest.Rendezvous.URLs, func(url string) bool {
+		host := manifests.HostOf(strings.TrimPrefix(url, "https://"))
+		address, _ := netip.ParseAddr(host) // A name is no machine's address.
+		return spec.ByIP[address] == "" && len(roster.At(address)) == 0 && (endpoint.Mode != manifests.EndpointVIP || host != endpoint.Address)
+	})
 }
 
 func taken(address netip.Addr, by *membership.Node) error {
