@@ -34,6 +34,10 @@ func withChained(path string, own []byte) []byte {
 	if reflect.DeepEqual(have, want) {
 		return text
 	}
+	// In a damaged file, one of Kiln's own could pass for another's.
+	if len(have.Plugins) != len(want.Plugins) {
+		return own
+	}
 	want.Plugins = append(want.Plugins, theirs...)
 	if text, err = json.MarshalIndent(want, "", "  "); err != nil {
 		return own

@@ -25,7 +25,7 @@ func TestChainedPluginsStay(t *testing.T) {
 	}
 	for file, want := range map[string]string{
 		strings.Replace(chained, "1450", "9000", 1):            chained,
-		strings.Replace(chained, `{"type":"portmap"},`, "", 1): chained,
+		strings.Replace(own, "portmap", "portmaq", 1):          own,
 		strings.Replace(own, "}]}", `},null,{"type":[]}]}`, 1): own,
 		own[:20]: own,
 		"":       own,
