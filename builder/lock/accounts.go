@@ -14,7 +14,7 @@ const VersionWithAccounts = 3
 const Nobody = 65534
 
 // Accounts are the ids of the users and groups that packages have asked for, by name.
-// Files on nodes carry them, so none is ever moved or dropped.
+// Files on nodes carry them, so none is ever moved or given to another.
 type Accounts struct {
 	Users  map[string]uint32 `json:"users,omitempty"`
 	Groups map[string]uint32 `json:"groups,omitempty"`
