@@ -233,7 +233,7 @@ func (e *edit) substitute(line string) string {
 			switch n := int(ref[len(ref)-1] - '0'); {
 			case ref == "&":
 				return line[m[0]:m[1]]
-			case strings.Contains("ULEul", ref[1:]):
+			case strings.ContainsAny(ref, "ULEul"):
 				return unknown
 			case n > 9:
 				return sedEscapes.Replace(ref)

@@ -247,7 +247,7 @@ func translate(expr string, extended bool) string {
 			return strings.NewReplacer(`\t`, `\t`, `\n`, `\n`, `\`, `\\`).Replace(token)
 		case token == `\<` || token == `\>`:
 			return `\b`
-		case extended || len(bare) != 1 || !strings.Contains("(){}|+?", bare):
+		case extended || len(bare) != 1 || !strings.ContainsAny(bare, "(){}|+?"):
 			return token
 		case isEscaped:
 			return bare

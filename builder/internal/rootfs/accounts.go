@@ -55,7 +55,7 @@ func addAccounts(t *tree.Tree, set layers.Set, db *passwd.DB) error {
 	}
 	files := db.Files()
 	for _, name := range keys(files) {
-		e := file(name, 0o644, []byte(files[name]))
+		e := file(name, []byte(files[name]))
 		if strings.HasSuffix(name, "shadow") {
 			e.Mode, e.GID = 0o640, cmp.Or(db.Groups.Find("shadow"), &passwd.Account{}).ID
 		}
@@ -108,7 +108,7 @@ func addSysusers(t *tree.Tree, db *passwd.DB) error {
 			conf = fmt.Appendf(conf, "m %s %s\n", member, g.Name)
 		}
 	}
-	return t.Add(file(sysusersDir+"/kiln-layers.conf", 0o644, conf))
+	return t.Add(file(sysusersDir+"/kiln-layers.conf", conf))
 }
 
 func setAttributes(t *tree.Tree, set layers.Set, users, groups passwd.List) (err error) {

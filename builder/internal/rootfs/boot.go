@@ -57,5 +57,5 @@ func markRelease(t *tree.Tree, packages []debian.Unpacked) error {
 		h.Write(p.SHA256[:])
 	}
 	marked := fmt.Appendf(nil, "%s\nIMAGE_ID=kiln\nBUILD_ID=%x\n", strings.TrimSpace(text), h.Sum(nil)[:8])
-	return t.Replace(file(osReleasePath, 0o644, marked))
+	return t.Replace(file(osReleasePath, marked))
 }

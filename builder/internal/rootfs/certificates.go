@@ -15,7 +15,7 @@ const localCertificates = "/usr/local/share/ca-certificates"
 // OpenSSL and GnuTLS all read it, so the folder of hashed names is not needed.
 func addCertificates(t *tree.Tree, extra []string) error {
 	for i, text := range extra {
-		e := file(fmt.Sprintf("%s/kiln-%d.crt", localCertificates, i), 0o644, []byte(text))
+		e := file(fmt.Sprintf("%s/kiln-%d.crt", localCertificates, i), []byte(text))
 		e.Origin = fmt.Sprintf("image.caCertificates[%d]", i)
 		if err := t.Add(e); err != nil {
 			return err
@@ -41,5 +41,5 @@ func addCertificates(t *tree.Tree, extra []string) error {
 			bundle = append(bundle, pem.EncodeToMemory(block)...)
 		}
 	}
-	return t.Add(file("/etc/ssl/certs/ca-certificates.crt", 0o644, bundle))
+	return t.Add(file("/etc/ssl/certs/ca-certificates.crt", bundle))
 }

@@ -13,7 +13,7 @@ func openChrony(t *tree.Tree) error {
 		return nil
 	}
 	// Without a file chrony would not start.
-	e, text := file(chronyConf, 0o644, nil), "driftfile /var/lib/chrony/chrony.drift\nmakestep 1 3\nrtcsync\n"
+	e, text := file(chronyConf, nil), "driftfile /var/lib/chrony/chrony.drift\nmakestep 1 3\nrtcsync\n"
 	if own, ok := t.Follow(chronyConf); ok {
 		var err error
 		if text, err = readText(t, chronyConf); err != nil || osimage.ReadsChronySources(text) {

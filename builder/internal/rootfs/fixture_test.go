@@ -18,7 +18,7 @@ type strs = map[string]string
 // entries makes a symlink of a text that starts with "->", and a folder of "/".
 func entries(origin string, files strs) (list []tree.Entry) {
 	for _, name := range keys(files) {
-		e := file(name, 0o644, []byte(files[name]))
+		e := file(name, []byte(files[name]))
 		if target, ok := strings.CutPrefix(files[name], "->"); ok {
 			e = symlink(name, target, "")
 		} else if files[name] == "/" {

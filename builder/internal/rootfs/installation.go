@@ -75,7 +75,7 @@ func newInstallation(t *tree.Tree, in Input) *installation {
 // covered takes the patterns of built-in layers to mean only what those layers bring.
 func (i *installation) covered(name string) bool {
 	return slices.ContainsFunc(i.Layers, func(l layers.Layer) bool {
-		return slices.Contains(l.Covers, name) || !(l.BuiltIn && i.listed[name]) && l.StandsInFor(name)
+		return slices.Contains(l.Covers, name) || (!l.BuiltIn || !i.listed[name]) && l.StandsInFor(name)
 	})
 }
 
@@ -198,7 +198,7 @@ func (i *installation) keepOwners() error {
 			conf = fmt.Appendf(conf, "z %s %04o %s %s\n", e.Path, e.Mode, user.Name, group.Name)
 		}
 	}
-	return i.tree.Add(file("/usr/lib/tmpfiles.d/kiln-packages.conf", 0o644, conf))
+	return i.tree.Add(file("/usr/lib/tmpfiles.d/kiln-packages.conf", conf))
 }
 
 func (i *installation) warnings() (warnings []string) {

@@ -99,3 +99,25 @@ func TestAnotherTimeDaemonTakesOver(t *testing.T) {
 	in.Packages[1].Provides = "time-daemon"
 	expect(t, mustBuild(t, in).Tree, strs{localUnits + "/systemd-timesyncd.service": "->/dev/null"})
 }
+
+func TestASyslogDaemonGetsTheJournal(t *testing.T) {
+	in := agent()
+	in.Layers[0].Drop = []string{forwardToSyslog}
+	in.Packages[0].Entries = append(in.Packages[0].Entries, entries("package a-mawk", strs{forwardToSyslog: "yes"})...)
+	expect(t, mustBuild(t, in).Tree, strs{forwardToSyslog: "absent"})
+	in.Packages[1].Provides = "linux-kernel-log-daemon, system-log-daemon"
+	expect(t, mustBuild(t, in).Tree, strs{forwardToSyslog: "yes"})
+}
+
+func TestAJobThatWouldFailIsNamed(t *testing.T) {
+	for programs, want := range map[string]int{"": 0, "logrotate": 1, "logrotate invoke-rc.d": 0} {
+		files := strs{"/etc/logrotate.d/web": "postrotate\n\tinvoke-rc.d web rotate\n", "/etc/logrotate.d/quiet": "# invoke-rc.d\n"}
+		for program := range strings.FieldsSeq(programs) {
+			files["/usr/sbin/"+program] = ""
+		}
+		got := mustBuild(t, Input{Image: manifests.Image{Packages: []string{"web"}}, Packages: []debian.Unpacked{pkg("web", files)}}).Warnings
+		if len(got) != want || want > 0 && !strings.Contains(got[0], `for "/etc/logrotate.d/web";`) {
+			t.Errorf("with %q: %q", programs, got)
+		}
+	}
+}

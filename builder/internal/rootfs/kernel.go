@@ -40,7 +40,7 @@ func addModules(t *tree.Tree, release string, image manifests.Image) error {
 	if len(problems) > 0 {
 		return errors.Join(problems...)
 	}
-	return t.Add(file("/usr/lib/modules-load.d/kiln-image.conf", 0o644, []byte(strings.Join(image.Modules, "\n")+"\n")))
+	return t.Add(file("/usr/lib/modules-load.d/kiln-image.conf", []byte(strings.Join(image.Modules, "\n")+"\n")))
 }
 
 // moduleNames returns all that modprobe would accept: modules, built in or not, and their plain aliases.
@@ -76,5 +76,5 @@ func addSysctl(t *tree.Tree, settings map[string]string) error {
 	if conf == nil {
 		return nil
 	}
-	return t.Add(file("/usr/lib/sysctl.d/99-zz-kiln-image.conf", 0o644, conf))
+	return t.Add(file("/usr/lib/sysctl.d/99-zz-kiln-image.conf", conf))
 }

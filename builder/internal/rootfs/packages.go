@@ -117,7 +117,7 @@ func addStatus(t *tree.Tree, packages []debian.Unpacked, paths ...string) error 
 		status = append(status, '\n')
 	}
 	for _, name := range paths {
-		if err := t.Add(file(name, 0o644, status)); err != nil {
+		if err := t.Add(file(name, status)); err != nil {
 			return err
 		}
 	}

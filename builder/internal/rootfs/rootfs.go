@@ -88,7 +88,7 @@ func Build(ctx context.Context, in Input) (Root, error) {
 			return Root{}, explain(err)
 		}
 	}
-	root.Warnings = debs.warnings()
+	root.Warnings = append(debs.warnings(), jobWarnings(t, debs.listed)...)
 	return root, nil
 }
 
@@ -99,8 +99,8 @@ func explain(err error) error {
 	return err
 }
 
-func file(name string, mode uint32, content []byte) tree.Entry {
-	return tree.Entry{Path: name, Mode: mode, Content: tree.Bytes(content), Origin: generated}
+func file(name string, content []byte) tree.Entry {
+	return tree.Entry{Path: name, Mode: 0o644, Content: tree.Bytes(content), Origin: generated}
 }
 
 func symlink(name, target, origin string) tree.Entry {
