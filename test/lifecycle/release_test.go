@@ -27,7 +27,7 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 	p := harness.At(t, t.TempDir())
 	p.Kiln = []string{filepath.Join(bin, "kiln")}
 	t.Cleanup(p.Finish)
-	harness.Must(t, os.WriteFile(p.Path("cluster.yaml"), []byte(header+"roles: {control-plane: {count: 1}, worker: {count: 1}}\n"), 0o644))
+	harness.Must(t, os.WriteFile(p.Path("cluster.yaml"), []byte(header+"roles: {control-plane: {count: 1}, worker: {count: 2}}\n"), 0o644))
 	c := upIn(t, p)
 	wantKilnBoot := func(c cluster, kiln string, names ...string) {
 		c.t.Helper()
@@ -55,13 +55,13 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 			install(c.t, today, bin)
 			// The lab starts its rendezvous by the path that it was made with.
 			c.Run("lab", "reboot", "rendezvous")
-			c.awaitReady(firstPlane, theWorker)
+			c.awaitReady(firstPlane, theWorker, lastWorker)
 			c.says("already serves this manifest.", "apply", "--dry-run")
 			c.says("kubelet", "node", "logs", theWorker)
 			c.refuses(1, "older Kiln", "node", "logs", theWorker, "--previous")
 			c.refuses(1, "older Kiln", "node", "reboot", theWorker, "--yes")
 			c.says("older Kiln", "etcd", "status")
-			c.says("Nodes in it: 2", "support", "-o", "support.tar.gz")
+			c.says("Nodes in it: 3", "support", "-o", "support.tar.gz")
 			c.says("NetworkPolicy is NOT enforced on", "check")
 			c.refuses(2, "would go on in plain text", "apply", "--set", "cluster.network.encryption=wireguard")
 			old.whileOld(c)
@@ -71,7 +71,7 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 			wantWalls := awaitWalls(c)
 			c.create("/apis/networking.k8s.io/v1/namespaces/default/networkpolicies", `{"metadata": {"name": "closed"}, "spec": {"podSelector": {}}}`)
 			c.says("default/closed", "upgrade", c.Path("out", "lifecycle.raw"), "--dry-run")
-			c.says("2 of 2 machines run", "upgrade", c.Path("out", "lifecycle.raw"), "--yes", "--recipient", c.recipient, "--timeout", "6m")
+			upgradeUnderStreams(c, "upgrade", c.Path("out", "lifecycle.raw"), "--yes", "--recipient", c.recipient, "--timeout", "6m")
 			wantKilnBoot(c, today, firstPlane, theWorker)
 			wantConfined(c, firstPlane, theWorker)
 			c.awaitText(configMaps+"/later", "later")
