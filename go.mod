@@ -8,6 +8,7 @@ toolchain go1.26.8
 require (
 	charm.land/lipgloss/v2 v2.1.1
 	filippo.io/age v1.3.2
+	filippo.io/edwards25519 v1.2.0
 	github.com/CycloneDX/cyclonedx-go v0.12.0
 	github.com/ProtonMail/go-crypto v1.5.2
 	github.com/agnivade/levenshtein v1.2.2

@@ -4,10 +4,10 @@ import (
 	"crypto/ed25519"
 	"crypto/sha512"
 	"encoding/base64"
-	"math/big"
 	"slices"
 	"strings"
 
+	"filippo.io/edwards25519"
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
 )
 
@@ -35,8 +35,6 @@ func (s seed) private() wgtypes.Key {
 	return wgtypes.Key(sum[:wgtypes.KeyLen])
 }
 
-var fieldOrder = new(big.Int).Sub(new(big.Int).Lsh(big.NewInt(1), 255), big.NewInt(19))
-
 // claimedKey returns the public key, or the zero Key for a claim that is not that node's.
 func claimedKey(node, claim string) (key wgtypes.Key) {
 	text, known := strings.CutPrefix(claim, claimVersion)
@@ -45,14 +43,8 @@ func claimedKey(node, claim string) (key wgtypes.Key) {
 	if !known || err != nil || len(raw) < size || !ed25519.Verify(raw[:size], claimText(node), raw[size:]) {
 		return key
 	}
-	// u = (1+y) / (1-y), from RFC 7748. Both are little-endian, and y's top bit is the sign of x.
-	slices.Reverse(raw[:size])
-	raw[0] &= 0x7f
-	one, y := big.NewInt(1), new(big.Int).SetBytes(raw[:size])
-	u := new(big.Int).ModInverse(new(big.Int).Sub(one, y), fieldOrder)
-	if u != nil {
-		u.Mul(u, y.Add(y, one)).Mod(u, fieldOrder).FillBytes(key[:])
-		slices.Reverse(key[:])
+	if point, err := new(edwards25519.Point).SetBytes(raw[:size]); err == nil {
+		key = wgtypes.Key(point.BytesMontgomery())
 	}
 	return key
 }
