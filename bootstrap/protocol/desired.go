@@ -74,6 +74,8 @@ type DesiredState struct {
 	Addons string `json:"addons,omitempty"`
 	// NFSClients are the addresses of the admitted Nodes, for a machine that exports volumes.
 	NFSClients []netip.Addr `json:"nfsClients,omitempty"`
+	// NFSServer is that machine's address, for a Node.
+	NFSServer netip.Addr `json:"nfsServer,omitzero"`
 	// Removals go to the executor, which is never itself leaving.
 	Removals []Removal `json:"removals,omitempty"`
 	// Snapshot asks a control plane to send one of etcd, under this ID.

@@ -164,7 +164,7 @@ func lasting(o protocol.DesiredState) protocol.DesiredState {
 		Heartbeat: o.Heartbeat, ClusterName: o.ClusterName, Cluster: o.Cluster, Machine: o.Machine, Secrets: o.Secrets,
 		ControlPlanes: o.ControlPlanes, Balancers: o.Balancers, Etcd: o.Etcd, EtcdClients: o.EtcdClients, NFSClients: o.NFSClients,
 		Restore: o.Restore, Restored: o.Restored, Parts: o.Parts, JoinEtcd: o.JoinEtcd, LeastEtcd: o.LeastEtcd,
-		Serial: o.Serial, Declared: o.Declared, Rendezvous: o.Rendezvous,
+		Serial: o.Serial, Declared: o.Declared, Rendezvous: o.Rendezvous, NFSServer: o.NFSServer,
 	}
 }
 

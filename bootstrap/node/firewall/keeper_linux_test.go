@@ -185,3 +185,17 @@ func TestOneNodesChangeIsOneElement(t *testing.T) {
 		t.Error("a new Node is not one element of each map")
 	}
 }
+
+func TestOnlyTheNodeItselfReachesTheClustersNFSServer(t *testing.T) {
+	s := newSite(t)
+	s.peer.listen("192.0.2.2:2049")
+	s.stranger.listen("192.0.2.99:2049")
+	for manifest, forPods := range map[string]string{"": "!", "cluster: {node: {firewall: {allow: [{port: 2049}]}}}": ""} {
+		o := stateFor(manifest, manifests.Worker)
+		o.NFSServer = underlay(2)[0]
+		s.desired.Set(o)
+		s.settle()
+		s.machine.want("192.0.2.2:2049")
+		s.pod.want(forPods+"192.0.2.2:2049", "192.0.2.99:2049")
+	}
+}

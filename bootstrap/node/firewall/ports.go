@@ -53,11 +53,13 @@ func ports(o protocol.DesiredState, members []netip.Addr) []port {
 		{tcp(10250), node, cluster, false},
 		{tcp(10256), node, anyone, false},
 		{match{protocol: "vrrp"}, plane && o.Cluster.Endpoint.Mode == manifests.EndpointVIP, sources{subnets: planes}, false},
-		{tcp(2049), m.Plays(manifests.NFS), sources{subnets: slices.Concat(hosts(o.NFSClients), prefixes(o.Cluster.NFS.Clients))}, false},
+		{nfs, m.Plays(manifests.NFS), sources{subnets: slices.Concat(hosts(o.NFSClients), prefixes(o.Cluster.NFS.Clients))}, false},
 		// Kiln cannot know what another pod network needs.
 		{match{}, node && !builtin, cluster, false},
 	}...)
 }
+
+var nfs = tcp(2049)
 
 // match is all packets without a protocol, and all of a protocol's without ports.
 type match struct {

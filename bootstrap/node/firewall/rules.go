@@ -45,6 +45,10 @@ func rules(o protocol.DesiredState, own netip.Addr, members []netip.Addr) string
 			}
 		}
 	}
+	// The kubelet mounts volumes. A pod that spoke NFS itself would get them all, as its node does.
+	if o.NFSServer.IsValid() && !slices.ContainsFunc(settings.Allow, nfs.opens) {
+		relayed = append(relayed, port{match: nfs, from: sources{subnets: []netip.Prefix{single(o.NFSServer)}}}.keepPodsFrom()...)
+	}
 	input := append([]string{"jump allowed"}, closed...)
 	var others, arriving []string
 	if settings.Denies() {

@@ -221,6 +221,9 @@ func (s *State) addPeers(n *membership.Node, d *protocol.DesiredState) {
 			d.Etcd = append(d.Etcd, peer.Peer())
 		}
 	}
+	if n.InKubernetes() {
+		d.NFSServer = s.roster.NFSServer()
+	}
 	if spec.Exports && n.Plays(manifests.NFS) {
 		for client := range s.roster.All() {
 			if client.InKubernetes() {

@@ -252,6 +252,6 @@ func (r *Roster) wakePeers(n *Node) {
 		r.journal.Wake(server.Key)
 	}
 	if n.Plays(manifests.NFS) {
-		r.WakeInfra() // The add-ons hold its address.
+		r.journal.WakeAll() // The add-ons and the Nodes' firewalls hold its address.
 	}
 }
