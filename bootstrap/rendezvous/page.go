@@ -71,7 +71,22 @@ func (c pageCall) checkSession(route, session string) (page.Login, error) {
 	if err = c.asViewer(route, login, err); err == nil && !c.limits.allow(c.Now(), "page/"+c.name, perViewer) {
 		err = errBusy
 	}
+	if err == nil {
+		err = c.do(func(s *formation.State, _ time.Time) error { return s.Logouts().Check(login.ID) })
+	}
 	return login, err
+}
+
+func (c pageCall) pageLeave(r pageRequest) (protocol.Empty, error) {
+	login, err := c.checkSession(page.RouteLeave, r.Session)
+	if err != nil {
+		return protocol.Empty{}, err
+	}
+	c.record("page-logout", "", "")
+	return protocol.Empty{}, c.do(func(s *formation.State, now time.Time) error {
+		s.Logouts().End(now, login.ID, login.Until)
+		return nil
+	})
 }
 
 func (c pageCall) pageView(r pageRequest) (v page.View, err error) {
@@ -95,7 +110,7 @@ func (c pageCall) pageView(r pageRequest) (v page.View, err error) {
 		for i, n := range v.Nodes {
 			v.Nodes[i].Timeline = s.View().Timeline(n.Name)
 		}
-		return nil
+		return s.Logouts().Check(login.ID)
 	})
 	return v, err
 }

@@ -128,3 +128,15 @@ func TestRelayPassesOnOnlyThePage(t *testing.T) {
 		}
 	}
 }
+
+func TestLoggingOutEndsEveryCopyOfThatLoginAlone(t *testing.T) {
+	t.Parallel()
+	s := startSite(t, "", 1)
+	s.found()
+	b, owner := s.tab(), s.operator()
+	ended, other := pageRequest{Session: b.enter(b.code(owner, time.Hour)), Node: "cp1"}, pageRequest{Session: b.enter(b.code(owner, time.Hour))}
+	must.Get(ask[protocol.Empty](b, page.RouteLeave, ended))
+	s.members[0].restart()
+	b.refuses(ended, "was logged out", page.RouteView, page.RouteLog, page.RouteLeave)
+	must.Get(ask[page.View](b, page.RouteView, other))
+}

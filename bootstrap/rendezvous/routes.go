@@ -66,6 +66,7 @@ var routes = []route{
 	newRoute(page.RouteEnter, anyone, page.MaxRequest, pageCall.pageEnter),
 	newRoute(page.RouteView, anyone, page.MaxRequest, pageCall.pageView),
 	newRoute(page.RouteLog, anyone, page.MaxRequest, pageCall.pageLog),
+	newRoute(page.RouteLeave, anyone, page.MaxRequest, pageCall.pageLeave),
 }
 
 func (s *server) handler() http.Handler {

@@ -154,7 +154,7 @@ func TestLogin(t *testing.T) {
 	b.provoked = "requires 'TrustedHTML' assignment"
 	b.await(`document.body.innerHTML = "<i>"`, func(got string) bool { return strings.Contains(got, "TrustedHTML") }, "a refusal")
 	b.click("#leave")
-	locked("You have logged out")
+	locked("You have logged out.")
 	b.open(link)
 	locked("This link has been used")
 	b.screenshot("locked")

@@ -46,6 +46,7 @@ type Admission struct {
 	Credentials *Credentials
 	Revocations *Revocations
 	OtherCA     *OtherCA
+	Logouts     *Logouts
 
 	journal  *journal.Journal
 	stored   *Stored
@@ -63,6 +64,7 @@ func New(j *journal.Journal, stored *Stored, roster *membership.Roster, e *elect
 		Credentials: &Credentials{journal: j, roster: roster},
 		Revocations: &Revocations{journal: j, election: e, names: map[string]string{}, departed: map[string]Departure{}},
 		OtherCA:     &OtherCA{journal: j, last: map[netip.Addr]time.Time{}},
+		Logouts:     &Logouts{journal: j, until: map[string]time.Time{}},
 		journal:     j, stored: stored, roster: roster, election: e, evict: evict,
 		approvals: map[string]protocol.Approval{}, applicants: map[string]*applicant{},
 	}
@@ -73,6 +75,7 @@ func (a *Admission) Load(records map[string][]byte) error {
 	return cmp.Or(
 		journal.Require(records, credentialsRecord, &a.Credentials.stored),
 		journal.ReadAll(records, approvalRecord, a.approvals),
+		journal.ReadAll(records, logoutRecord, a.Logouts.until),
 		journal.ReadAll(records, revokedRecord, a.Revocations.names),
 		journal.ReadAll(records, departedRecord, a.Revocations.departed),
 	)

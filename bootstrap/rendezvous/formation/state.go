@@ -131,6 +131,9 @@ func (s *State) Take() (journal.Changes, error) { return s.journal.Take() }
 // Credentials says which credentials work, and ends them.
 func (s *State) Credentials() *admission.Credentials { return s.admission.Credentials }
 
+// Logouts says which logins of the status page were ended.
+func (s *State) Logouts() *admission.Logouts { return s.admission.Logouts }
+
 // Revocations says which certificates the API servers refuse, and records kubeconfigs.
 func (s *State) Revocations() *revocation.Registry { return s.revocation }
 

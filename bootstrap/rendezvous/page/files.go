@@ -17,6 +17,7 @@ const (
 	RouteEnter = routes + "enter"
 	RouteView  = routes + "view"
 	RouteLog   = routes + "log"
+	RouteLeave = routes + "leave"
 )
 
 // policy lets the page load its own files and nothing else, and has the browser

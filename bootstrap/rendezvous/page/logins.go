@@ -23,6 +23,8 @@ const (
 
 // Login is an operator's leave to look.
 type Login struct {
+	// ID tells apart an operator's logins that end at the same time.
+	ID       string    `json:"id"`
 	Operator string    `json:"operator"`
 	Until    time.Time `json:"until"`
 }
@@ -60,6 +62,7 @@ func (s *Logins) Link(now time.Time, l Login) (protocol.PageLink, error) {
 	if len(s.links) >= maxLinks {
 		return protocol.PageLink{}, protocol.Errorf(protocol.CodeRefused, "%d links to the page are waiting to be opened; try again in five minutes", maxLinks)
 	}
+	l.ID = rand.Text()
 	code, expires := rand.Text(), now.Add(min(linkLife, l.Until.Sub(now)))
 	s.links[sha256.Sum256([]byte(code))] = link{l, expires}
 	return protocol.PageLink{Path: Path + "#" + code, Expires: expires, Until: l.Until}, nil

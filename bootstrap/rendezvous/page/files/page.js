@@ -5,7 +5,7 @@ import {headlines, roleNames, showOverview, states} from "./overview.js";
 import {$, duration, el, fill, number, sentence} from "./text.js";
 
 // The rendezvous holds a request for a view for 3 seconds at most, so one that is older than freshFor means trouble.
-const freshFor = 8000, patience = {view: 15000, enter: 65000, log: 65000};
+const freshFor = 8000, patience = {view: 15000, enter: 65000, log: 65000, leave: 3000};
 // A tab that nobody sees asks only to keep its title true.
 const pause = () => document.hidden ? 30000 : 1000;
 
@@ -150,7 +150,10 @@ function wire() {
       $("#list").scrollIntoView();
     };
   }
-  $("#leave").onclick = () => lock("You have logged out.");
+  $("#leave").onclick = () => {
+    watching?.abort();
+    call("leave").then(() => "You have logged out.", () => "You have logged out here. The rendezvous did not confirm it, so a copy of the login may still work.").then(lock);
+  };
   document.onkeydown = (event) => {
     if (event.key !== "/" || event.target === $("#search") || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
