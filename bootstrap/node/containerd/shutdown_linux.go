@@ -52,7 +52,14 @@ func Shutdown(ctx context.Context) error {
 	if host.Systemctl(ctx, "is-active", unit) == nil {
 		err = stopContainers(ctx)
 	}
-	return errors.Join(err, killShims())
+	// What containerd could not stop, systemd would wait 90 seconds for.
+	for began := time.Now(); signal("cgroup", ":/kubepods", unix.SIGTERM) > 0 && time.Since(began) < serverGrace; {
+		time.Sleep(200 * time.Millisecond)
+	}
+	signal("cgroup", ":/kubepods", unix.SIGKILL)
+	// The sandboxes' networks are left alone: a plugin may need a cluster to undo them.
+	signal("comm", "containerd-shim", unix.SIGKILL)
+	return err
 }
 
 func stopContainers(ctx context.Context) error {
@@ -81,16 +88,16 @@ func stopContainers(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// killShims leaves the sandboxes' networks alone: a plugin may need a cluster to undo them.
-func killShims() error {
-	names, err := filepath.Glob("/proc/[0-9]*/comm")
-	for _, path := range names {
+// signal reaches the processes that have some text in one of their files in /proc, and counts them.
+func signal(file, text string, s unix.Signal) (count int) {
+	paths, _ := filepath.Glob("/proc/[0-9]*/" + file) // The pattern is valid.
+	for _, path := range paths {
 		// A process may have ended meanwhile.
-		if name, _ := os.ReadFile(path); strings.HasPrefix(string(name), "containerd-shim") {
-			if pid, err := strconv.Atoi(filepath.Base(filepath.Dir(path))); err == nil {
-				_ = unix.Kill(pid, unix.SIGKILL)
+		if found, _ := os.ReadFile(path); strings.Contains(string(found), text) {
+			if pid, err := strconv.Atoi(filepath.Base(filepath.Dir(path))); err == nil && unix.Kill(pid, s) == nil {
+				count++
 			}
 		}
 	}
-	return err
+	return count
 }
