@@ -50,11 +50,15 @@ func judge(now, spare []byte) string {
 	if len(bytes.TrimSpace(now)) == 0 {
 		return Empty
 	}
-	if !isText(now) {
-		return Garbled
-	}
 	lost, shorter := bytes.CutPrefix(spare, now)
 	switch {
+	case !isText(spare) && shorter:
+		return CutShort
+	case !isText(spare) && len(bytes.Trim(now, "\x00")) > 0:
+		// Nothing tells other bytes from a new key.
+		return ""
+	case !isText(now):
+		return Garbled
 	case shorter && len(bytes.TrimSpace(lost)) == 0:
 		return ""
 	case shorter && (len(now)%block == 0 || !bytes.HasSuffix(now, []byte("\n")) && lost[0] != '\n' || !sameFormat(now, spare) || losesLastKey(now, spare)):

@@ -61,12 +61,21 @@ func TestAnEditIsNoDamage(t *testing.T) {
 	}
 }
 
+func TestARawKeyIsJudgedByItsLength(t *testing.T) {
+	const key = "\x01\xff\x00key"
+	for now, want := range map[string]string{"": Empty, key[:2]: CutShort, "\x00\x00\x00\x00\x00\x00": Garbled, "\x02\xfenew!": ""} {
+		if got := judge([]byte(now), []byte(key)); got != want {
+			t.Errorf("%q is %q", now, got)
+		}
+	}
+}
+
 func FuzzJudge(f *testing.F) {
 	for _, file := range []string{kubeletConfig, jsonFile, newPair().Certificate} {
 		f.Add([]byte(file[:40]), []byte(file))
 	}
 	f.Fuzz(func(t *testing.T, now, spare []byte) {
-		if judge(now, spare) == "" && (len(now) == 0 || bytes.Contains(now, []byte{0})) {
+		if judge(now, spare) == "" && (len(now) == 0 || isText(spare) && bytes.Contains(now, []byte{0})) {
 			t.Errorf("%q passes", now)
 		}
 	})

@@ -26,7 +26,7 @@ const (
 	writeTime = 200 * time.Millisecond
 )
 
-// kept are patterns of the files and folders in which every text file has a spare copy.
+// kept are patterns of the files and folders in which every text file has a spare copy, and every file as small as a key.
 var kept = []string{
 	"/etc/kiln", "/var/lib/kiln", "/etc/kubernetes", "/etc/cni/net.d",
 	kubeletDir + "/*.yaml", kubeletDir + "/*.env", kubeletDir + "/pki", kubeletDir + "/image_manager",
@@ -86,7 +86,7 @@ func (s *Spares) spare(path string) []byte {
 
 // save leaves no copy rather than a stale one.
 func (s *Spares) save(path string, text []byte) (err error) {
-	if len(text) > 0 && len(text) <= maxSize && isText(text) {
+	if len(text) > 0 && len(text) <= maxSize && (isText(text) || len(text) < block) {
 		if err = os.MkdirAll(s.Root+SparesDir, 0o700); err == nil {
 			_, err = host.WriteFile(s.copyOf(path), append(header(text), text...), 0o600)
 		}

@@ -96,7 +96,7 @@ func TestADamagedCopyIsNeverRestored(t *testing.T) {
 }
 
 func TestDataHasNoCopies(t *testing.T) {
-	files := map[string]string{"/var/lib/kiln/store.db": "\x00bolt"}
+	files := map[string]string{"/var/lib/kiln/store.db": strings.Repeat("\x00bolt", block)}
 	for _, dir := range []string{
 		"/var/lib/etcd", "/var/lib/kiln/.nfs-root/export", "/var/lib/kiln/store/member", "/etc/kubernetes/tmp/backup", "/var/lib/kubelet/pods/a/volumes", "/var/lib/kiln-state",
 	} {
