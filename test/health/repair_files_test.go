@@ -59,6 +59,7 @@ var stateFiles = []struct {
 	{pkiDir + `etcd/(ca|server|peer|healthcheck-client)\.(crt|key)`, mended, false},
 	{pkiDir + `(sa\.key|sa\.pub|kiln/encryption\.key)`, mended, false},
 	{pkiDir + `kiln/(encryption|admission|audit-policy|authentication)\.json`, mended, false},
+	{pkiDir + `kiln/(authorizers\.yaml|authorization\.yaml|revocations\.v1\.json|revocations\.conf)`, mended, false},
 
 	{`seeds\.json`, harmless, false},
 	{`var/lib/kiln-spare/damaged/.+`, harmless, true},

@@ -188,7 +188,8 @@ func (m mending) turn(n, turns int, victims map[string]map[fate][]victim) (repai
 					if path := m.harm(node, all[i], i); path == "version" {
 						wants[node] = append(wants[node], "repaired the state's version file")
 					} else if f == mended {
-						wants[node] = append(wants[node], "repaired /"+path)
+						// Kubernetes' programs are one file of many names.
+						wants[node] = append(wants[node], "repaired /"+strings.TrimSuffix(path, "kube-proxy"))
 					}
 				}
 			}

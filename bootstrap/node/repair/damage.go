@@ -29,8 +29,8 @@ var (
 	rawKey     = regexp.MustCompile(`^[A-Za-z0-9+/]{32,}=*\s*$`)
 	notComment = regexp.MustCompile(`(?m)^\s*[^#\s]`)
 
-	// lastKeys come late in what kubeadm writes, and nobody deletes them. They tell a cut that fell between two lines.
-	lastKeys = []string{"kind", "status", "users", "staticPodPath"}
+	// lastKeys come late in what kubeadm and Kiln write, and nobody deletes them. They tell a cut that fell between two lines.
+	lastKeys = []string{"kind", "status", "users", "staticPodPath", "authorizers"}
 )
 
 // Unless returns the damage of a file that must be valid, or "".
