@@ -127,7 +127,7 @@ const (
 	NodeStarting NodeState = "starting"
 	NodeFailing  NodeState = "failing"
 	NodeSilent   NodeState = "silent"
-	// NodeUnknown has missed a call, or has not called since the rendezvous started, and is not silent yet.
+	// NodeUnknown has missed a call, or has not reported since the rendezvous started, and is not silent yet.
 	NodeUnknown NodeState = "unknown"
 )
 
@@ -158,7 +158,7 @@ func (n NodeStatus) Remark() string {
 	case state == NodeSilent:
 		return "last phase: " + string(n.Phase)
 	case state == NodeUnknown && n.Silence.Longer:
-		return "has not called since the rendezvous started"
+		return "has not reported since the rendezvous started"
 	case state == NodeUnknown:
 		return "does not answer; last phase: " + string(n.Phase)
 	}

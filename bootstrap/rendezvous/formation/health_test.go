@@ -59,6 +59,21 @@ func TestOnlyThoseWhoAnswerAreReady(t *testing.T) {
 	f.finds(protocol.HealthRunning)
 }
 
+func TestAPollAloneMakesNobodyReadyAfterARestart(t *testing.T) {
+	f := newCrew(t, 1, 0, 1)
+	alarm := protocol.Problem{Kind: protocol.ProblemEtcdAlarm, Message: "NOSPACE"}
+	f.complains("cp1", alarm)
+	f.restart()
+	f.rollCall()
+	if s := f.View().Status(); s.Health != protocol.HealthUnknown || s.Well || s.Ready != 0 || s.Faults() != nil || s.Nodes[1].State() != protocol.NodeUnknown {
+		t.Errorf("%+v", s)
+	}
+	f.complains("cp1", alarm)
+	f.finds(protocol.HealthReadOnly, "not ready yet: w01", "the cluster takes no writes", "cp1: NOSPACE")
+	f.seconds(1)
+	f.finds(protocol.HealthRunning)
+}
+
 func TestALateHeartbeatIsNoticedWithNobodyLooking(t *testing.T) {
 	f := newCrew(t, 1, 0, 1)
 	f.pass(testLease/4+10*time.Second, f.named("cp1").Application)

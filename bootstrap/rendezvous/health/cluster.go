@@ -21,7 +21,10 @@ func because(remedy, format string, args ...any) protocol.Problem {
 // condition gives no remedy for a health that passes by itself, or that was asked for.
 func (m Model) condition() (protocol.Health, protocol.Problem) {
 	infra := m.Roster.Infra()
-	serving := m.Roster.InfraWhere(func(n *membership.Node) bool { return n.Serves() && n.Answers() })
+	serving := m.Roster.InfraWhere(func(n *membership.Node) bool { return n.Serves() && known(n) })
+	awaited := func(n *membership.Node) bool {
+		return n.ControlPlane() && (!n.Heard && !shownSilent(n) || unreported(n) && !n.Missed)
+	}
 	switch {
 	case m.Roster.Wiped():
 		return protocol.HealthWiped, because("", "every machine was removed; for a new cluster, use a new state folder")
@@ -29,12 +32,12 @@ func (m Model) condition() (protocol.Health, protocol.Problem) {
 		return protocol.HealthRestoring, because("", "from the backup of %s; %s", m.Election.Snapshot().Taken.UTC().Format(time.RFC3339), m.Election.Waiting())
 	case !m.Election.Formed():
 		return protocol.HealthForming, because("", "%s", m.Election.Waiting())
+	case serving == nil && slices.ContainsFunc(infra, awaited):
+		return protocol.HealthUnknown, because("", "the rendezvous has just started, and has yet to hear from a control plane whose API server is ready")
 	case serving == nil && m.Roster.Serving(), m.quorumInDoubt():
 		return protocol.HealthUnknown, because("check their power and network", "the cluster depends on machines that have just stopped answering")
 	case serving != nil:
 		return m.writes(serving)
-	case slices.ContainsFunc(infra, func(n *membership.Node) bool { return n.ControlPlane() && !n.Heard && !shownSilent(n) }):
-		return protocol.HealthUnknown, because("", "the rendezvous has just started, and has yet to hear from a control plane whose API server is ready")
 	case m.Core.Gate.QuorumLost():
 		if alive, all := m.Core.Gate.Voters(); all > 1 {
 			return protocol.HealthQuorumLost, because("bring the others back; if they are lost for good, "+orRestore, "only %d of etcd's %d members are alive, which is no quorum", alive, all)

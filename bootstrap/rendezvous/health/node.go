@@ -15,13 +15,22 @@ import (
 // shownSilent lasts across a restart, unlike the silence that decisions go by, whose time starts afresh.
 func shownSilent(n *membership.Node) bool { return n.Silent || n.LastSilence != nil }
 
+// unreported is true of a member whose first poll since the rendezvous started has come before
+// its first report. Its stored phase may be old, and its problems are not stored at all.
+func unreported(n *membership.Node) bool {
+	return n.Live() && n.Reported.IsZero() && (n.Phase == protocol.PhaseReady || n.Phase == protocol.PhaseNotReady)
+}
+
+// known reports whether what n last said holds now.
+func known(n *membership.Node) bool { return n.Answers() && !unreported(n) }
+
 // JudgeNode adds to a node's description whether it is ready, and what is wrong with it.
 func (m Model) JudgeNode(n *membership.Node, d *protocol.NodeStatus) {
-	d.Serving, d.Silent, d.Silence = n.Serving && n.Answers(), shownSilent(n), n.Silence()
-	if n.Live() && !n.Answers() {
-		d.Silence = protocol.Silence{Since: n.Seen}
+	d.Serving, d.Silent, d.Silence = n.Serving && known(n), shownSilent(n), n.Silence()
+	if n.Live() && !known(n) {
+		d.Silence = protocol.Silence{Since: n.Seen, Longer: !n.Missed}
 	}
-	d.Ready = d.Phase == protocol.PhaseReady && d.Step == protocol.StepRun && n.Answers() && (n.Serving || !n.ControlPlane())
+	d.Ready = d.Phase == protocol.PhaseReady && d.Step == protocol.StepRun && known(n) && (n.Serving || !n.ControlPlane())
 	if n.Held != "" {
 		d.Detail = whyHeld(n)
 	}
@@ -32,7 +41,7 @@ func (m Model) JudgeNode(n *membership.Node, d *protocol.NodeStatus) {
 		d.Problems = append(d.Problems, n.Sighting.Problems...)
 	}
 	explained := slices.ContainsFunc(d.Problems, isFault)
-	if d.Phase == protocol.PhaseNotReady && n.Answers() && !explained && n.Error == "" {
+	if d.Phase == protocol.PhaseNotReady && known(n) && !explained && n.Error == "" {
 		d.Problems = append(d.Problems, protocol.Problem{
 			Kind: protocol.ProblemNotReady, Since: d.Since, Message: "it is not ready: " + cmp.Or(d.Detail, "it gives no reason"), Remedy: "if that lasts, see kiln node logs " + n.Name,
 		})
