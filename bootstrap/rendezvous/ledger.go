@@ -29,6 +29,7 @@ type ledger struct {
 	id    string
 	// reads run between two writes.
 	reads chan func(store.Term)
+	hider specHider
 
 	mu      sync.Mutex
 	state   *formation.State

@@ -100,6 +100,7 @@ func (c nodeCall) report(r protocol.Report) (protocol.Empty, error) {
 	tidyVitals(r.Vitals)
 	r.Certificates = tidyCertificates(r.Certificates)
 	r.Parts, r.ApplyStep = tidyParts(r.Parts), tidyApplyReport(r.ApplyStep)
+	c.ledger.hideComplaints(&r)
 	return protocol.Empty{}, c.do(func(s *formation.State, now time.Time) error {
 		err := s.Report(now, c.key, r)
 		if wait := c.ledger.logs[c.key]; err == nil && wait != nil && r.Log != "" {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/client"
 	"github.com/kiln/kiln/bootstrap/protocol"
+	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/test/must"
 )
 
@@ -52,5 +53,24 @@ func TestWhatANodeSaysOfItselfIsCleanedAndBounded(t *testing.T) {
 	text := fmt.Sprint(last.Problems, *last.Vitals)
 	if len(last.Problems) != protocol.MaxProblems || len(last.Vitals.Units) != protocol.MaxUnits || len(text) > 48<<10 || strings.Contains(text, "0123456789") || strings.Contains(text, "\x1b") {
 		t.Errorf("%d bytes: %.300q", len(text), text)
+	}
+}
+
+func TestAProgramsLastErrorShowsNoSecret(t *testing.T) {
+	t.Parallel()
+	s := planSite(t, "cluster: {registries: {registry.example: {username: robin, password: {file: password}}}}\n", 1)
+	s.manifest.Secrets = manifests.SecretValues{"file:password": []byte("Quince9Jelly\n")}
+	s.start()
+	w := s.enrolled("worker", "w1")
+	const said = "it choked on Quince9Jelly at https://pat:Plum7Jam@proxy.example"
+	w.say(protocol.Report{
+		Phase: protocol.PhaseWaiting, Error: said, Booted: protocol.Booted{Slots: protocol.Slots{Failure: said}},
+		Problems: []protocol.Problem{{Kind: protocol.ProblemCrash, Message: said}},
+	})
+	n := must.Get(s.operator().Status(t.Context(), "")).Nodes[0]
+	for _, got := range []string{n.Error, n.Slots.Failure, n.Problems[0].Message} {
+		if got != "it choked on [hidden] at https://pat:[hidden]@proxy.example" {
+			t.Errorf("the status has %q", got)
+		}
 	}
 }

@@ -37,6 +37,9 @@ func (v View) Detail(name string) (protocol.NodeDetail, error) {
 	return protocol.NodeDetail{NodeStatus: v.describe(n), Reboots: n.Reboots, Last: health.Last(n)}, nil
 }
 
+// Spec is the manifest being served. A change replaces it whole.
+func (v View) Spec() *membership.Spec { return v.roster.Spec() }
+
 func (v View) health() health.Model {
 	return health.Model{Roster: v.roster, Admission: v.admission, Election: v.election, Core: v.core, Apply: v.apply, Upgrade: v.upgrade, Revocation: v.revocation}
 }
