@@ -17,7 +17,7 @@ import (
 type Command struct {
 	Args  []string
 	Stdin io.Reader
-	// Line, if set, sees each line of standard output as it comes.
+	// Line, if set, takes each line of standard output as it comes. None is kept, since a program may run for months.
 	Line func(string)
 }
 
@@ -82,18 +82,17 @@ func Nft(ctx context.Context, script string) error {
 
 type lineWriter struct {
 	all  []byte
-	seen int
 	each func(string)
 }
 
 func (w *lineWriter) Write(p []byte) (int, error) {
 	w.all = append(w.all, p...)
 	for w.each != nil {
-		line, _, whole := bytes.Cut(w.all[w.seen:], []byte("\n"))
+		line, rest, whole := bytes.Cut(w.all, []byte("\n"))
 		if !whole {
 			break
 		}
-		w.seen += len(line) + 1
+		w.all = rest
 		w.each(string(line))
 	}
 	return len(p), nil

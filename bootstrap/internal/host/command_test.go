@@ -17,6 +17,12 @@ func TestFailureNamesTheCauseAndNotTheWarnings(t *testing.T) {
 	}
 }
 
+func TestLinesThatWereTakenAreNotKept(t *testing.T) {
+	if out, err := (Command{Args: []string{"echo", "one"}, Line: func(string) {}}).Output(t.Context()); len(out) > 0 || err != nil {
+		t.Errorf("got %q, %v", out, err)
+	}
+}
+
 func TestEnvironmentFileKeepsText(t *testing.T) {
 	got := string(EnvironmentFile(map[string]string{"B": "a \"b\" $(c) `d` \\ %e", "A": ""}))
 	if want := "A=\"\"\nB=\"a \\\"b\\\" \\$(c) \\`d\\` \\\\ %e\"\n"; got != want {
