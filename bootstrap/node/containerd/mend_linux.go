@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -107,8 +108,17 @@ func (s store) rebuild(d damage, loaded string) error {
 	return empty(s.root)
 }
 
-// empty leaves the root itself, which may be a mount point.
-func empty(root string) error { return host.Erase([]string{root}, []string{root + salvageDir}) }
+// empty deletes only what containerd has made. The root may be a disk of its own, with volumes beside the store.
+func empty(root string) error {
+	entries, _ := os.ReadDir(root) // Erase says why not.
+	var spared []string
+	for _, e := range entries {
+		if !strings.HasPrefix(e.Name(), "io.containerd.") && e.Name() != "tmpmounts" {
+			spared = append(spared, filepath.Join(root, e.Name()))
+		}
+	}
+	return host.Erase([]string{root}, spared)
+}
 
 // discardScraps deletes the small records that are damaged. A pod's address and network go only when no pod runs.
 func (s store) discardScraps(cni string, noPods bool) (err error) {

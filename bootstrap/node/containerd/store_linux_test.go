@@ -65,6 +65,18 @@ func TestADamagedDatabaseIsFound(t *testing.T) {
 	}
 }
 
+func TestARebuildDeletesOnlyTheStore(t *testing.T) {
+	s, loaded := newStore(t, "by hand"), t.TempDir()
+	volume := s.root + "/volumes/data"
+	must.Get(host.WriteFile(volume, []byte("precious"), 0o600))
+	must.Get(host.WriteFile(loaded+"/index.json", []byte("{}"), 0o600))
+	must.Do(s.rebuild(damage{s.root, repair.Garbled}, loaded))
+	salvaged := filepath.Join(s.root+salvageDir, must.Get(osimage.BlobName(digest.FromString("by hand").String())))
+	if left := repair.Glob(s.root + "/*"); len(left) != 2 || !host.Exists(volume) || !host.Exists(salvaged) {
+		t.Errorf("it has left %q", left)
+	}
+}
+
 func TestADamagedBlobIsReplacedOrForgotten(t *testing.T) {
 	baked, pulled := strings.Repeat("baked", smallBlob), "pulled"
 	s := newStore(t, baked, pulled, "sound")
