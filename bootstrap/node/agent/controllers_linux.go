@@ -47,7 +47,7 @@ func (s *shared) atBoot() control.List {
 	userData := &userData{status: s.status, desired: s.desired}
 	return control.List{
 		only(s.slots != nil, trialKeeper{status: s.status, memory: s.memory, desired: s.desired, image: s.image, slots: s.slots, objection: vitals.Objection}),
-		vitals.Watcher{Status: s.status, Machine: &vitals.Linux{}, Duties: func() vitals.Duties { return duties(s.desired.Get(), s.status.Report.Get().Phase) }},
+		vitals.Watcher{Status: s.status, Machine: &vitals.Linux{}, TryState: s.memory.tryOpen, Duties: func() vitals.Duties { return duties(s.desired.Get(), s.status.Report.Get().Phase) }},
 		repair.Keeper{Status: s.status, Spares: s.spares},
 		firstboot.Watcher{Status: s.status},
 		addressFinder{status: s.status, desired: s.desired, address: &s.address, awaitTicket: userData.await, linkOf: host.Interface, choose: host.Address},

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"os"
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
@@ -29,6 +30,15 @@ func duties(o protocol.DesiredState, phase protocol.Phase) vitals.Duties {
 		d.Units = append(d.Units, "haproxy.service")
 	}
 	return d
+}
+
+// tryOpen writes nothing. The mount's flags would not do, since ext4 and XFS keep rw when they shut down.
+func (m *memory) tryOpen() error {
+	f, err := os.OpenFile(m.path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	return f.Close()
 }
 
 const writeInterval = 5 * time.Second

@@ -1,10 +1,12 @@
 package vitals
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
@@ -80,4 +82,15 @@ func diskProblems(v protocol.Vitals, raised map[string]protocol.Problem) (all []
 		all = append(all, p)
 	}
 	return all
+}
+
+// stateProblems names a file system that the kernel has closed after an error. A kubelet stays ready on one.
+func stateProblems(err error) []protocol.Problem {
+	if !errors.Is(err, syscall.EROFS) && !errors.Is(err, syscall.EIO) {
+		return nil
+	}
+	return []protocol.Problem{{
+		Kind: protocol.ProblemDisk, Subject: "state", Message: "the disk at /var takes no writes: " + err.Error(),
+		Remedy: "kiln node logs " + protocol.ThisNode + " --kernel shows why. Reboot the machine, and replace it if this happens again",
+	}}
 }

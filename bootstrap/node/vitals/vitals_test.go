@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,6 +22,7 @@ type machine struct {
 	duties   Duties
 	vitals   protocol.Vitals
 	programs []health.Program
+	state    error
 }
 
 func (m *machine) Look() (protocol.Vitals, error) { return m.vitals, nil }
@@ -34,7 +36,7 @@ func (m *machine) LastError(context.Context, health.Program) string { return "bo
 func watch(t *testing.T, test func(*machine)) {
 	synctest.Test(t, func(t *testing.T) {
 		m := &machine{t: t, vitals: protocol.Vitals{Clock: protocol.ClockTimeServer}}
-		go Watcher{Status: &m.status, Machine: m, Duties: func() Duties { return m.duties }}.Run(t.Context())
+		go Watcher{Status: &m.status, Machine: m, Duties: func() Duties { return m.duties }, TryState: func() error { return m.state }}.Run(t.Context())
 		synctest.Wait()
 		test(m)
 	})
@@ -79,6 +81,17 @@ func TestADiskFillsAndEmpties(t *testing.T) {
 		m.says(interval)
 		fill(99, 0)
 		m.says(interval, "the disk at /var is 99% full")
+	})
+}
+
+func TestAStateThatTakesNoWrites(t *testing.T) {
+	watch(t, func(m *machine) {
+		for _, closed := range []error{syscall.EROFS, syscall.EIO} {
+			m.state = fmt.Errorf("open: %w", closed)
+			m.says(interval, "the disk at /var takes no writes: open: "+closed.Error())
+		}
+		m.state = syscall.ENOENT
+		m.says(interval)
 	})
 }
 

@@ -39,6 +39,8 @@ type Watcher struct {
 	Status  *control.Status
 	Duties  func() Duties
 	Machine Machine
+	// TryState fails as a write to the machine's state would.
+	TryState func() error
 }
 
 // Run returns when the context ends.
@@ -57,6 +59,7 @@ func (w Watcher) Run(ctx context.Context) {
 			return
 		}
 		problems = append(problems, diskProblems(vitals, raised)...)
+		problems = append(problems, stateProblems(w.TryState())...)
 		problems = append(problems, clock.problems(vitals.Clock, duties.TimeServers)...)
 
 		vitals.Units, vitals.Disks = units[:min(len(units), protocol.MaxUnits)], vitals.Disks[:min(len(vitals.Disks), protocol.MaxDisks)]
