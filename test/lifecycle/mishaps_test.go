@@ -76,7 +76,8 @@ func (c cluster) hideAPIs() {
 // removePastAStuckPlane takes its kubeconfig from the control plane that comes first by name. Its API server stays ready.
 func removePastAStuckPlane(c cluster) {
 	const conf = "/etc/kubernetes/admin.conf"
-	c.Exec(firstPlane, "sh", "-c", "cp $0 $0.good && echo garbage > $0 && systemctl restart kiln-boot", conf)
+	// The node would repair garbage, but takes this for an edit.
+	c.Exec(firstPlane, "sh", "-c", "cp $0 $0.good && echo 'kind: Config' > $0 && systemctl restart kiln-boot", conf)
 	defer func() {
 		c.Exec(firstPlane, "sh", "-c", "mv $0.good $0 && systemctl restart kiln-boot", conf)
 		c.awaitNode(firstPlane, "is well again", func(n protocol.NodeStatus) bool { return n.Ready && n.Serving && n.Error == "" })

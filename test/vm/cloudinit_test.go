@@ -14,7 +14,7 @@ import (
 	"github.com/kiln/kiln/test/harness"
 )
 
-// forgetful leaves its ticket as a power cut soon after the first boot does: empty, and noted by cloud-init as written.
+// forgetful leaves its ticket as a power cut soon after the first boot does: empty, without a spare copy, and noted by cloud-init as written.
 const forgetful = plain + `
 rendezvous: {urls: ["https://198.18.0.1:7443"]}
 cluster:
@@ -28,6 +28,7 @@ cluster:
               { journalctl -b -f -n all -u kiln-boot & } | grep -q 'read the ticket'
               echo "<report" $(networkctl status -n 0 'e*'; journalctl -b -u systemd-networkd | grep -i '\.network.*ignoring') "report>" > /dev/console
               : > /etc/kiln/ticket.json
+              rm -rf /var/lib/kiln-spare
               systemctl reboot
 `
 
