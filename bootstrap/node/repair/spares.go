@@ -20,6 +20,7 @@ import (
 const (
 	// SparesDir has the copies below files/, and what they last replaced below damaged/.
 	SparesDir = "/var/lib/kiln-spare"
+	kilnDir   = "/var/lib/kiln"
 	// maxSize is far above any configuration.
 	maxSize = 16 << 20
 	// writeTime is enough for a program that has just emptied a file to fill it.
@@ -28,11 +29,13 @@ const (
 
 // kept are patterns of the files and folders in which every text file has a spare copy, and every file as small as a key.
 var kept = []string{
-	"/etc/kiln", "/var/lib/kiln", "/etc/kubernetes", "/etc/cni/net.d",
+	"/etc/kiln", "/etc/kubernetes", "/etc/cni/net.d",
+	// Each by its name, since local volumes and NFS exports lie beside them.
+	kilnDir + "/node.json", kilnDir + "/resolv.conf", kilnDir + "/metadata-service", kilnDir + "/wireguard-v1.key", kilnDir + "/etcd", kilnDir + "/loaded",
 	kubeletDir + "/*.yaml", kubeletDir + "/*.env", kubeletDir + "/pki", kubeletDir + "/image_manager",
 }
 
-// passedOver are the names of etcd's data and of work in progress. Hidden names are editors' files and NFS exports.
+// passedOver are the names of etcd's data and of work in progress. Hidden names are editors' files.
 var passedOver = []string{"member", "snapshot", "tmp", "*.tmp", ".*"}
 
 // Spares are checksummed copies of the node's small files. They follow every edit and deletion, but no damage.

@@ -99,6 +99,7 @@ func TestDataHasNoCopies(t *testing.T) {
 	files := map[string]string{"/var/lib/kiln/store.db": strings.Repeat("\x00bolt", block)}
 	for _, dir := range []string{
 		"/var/lib/etcd", "/var/lib/kiln/.nfs-root/export", "/var/lib/kiln/store/member", "/etc/kubernetes/tmp/backup", "/var/lib/kubelet/pods/a/volumes", "/var/lib/kiln-state",
+		"/var/lib/kiln/volumes/pvc-1_default_data", "/var/lib/kiln/exports/shared", "/var/lib/kiln/a-path-of-mine",
 	} {
 		files[dir+"/file.yaml"] = staticPod
 	}
@@ -107,6 +108,9 @@ func TestDataHasNoCopies(t *testing.T) {
 		if m.Wrote(m.Root+path, []byte(text)); host.Exists(m.copyOf(path)) {
 			t.Errorf("%s has a copy", path)
 		}
+		m.write(path, "")
+		must.Do(m.Restore())
+		m.want(path, "")
 	}
 }
 
