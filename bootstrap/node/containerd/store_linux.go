@@ -44,7 +44,7 @@ type record struct {
 // check mends blobs, and returns a damage that only a rebuild mends. Layers are looked at only at a boot.
 func (s store) check(boot bool) (*damage, error) {
 	var blobs, layers []record
-	for _, path := range repair.Glob(s.root + "/*/*.db") {
+	for _, path := range repair.Glob(s.root + "/io.containerd.*/*.db") {
 		kind, err := readDB(path, func(tx *bbolt.Tx) {
 			switch path {
 			case s.root + metadataDB:

@@ -67,9 +67,12 @@ func TestADamagedDatabaseIsFound(t *testing.T) {
 
 func TestARebuildDeletesOnlyTheStore(t *testing.T) {
 	s, loaded := newStore(t, "by hand"), t.TempDir()
-	volume := s.root + "/volumes/data"
+	volume := s.root + "/volumes/data.db"
 	must.Get(host.WriteFile(volume, []byte("precious"), 0o600))
 	must.Get(host.WriteFile(loaded+"/index.json", []byte("{}"), 0o600))
+	if found, err := s.check(true); found != nil || err != nil {
+		t.Errorf("a volume is taken for damage: %v, %v", found, err)
+	}
 	must.Do(s.rebuild(damage{s.root, repair.Garbled}, loaded))
 	salvaged := filepath.Join(s.root+salvageDir, must.Get(osimage.BlobName(digest.FromString("by hand").String())))
 	if left := repair.Glob(s.root + "/*"); len(left) != 2 || !host.Exists(volume) || !host.Exists(salvaged) {
