@@ -44,7 +44,8 @@ func (a *Archive) withCurrentRunc(ctx context.Context, index, pins []lock.Packag
 		next := suites[0]
 		next.name, next.components = NextCodename, next.components[:1]
 		all, err := a.readSuite(ctx, next)
-		if err != nil && !errors.Is(err, download.ErrNotFound) && !errors.Is(err, download.ErrOffline) {
+		lacks := errors.Is(err, download.ErrNotFound) || errors.Is(err, download.ErrForbidden) || errors.Is(err, download.ErrOffline)
+		if err != nil && !lacks {
 			return nil, nil, err
 		}
 		i := slices.IndexFunc(all, isCurrentRunc)

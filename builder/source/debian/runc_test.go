@@ -2,6 +2,8 @@ package debian
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -40,6 +42,22 @@ func TestOnlyRuncComesFromTheNextRelease(t *testing.T) {
 				must.Get(a.Unpack(t.Context(), pins))
 			}
 		})
+	}
+}
+
+func TestAMirrorMayForbidTheNextRelease(t *testing.T) {
+	a := newTestArchive(t, "runc 1.1.15")
+	bucket := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, nextSuite) {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		a.ServeHTTP(w, r)
+	}))
+	defer bucket.Close()
+	a.Mirror.Main = bucket.URL + "/debian"
+	if pins, err := a.Resolve(t.Context(), nil, Request{Packages: []string{"runc"}}); err != nil || fmt.Sprint(pins) != "[runc 1.1.15]" {
+		t.Errorf("got %v, %v", pins, err)
 	}
 }
 

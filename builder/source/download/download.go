@@ -30,6 +30,8 @@ var (
 	ErrNotFound = errors.New("not found")
 	ErrOffline  = errors.New("not in the cache, and --offline forbids downloading it")
 	ErrChecksum = errors.New("wrong checksum")
+	// ErrForbidden is also how an object store says that it has no such file.
+	ErrForbidden = errors.New("the server answered 403 Forbidden")
 )
 
 // Client downloads. Only Cache is required.

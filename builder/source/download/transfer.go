@@ -71,6 +71,8 @@ func (c *Client) get(ctx context.Context, address string, header http.Header) (*
 		return resp, nil
 	case code == http.StatusNotFound, code == http.StatusGone:
 		err = ErrNotFound
+	case code == http.StatusForbidden:
+		err = ErrForbidden
 	case retry.Busy(code):
 		err = retry.Transient{Err: err, After: retry.After(resp.Header)}
 	}
