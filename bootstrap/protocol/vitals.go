@@ -42,7 +42,7 @@ type Address struct {
 	Prefix    netip.Prefix `json:"prefix"`
 }
 
-// Unit is one of systemd's, or a container of a static pod.
+// Unit is one of systemd's, or a container of a static pod or a built-in add-on.
 type Unit struct {
 	Name string `json:"name"`
 	// State is systemd's word, such as running, failed or dead, or else crashing or masked.

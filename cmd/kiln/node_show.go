@@ -124,7 +124,7 @@ func writeVitals(w io.Writer, v protocol.Vitals) {
 		row(a.Interface, a.Prefix.String())
 	}
 	row()
-	row("UNIT OR STATIC POD", "STATE", "RESTARTS")
+	row("UNIT OR SYSTEM POD", "STATE", "RESTARTS")
 	for _, u := range v.Units {
 		// A pod that is named after its container, as kubeadm's are, need not repeat it.
 		if pod, container, ok := strings.Cut(u.Name, "/"); ok && strings.HasPrefix(pod, container+"-") {

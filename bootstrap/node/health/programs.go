@@ -24,7 +24,7 @@ const (
 	Ended = "ended"
 )
 
-// Program is a unit, or a container of a static pod.
+// Program is a unit, or a container of a static pod or of one that Kiln has put into the cluster.
 type Program struct {
 	Name, State string
 	// Restarts counts those after a crash. An operator's restart sets it to zero.
@@ -37,6 +37,8 @@ type Program struct {
 	Exit string
 	// Container is the ID of a container's last run that has ended, or else of its present one. It is empty for a unit.
 	Container string
+	// Addon is true for the container of a pod that is not static.
+	Addon bool
 }
 
 // ListUnits names the services, sockets, mounts and the like that are in one of systemd's states.
@@ -93,26 +95,38 @@ func parseUnits(text string) (units []Program) {
 
 type criPod struct {
 	ID          string
-	Metadata    struct{ Name string }
+	Metadata    struct{ Name, Namespace string }
+	Labels      map[string]string
 	Annotations map[string]string
 }
 
-// StaticPods describes the containers of the pods that the kubelet runs from files. Each is named POD/CONTAINER.
-func StaticPods(ctx context.Context) ([]Program, error) {
-	containers, errContainers := crictl[struct{ Containers []criContainer }](ctx, "ps", "--all")
-	pods, errPods := crictl[struct{ Items []criPod }](ctx, "pods", "--state", "ready")
-	return staticContainers(pods.Items, containers.Containers), errors.Join(errContainers, errPods)
+func (p criPod) isStatic() bool { return p.Annotations["kubernetes.io/config.source"] == "file" }
+
+// isAddon is true of kubeadm's add-ons and Kiln's built-in ones. Users have pods in kube-system too.
+func (p criPod) isAddon() bool {
+	return !p.isStatic() && p.Metadata.Namespace == "kube-system" && (slices.Contains([]string{"kube-proxy", "kube-dns"}, p.Labels["k8s-app"]) ||
+		slices.Contains([]string{"metrics-server", "local-volumes"}, p.Labels["app.kubernetes.io/name"]))
 }
 
-func staticContainers(pods []criPod, containers []criContainer) (all []Program) {
+// SystemPods describes the containers of static pods, kube-proxy, CoreDNS and the built-in add-ons. Each is named POD/CONTAINER.
+func SystemPods(ctx context.Context) ([]Program, error) {
+	containers, errContainers := crictl[struct{ Containers []criContainer }](ctx, "ps", "--all")
+	pods, errPods := crictl[struct{ Items []criPod }](ctx, "pods", "--state", "ready")
+	return systemContainers(pods.Items, containers.Containers), errors.Join(errContainers, errPods)
+}
+
+func systemContainers(pods []criPod, containers []criContainer) (all []Program) {
 	slices.SortFunc(containers, func(a, b criContainer) int { return cmp.Compare(b.CreatedAt, a.CreatedAt) })
 	for _, pod := range pods {
+		if !pod.isStatic() && !pod.isAddon() {
+			continue
+		}
 		first := len(all)
 		for _, c := range containers {
-			if c.PodSandboxID != pod.ID || pod.Annotations["kubernetes.io/config.source"] != "file" {
+			if c.PodSandboxID != pod.ID {
 				continue
 			}
-			p := Program{Name: pod.Metadata.Name + "/" + c.Metadata.Name, State: Running, Restarts: c.Metadata.Attempt, Container: c.ID}
+			p := Program{Name: pod.Metadata.Name + "/" + c.Metadata.Name, State: Running, Restarts: c.Metadata.Attempt, Container: c.ID, Addon: pod.isAddon()}
 			switch at := slices.IndexFunc(all, func(newer Program) bool { return newer.Name == p.Name }); {
 			case at >= 0:
 				if all[at].State == Running && all[at].Restarts == p.Restarts+1 {

@@ -41,7 +41,7 @@ func FuzzParseUnits(f *testing.F) {
 	})
 }
 
-func TestOnlyStaticPodsAreListed(t *testing.T) {
+func TestOnlySystemPodsAreListed(t *testing.T) {
 	var listed struct {
 		Pods       []criPod
 		Containers []criContainer
@@ -49,7 +49,11 @@ func TestOnlyStaticPodsAreListed(t *testing.T) {
 	if err := json.Unmarshal([]byte(`{"pods": [
 		{"id": "1", "metadata": {"name": "a"}, "annotations": {"kubernetes.io/config.source": "file"}},
 		{"id": "2", "metadata": {"name": "b"}, "annotations": {"kubernetes.io/config.source": "file"}},
-		{"id": "3", "metadata": {"name": "c"}, "annotations": {"kubernetes.io/config.source": "api"}}], "containers": [
+		{"id": "3", "metadata": {"name": "c", "namespace": "kube-system"}, "annotations": {"kubernetes.io/config.source": "api"}},
+		{"id": "4", "metadata": {"name": "d", "namespace": "default"}, "labels": {"k8s-app": "kube-dns"}},
+		{"id": "5", "metadata": {"name": "e", "namespace": "kube-system"}, "labels": {"k8s-app": "kube-dns"}}], "containers": [
+		{"id": "namesake", "podSandboxId": "4", "createdAt": "6", "state": "CONTAINER_EXITED", "metadata": {"name": "coredns"}},
+		{"id": "dns", "podSandboxId": "5", "createdAt": "7", "state": "CONTAINER_EXITED", "metadata": {"name": "coredns"}},
 		{"id": "init", "podSandboxId": "1", "createdAt": "1", "state": "CONTAINER_EXITED", "metadata": {"name": "init"}},
 		{"id": "old", "podSandboxId": "1", "createdAt": "2", "state": "CONTAINER_EXITED", "metadata": {"name": "main"}},
 		{"id": "new", "podSandboxId": "1", "createdAt": "3", "state": "CONTAINER_RUNNING", "metadata": {"name": "main", "attempt": 1}},
@@ -59,8 +63,9 @@ func TestOnlyStaticPodsAreListed(t *testing.T) {
 	}
 	want := []Program{
 		{Name: "a/main", State: Running, Restarts: 1, Container: "old"}, {Name: "a/init", State: "exited", Container: "init"}, {Name: "b/main", State: Ended, Restarts: 7, Container: "dead"},
+		{Name: "e/coredns", State: Ended, Container: "dns", Addon: true},
 	}
-	if got := staticContainers(listed.Pods, listed.Containers); !slices.Equal(got, want) {
+	if got := systemContainers(listed.Pods, listed.Containers); !slices.Equal(got, want) {
 		t.Errorf("%+v", got)
 	}
 }

@@ -11,6 +11,28 @@ import (
 // firstSync is how long a time daemon gets for its first answer.
 const firstSync = 2 * time.Minute
 
+// longestSilence is more than two of timesyncd's longest polls, and four of chrony's.
+const longestSilence = 70 * time.Minute
+
+// errorBound follows the kernel's bound on the clock's error. A time daemon sets that with each answer, to a value of its
+// own choosing. Otherwise it grows by a second in every 2000, and takes nine hours to reach what stands for no bound.
+type errorBound struct {
+	// origin is when it would have been zero, which only a daemon moves. moved is when one was last seen to.
+	origin, moved time.Time
+}
+
+func (b *errorBound) isKept(bound time.Duration) bool {
+	const unbounded, growth, jitter = 16 * time.Second, 2000, 10 * time.Second
+	if bound >= unbounded {
+		return false
+	}
+	now := time.Now()
+	if origin := now.Add(-bound * growth); origin.Sub(b.origin).Abs() > jitter {
+		b.origin, b.moved = origin, now
+	}
+	return now.Sub(b.moved) < longestSilence
+}
+
 type clockWatch struct {
 	adrift  time.Time
 	servers []string

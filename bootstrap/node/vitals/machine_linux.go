@@ -20,13 +20,16 @@ import (
 )
 
 // Linux is this machine.
-type Linux struct{ units, pods survey }
+type Linux struct {
+	units, pods survey
+	clock       errorBound
+}
 
 // Look implements Machine.
-func (*Linux) Look() (v protocol.Vitals, err error) {
+func (l *Linux) Look() (v protocol.Vitals, err error) {
 	var name unix.Utsname
 	errName := unix.Uname(&name)
-	v.Kernel, v.Clock = unix.ByteSliceToString(name.Release[:]), clockKeeper()
+	v.Kernel, v.Clock = unix.ByteSliceToString(name.Release[:]), l.clockKeeper()
 	mounts, errMounts := os.ReadFile("/proc/self/mountinfo")
 	for _, d := range parseMounts(string(mounts)) {
 		// It may have been unmounted meanwhile.
@@ -39,14 +42,12 @@ func (*Linux) Look() (v protocol.Vitals, err error) {
 	return v, errors.Join(errName, errMounts, err)
 }
 
-func clockKeeper() protocol.ClockKeeper {
-	// The kernel's bound on the error grows to this, in microseconds, when no daemon lowers it. timedatectl goes by the same.
-	const unbounded = 16_000_000
+func (l *Linux) clockKeeper() protocol.ClockKeeper {
 	if host.Exists("/run/systemd/container") {
 		return protocol.ClockHost
 	}
 	var timex unix.Timex
-	if _, err := unix.Adjtimex(&timex); err == nil && timex.Maxerror < unbounded {
+	if _, err := unix.Adjtimex(&timex); err == nil && l.clock.isKept(time.Duration(timex.Maxerror)*time.Microsecond) {
 		return protocol.ClockTimeServer
 	}
 	return protocol.ClockNone
@@ -74,20 +75,27 @@ func addresses() (all []protocol.Address, err error) {
 
 // survey spares an idle machine the programs that would only repeat their last answer.
 type survey struct {
-	signs    []string
-	taken    time.Time
-	programs []health.Program
+	signs []string
+	// changed is when the signs last did.
+	taken, changed time.Time
+	programs       []health.Program
 }
 
 // take asks anew if the signs have changed, or anything is on the move.
 func (s *survey) take(signs []string, ask func() ([]health.Program, error)) ([]health.Program, error) {
-	moving := slices.ContainsFunc(s.programs, func(p health.Program) bool { return p.Starting || p.State == health.Ended || p.State == health.Failed })
-	if !moving && slices.Equal(signs, s.signs) && time.Since(s.taken) < control.Resync {
+	moving := slices.ContainsFunc(s.programs, func(p health.Program) bool {
+		// A container that ends again leaves no sign until the kubelet restarts it.
+		restarted := p.Container != "" && p.Restarts > 0 && time.Since(s.changed) < 2*leastSteady
+		return restarted || p.Starting || p.State == health.Ended || p.State == health.Failed
+	})
+	if !slices.Equal(signs, s.signs) {
+		s.changed = time.Now()
+	} else if !moving && time.Since(s.taken) < control.Resync {
 		return s.programs, nil
 	}
 	programs, err := ask()
 	if s.taken = (time.Time{}); err == nil {
-		*s = survey{signs, time.Now(), programs}
+		s.signs, s.taken, s.programs = signs, time.Now(), programs
 	}
 	return s.programs, err
 }
@@ -109,14 +117,17 @@ func (l *Linux) Programs(ctx context.Context, needed []string) ([]health.Program
 		units, err := health.Units(ctx, slices.Compact(names))
 		return slices.DeleteFunc(units, func(u health.Program) bool { return filepath.Ext(u.Name) != ".service" && u.State != health.Failed }), err
 	})
-	// Only the patterns could be wrong. Each run of a container has a log of its own.
-	manifests, _ := filepath.Glob("/etc/kubernetes/manifests/[^.]*")
-	if manifests == nil || !slices.ContainsFunc(units, func(u health.Program) bool { return u.Name == "containerd.service" && u.State == health.Running }) {
+	if !slices.ContainsFunc(units, func(u health.Program) bool { return u.Name == "containerd.service" && u.State == health.Running }) {
 		return units, err
 	}
-	logs, _ := filepath.Glob("/var/log/pods/*/*/*.log")
+	// Only the patterns could be wrong. Each run of a container has a log of its own.
+	namespace := "kube-system"
+	if manifests, _ := filepath.Glob("/etc/kubernetes/manifests/[^.]*"); manifests != nil {
+		namespace = "*"
+	}
+	logs, _ := filepath.Glob("/var/log/pods/" + namespace + "_*/*/*.log")
 	// A containerd that has just gone is named by the next look, and one that hangs by the kubelet.
-	pods, _ := l.pods.take(logs, func() ([]health.Program, error) { return health.StaticPods(ctx) })
+	pods, _ := l.pods.take(logs, func() ([]health.Program, error) { return health.SystemPods(ctx) })
 	return slices.Concat(units, pods), err
 }
 

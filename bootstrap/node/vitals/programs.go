@@ -20,6 +20,9 @@ const (
 	leastSteady = 15 * time.Second
 	// backingOff is longer than a kubelet takes to restart a container that has crashed only once.
 	backingOff = 10 * time.Second
+	// settling is how long an add-on may crash for want of the API or the pod network, as after a boot.
+	// It outlasts the kubelet's first four restarts.
+	settling = 90 * time.Second
 	// reread spaces out the reading of a log, whose lines differ by their times alone.
 	reread = 30 * time.Second
 )
@@ -34,6 +37,8 @@ type history struct {
 	// longest is the longest run that has ended in one of the crashes.
 	longest  time.Duration
 	crashing bool
+	// troubled is when it first ended since it last ran steadily.
+	troubled time.Time
 
 	lastError string
 	read      time.Time
@@ -49,20 +54,24 @@ func (h *history) see(p health.Program) {
 	if h.crashes = slices.DeleteFunc(h.crashes, func(t time.Time) bool { return now.Sub(t) > crashMemory }); len(h.crashes) == 0 {
 		h.longest = 0
 	}
+	if h.troubled.IsZero() && (p.State == health.Ended || p.Restarts > h.restarts) {
+		h.troubled = now
+	}
+	excused := p.Addon && now.Sub(h.troubled) < settling
 	if p.State != h.state || p.Restarts != h.restarts {
 		// The run before the first crash may have lasted for months.
 		if h.state == health.Running && len(h.crashes) > 0 {
 			h.longest = max(h.longest, now.Sub(h.since))
 		}
 		h.crashes = append(h.crashes, slices.Repeat([]time.Time{now}, min(p.Restarts-h.restarts, manyCrashes))...)
-		h.crashing = h.crashing || p.Restarts > h.restarts && len(h.crashes) >= manyCrashes
+		h.crashing = h.crashing || !excused && p.Restarts > h.restarts && len(h.crashes) >= manyCrashes
 		h.state, h.restarts, h.since = p.State, p.Restarts, now
 	}
 	switch lasted := now.Sub(h.since); {
-	case p.State == health.Ended && p.Restarts > 0 && lasted >= backingOff:
+	case p.State == health.Ended && p.Restarts > 0 && lasted >= backingOff && !excused:
 		h.crashing = true
 	case (p.State == health.Running || p.State == "exited") && lasted >= max(leastSteady, 2*h.longest):
-		h.crashing = false
+		h.crashing, h.troubled = false, time.Time{}
 	}
 }
 
@@ -120,6 +129,11 @@ func (w *programWatch) judge(ctx context.Context, p health.Program, h *history, 
 		problem.Message, problem.Remedy = p.Name+" is masked", "on the machine, run systemctl unmask "+p.Name+" and start it"
 	case p.State == health.Stopped && stopped:
 		problem.Message, problem.Remedy = p.Name+" is stopped", "start it on the machine, or run "+reboot
+	case h.crashing && p.Addon:
+		pod, container, _ := strings.Cut(p.Name, "/")
+		problem.Kind, problem.Message = protocol.ProblemCrash, "the system pod "+pod+" keeps crashing: "+lastError()
+		problem.Remedy = fmt.Sprintf("kiln node logs %s --unit %s shows more. ", protocol.ThisNode, container) +
+			"Mend the cause, with kiln apply if it is a setting; the kubelet tries again within five minutes"
 	case h.crashing && p.Container != "":
 		_, container, _ := strings.Cut(p.Name, "/")
 		problem.Kind, problem.Message = protocol.ProblemCrash, "the static pod's container "+container+" keeps crashing: "+lastError()

@@ -110,6 +110,26 @@ func TestAClockThatNothingKeeps(t *testing.T) {
 	})
 }
 
+func TestATimeServerThatIsLost(t *testing.T) {
+	// timesyncd sets the bound to zero, and chrony to its distance from the source.
+	for _, set := range []time.Duration{0, 3 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			var b errorBound
+			if b.isKept(16 * time.Second) {
+				t.Error("it is kept before any answer")
+			}
+			for _, silence := range []time.Duration{2048 * time.Second, 4096 * time.Second, 10 * time.Hour, time.Minute} {
+				for since := time.Duration(0); since < silence; since += interval {
+					if kept := b.isKept(min(set+since/2000, 16*time.Second)); kept != (since < 70*time.Minute) {
+						t.Fatalf("%s after an answer, kept is %t", since, kept)
+					}
+					time.Sleep(interval)
+				}
+			}
+		})
+	}
+}
+
 func TestUnitsThatFailOrStop(t *testing.T) {
 	watch(t, func(m *machine) {
 		m.runs(health.Program{Name: "iscsid.service", State: health.Failed, Exit: "exit status 1"})
@@ -163,6 +183,33 @@ func TestAStaticPodThatIsBackingOff(t *testing.T) {
 		m.says(backingOff)
 		m.says(interval, "the static pod's container etcd keeps crashing: boom")
 		m.programs = nil
+		m.says(interval)
+	})
+}
+
+func TestAnAddonMayCrashAFewTimes(t *testing.T) {
+	watch(t, func(m *machine) {
+		const crashing = "the system pod kube-proxy-x keeps crashing: boom"
+		p := health.Program{Name: "kube-proxy-x/kube-proxy", Container: "c", Addon: true, Restarts: 6}
+		is := func(state string, lasts time.Duration, want ...string) {
+			t.Helper()
+			p.State = state
+			m.runs(p)
+			for range lasts / interval {
+				m.says(interval, want...)
+			}
+			p.Restarts++
+		}
+		for range 2 {
+			for _, backOff := range []time.Duration{5, 10, 20, 40} {
+				is(health.Ended, backOff*time.Second)
+			}
+			is(health.Running, time.Hour)
+		}
+		is(health.Ended, settling)
+		p.Restarts--
+		is(health.Ended, 5*time.Minute, crashing)
+		is(health.Running, leastSteady, crashing)
 		m.says(interval)
 	})
 }

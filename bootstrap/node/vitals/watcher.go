@@ -22,7 +22,7 @@ const (
 type Machine interface {
 	// Look leaves the units out.
 	Look() (protocol.Vitals, error)
-	// Programs are the static pods' containers, the units that run or fail, and the needed units.
+	// Programs are the system pods' containers, the units that run or fail, and the needed units.
 	Programs(ctx context.Context, needed []string) ([]health.Program, error)
 	LastError(context.Context, health.Program) string
 }
