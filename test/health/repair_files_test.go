@@ -34,7 +34,7 @@ var stateFiles = []struct {
 	alike   bool
 }{
 	{`var/lib/kiln/node\.json`, mended, false},
-	{`var/lib/kubelet/(cpu_manager|memory_manager|allocated_pods|actuated_pods|dra_manager)_state`, mended, false},
+	{`var/lib/kubelet/(cpu_manager|memory_manager|allocated_pods|actuated_pods|dra_manager|graceful_node_shutdown)_state`, mended, false},
 	{ctrRoot + `(metadata\.v1\.bolt/meta|snapshotter\.v1\.overlayfs/metadata)\.db`, mended, false},
 	{ctrRoot + `snapshotter\.v1\.overlayfs/snapshots/\d+/fs/.*/kube-proxy`, mended, true},
 	{ctrRoot + `content\.v1\.content/blobs/sha256/\w+`, mended, true},
@@ -70,4 +70,5 @@ var stateFiles = []struct {
 	// The files of a layer are all like the one above, and the rest is what containers have written.
 	{ctrRoot + `snapshotter\.v1\.overlayfs/snapshots/.+`, untouched, true},
 	{podDir + `volumes/.+`, untouched, true},
+	{`var/lib/kiln/(volumes|exports)/.+`, untouched, true},
 }

@@ -146,7 +146,27 @@ func (m mending) volumeFiles(node string) []string {
 	return append(must.Get(filepath.Glob(m.disk(node, "var/lib/kubelet/pods/*/volumes/*empty-dir/scratch/file"))), m.disk(node, "var/volume/file"))
 }
 
+// claimed are files in a local volume and an NFS export, as their users leave them. Each began as claimedAtFirst, of which they look like damage.
+var claimed = map[string]string{
+	"var/lib/kiln/volumes/pvc-1_default_data/emptied": "",
+	"var/lib/kiln/volumes/pvc-1_default_data/cut":     claimedAtFirst[:5],
+	"var/lib/kiln/exports/shared/emptied":             "",
+	"var/lib/kiln/exports/shared/rewritten":           "no more JSON",
+}
+
+const claimedAtFirst = `{"word": "first"}`
+
+func (m mending) writeClaimed(text func(path string) string) {
+	for _, node := range mendedNodes {
+		for path := range claimed {
+			m.Exec(node, "sh", "-ec", `mkdir -p "${0%/*}"; printf %s "${1#=}" > "$0"`, "/"+path, "="+text(path))
+		}
+	}
+}
+
 func (m mending) writeData() {
+	// What follows takes long enough for any spare copy to be made.
+	m.writeClaimed(func(string) string { return claimedAtFirst })
 	m.load("app:v1")
 	m.kubectl("", "create", "configmap", "data", "--from-literal", "word=kept")
 	m.kubectl("", "create", "secret", "generic", "data", "--from-literal", "word=kept")
@@ -158,6 +178,7 @@ func (m mending) writeData() {
 		m.awaitPod(node, "running", time.Time{})
 		m.kubectl("", "exec", node, "--", "sh", "-c", "echo kept > /a/file; echo kept > /b/file")
 	}
+	m.writeClaimed(func(path string) string { return claimed[path] })
 }
 
 func (m mending) checkData() {
@@ -174,6 +195,11 @@ func (m mending) checkData() {
 		}
 		if string(got) != "kept\nkept\n" {
 			m.t.Errorf("the volumes of %s hold %q", node, got)
+		}
+		for path, want := range claimed {
+			if text, err := os.ReadFile(m.disk(node, path)); err != nil || string(text) != want {
+				m.t.Errorf("%s of %s holds %q (%v), want %q", path, node, text, err, want)
+			}
 		}
 	}
 }
