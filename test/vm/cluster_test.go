@@ -70,6 +70,7 @@ func TestCluster(t *testing.T) {
 		"kernel log": func(t *testing.T) {
 			wantAll(t, p.For(t).Run("node", "logs", worker, "--kernel", "--lines", "0"), "kernel: Linux version")
 		},
+		"a policy holds through a Service":  c.policyThroughService,
 		"nfs":                               func(t *testing.T) { c.nfs(t, p.For(t)) },
 		"root is read-only and iscsid runs": c.rootAndUnits,
 	} {
@@ -77,6 +78,7 @@ func TestCluster(t *testing.T) {
 		wg.Go(func() { t.Run(name, test) })
 	}
 	wg.Wait()
+	t.Run("all is well", func(t *testing.T) { t.Log(p.For(t).Run("status", "--wait", "--timeout", "2m")) })
 	t.Run("restart without the rendezvous", func(t *testing.T) { c.restart(t, p.For(t)) })
 }
 
@@ -119,6 +121,26 @@ func (c cluster) ipvs(t *testing.T) {
 	c.inPod(t, worker, resolve)
 	// The kernel's table of connections has the DNS Service, 10.233.0.10:53, in hexadecimal.
 	wantAll(t, c.onHost(t, worker, "cat /proc/net/ip_vs_conn"), `UDP \w+ \w+ 0AE9000A 0035 `)
+}
+
+// policyThroughService calls from the other node's pod, and so through that node's IPVS.
+func (c cluster) policyThroughService(t *testing.T) {
+	const address = "10.233.0.80"
+	served := object{"app": "served"}
+	eventually(t, "a label", func() error {
+		return kube.Patch(t.Context(), c.api, pods+"/"+controlPlane, object{"metadata": object{"labels": served}})
+	})
+	c.create(t, "/api/v1/namespaces/default/services", "served", object{
+		"clusterIP": address, "selector": served, "ports": []object{{"name": "a", "port": 80, "targetPort": 8080}, {"name": "b", "port": 81, "targetPort": 8081}},
+	})
+	c.inPod(t, controlPlane, "httpd -p 8080 -h /etc; httpd -p 8081 -h /etc; true")
+	const fetch = "timeout 10 wget -q -O /dev/null http://" + address
+	c.inPod(t, worker, fetch+":80/hostname && "+fetch+":81/hostname")
+	c.create(t, "/apis/networking.k8s.io/v1/namespaces/default/networkpolicies", "served", object{
+		"podSelector": object{"matchLabels": served},
+		"ingress":     []object{{"from": []object{{"podSelector": object{}}}, "ports": []object{{"port": 8080}}}},
+	})
+	c.inPod(t, worker, "! "+fetch+":81/hostname && "+fetch+":80/hostname")
 }
 
 func (c cluster) restart(t *testing.T, p *harness.Project) {
