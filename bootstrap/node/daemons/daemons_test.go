@@ -47,6 +47,8 @@ func TestHAProxyAcceptsItsConfiguration(t *testing.T) {
 	}
 	for _, n := range []int{0, 3} {
 		config := string(HAProxy(desiredWith(n), write(t, "ca.crt", ca.Certificate, 0o600)).config)
+		// The check looks the account up, which only the image is sure to have.
+		config = strings.Replace(config, "user haproxy\n  group haproxy", "user root\n  group root", 1)
 		if out, err := exec.Command(haproxy, "-c", "-dW", "-f", write(t, "haproxy.cfg", config, 0o600)).CombinedOutput(); err != nil {
 			t.Errorf("%v: %s\n%s", err, out, config)
 		}
