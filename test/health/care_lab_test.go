@@ -1,4 +1,4 @@
-//go:build cluster
+//go:build cluster && linux
 
 package health
 
@@ -57,10 +57,14 @@ func (c tended) within(limit time.Duration, what string, holds func() bool) {
 	c.t.Logf("after %s: %s", time.Since(began).Round(100*time.Millisecond), what)
 }
 
-func (c tended) kubectl(stdin, command string) (string, error) {
+func (c tended) kubectlCommand(command string) *exec.Cmd {
 	dir := c.Lab().Dir
-	cmd := exec.CommandContext(c.t.Context(), filepath.Join(dir, "kubectl"),
+	return exec.CommandContext(c.t.Context(), filepath.Join(dir, "kubectl"),
 		append([]string{"--kubeconfig", filepath.Join(dir, "kubeconfig"), "--cache-dir", c.Path("kubectl-cache")}, strings.Fields(command)...)...)
+}
+
+func (c tended) kubectl(stdin, command string) (string, error) {
+	cmd := c.kubectlCommand(command)
 	cmd.Stdin = strings.NewReader(stdin)
 	out, err := cmd.CombinedOutput()
 	return string(out), err

@@ -1,9 +1,10 @@
-//go:build cluster
+//go:build cluster && linux
 
 package health
 
 import (
 	"bufio"
+	"io"
 	"os"
 	"regexp"
 	"strings"
@@ -23,8 +24,9 @@ func TestLookAndAct(t *testing.T) {
 	c.step("logs", readsLogs)
 	c.step("a root shell", rootShell)
 	c.step("a drained reboot", rebootsDrained)
-	c.step("a worker without containerd", withoutContainerd)
 	c.step("support", func(c tended) { archiveHasNoSecret(c, given) })
+	c.step("a worker without containerd", withoutContainerd)
+	c.step("a worker that is gone", namesWhoIsGone)
 	c.step("the only control plane, without its API", withoutAPI)
 }
 
@@ -32,11 +34,19 @@ func TestLookAndAct(t *testing.T) {
 func rootShell(c tended) {
 	page, err := os.ReadFile(harness.Source(c.t, "docs", "tasks", "look-at-a-machine.md"))
 	harness.Must(c.t, err)
-	recipe := strings.Replace(regexp.MustCompile(`(?m)^kubectl debug .*`).FindString(string(page)), "-it", "-i", 1)
-	out := c.mustKubectl("echo uid $(id -u) on $(uname -n), kubelet $(systemctl is-active kubelet); echo made >/var/from-shell; exit\n", strings.TrimPrefix(recipe, "kubectl"))
-	if c.t.Log(out); !strings.Contains(out, "uid 0 on worker-1, kubelet active") || c.Exec(onlyWorker, "cat", "/var/from-shell") != "made\n" {
-		c.t.Error("that was no root shell on the machine")
-	}
+	keyboard, terminal := harness.Terminal(c.t)
+	shell := c.kubectlCommand(strings.TrimPrefix(regexp.MustCompile(`(?m)^kubectl debug .*`).FindString(string(page)), "kubectl"))
+	shell.Stdin, shell.Stdout, shell.Stderr = terminal, terminal, terminal
+	harness.Must(c.t, shell.Start())
+	defer func() { _, _ = shell.Process.Kill(), shell.Wait() }()
+	go func() { _, _ = io.Copy(io.Discard, keyboard) }()
+	c.within(20*time.Second, "a root shell has written to the machine", func() bool {
+		_, err := keyboard.WriteString("echo uid $(id -u) on $(uname -n), kubelet $(systemctl is-active kubelet) >/var/from-shell\n")
+		harness.Must(c.t, err)
+		time.Sleep(500 * time.Millisecond)
+		text, _ := os.ReadFile(c.stateFile(onlyWorker, "var/from-shell"))
+		return string(text) == "uid 0 on worker-1, kubelet active\n"
+	})
 }
 
 func readsLogs(c tended) {
@@ -128,7 +138,9 @@ time.sleep(1)`)
 	if log := c.says(0, "complaint", "node logs worker-1"); !strings.Contains(log, "containerd.service") || !strings.Contains(log, "Z containerd[") {
 		c.t.Error("containerd's last lines are not there")
 	}
-	c.says(0, "has rebooted, and is ready", "node reboot worker-1 --yes --timeout 100s")
+	// One that fails must not hold up the next steps.
+	defer c.Try("node", "reboot", onlyWorker, "--cancel", "--timeout", "10s")
+	c.says(0, "has rebooted, and is ready", "node reboot worker-1 --yes --timeout 50s")
 	if !c.cordoned(onlyWorker) {
 		c.t.Error("the operator's cordon is gone")
 	}
@@ -145,7 +157,7 @@ func withoutAPI(c tended) {
 		c.t.Error("the archive lacks the control plane's files")
 	}
 	c.says(0, "The cluster cannot do without it", "node reboot control-plane-1 --dry-run")
-	c.says(0, "has rebooted, and is ready", "node reboot control-plane-1 --yes --timeout 100s")
+	c.says(0, "has rebooted, and is ready", "node reboot control-plane-1 --yes --timeout 80s")
 	c.says(0, " kube-apiserver: ", "node logs control-plane-1 --unit kube-apiserver --previous --lines 2")
 	c.mustKubectl("", "create configmap back")
 }

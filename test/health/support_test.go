@@ -1,4 +1,4 @@
-//go:build cluster
+//go:build cluster && linux
 
 package health
 
@@ -144,7 +144,9 @@ func archiveHasNoSecret(c tended, given []string) {
 		}
 	}
 	c.t.Logf("sought %d strings", len(sought))
+}
 
+func namesWhoIsGone(c tended) {
 	c.Run("lab", "stop", onlyWorker)
 	c.says(0, "nothing from worker-1: the time limit", "support -o late.tar.gz --timeout 8s")
 	c.within(30*time.Second, "the worker is silent", func() bool { return c.node(onlyWorker).Silent })

@@ -44,7 +44,7 @@ var notRun = []excuse{
 	{platforms, "they need a hypervisor or a cloud's account", []string{"qemu-system", "virt-install", "qm ", "openstack ", "aws "}},
 	{"reference/network.md", "it is typed on a node, with the layer debug", []string{"ping"}},
 	{rendezvous, "they change this machine's users and services", []string{"sudo useradd", "sudo install -d", "sudo cp", "sudo systemctl"}},
-	{looking, "it needs a terminal; test/health runs it with a pipe", []string{"kubectl debug"}},
+	{looking, "it needs a terminal; test/health runs it on one", []string{"kubectl debug"}},
 	{secureBoot, "it is a fragment; make test-vm boots so", []string{"qemu-system"}},
 }
 
