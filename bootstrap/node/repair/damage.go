@@ -2,13 +2,9 @@ package repair
 
 import (
 	"bytes"
-	"crypto/x509"
-	"encoding/asn1"
 	"encoding/json"
-	"encoding/pem"
 	"regexp"
 	"slices"
-	"strings"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
@@ -63,7 +59,7 @@ func judge(now, spare []byte) string {
 		return ""
 	case shorter && (len(now)%block == 0 || !bytes.HasSuffix(now, []byte("\n")) && lost[0] != '\n' || !sameFormat(now, spare) || losesLastKey(now, spare)):
 		return CutShort
-	case notComment.Match(now) && !sameFormat(now, spare):
+	case notComment.Match(now) && !sameFormat(now, spare), alteredPEM(now, spare), alteredPEM(embeddedPEM(now), embeddedPEM(spare)):
 		return Garbled
 	}
 	return ""
@@ -78,13 +74,14 @@ func sameFormat(now, spare []byte) bool {
 		has := pemKinds(now)
 		return !slices.ContainsFunc(had, func(kind string) bool { return !slices.Contains(has, kind) })
 	}
-	if had := topKeys(spare); len(had) > 0 {
-		for key := range topKeys(now) {
+	if had := topKeys(spare); had != nil {
+		has := topKeys(now)
+		for key := range has {
 			if _, shared := had[key]; shared {
 				return true
 			}
 		}
-		return false
+		return len(had) == 0 && has != nil
 	}
 	for _, format := range []*regexp.Regexp{rawKey, assignment} {
 		if format.Match(spare) {
@@ -97,24 +94,6 @@ func sameFormat(now, spare []byte) bool {
 func losesLastKey(now, spare []byte) bool {
 	had, has := topKeys(spare), topKeys(now)
 	return slices.ContainsFunc(lastKeys, func(key string) bool { return had[key] != has[key] })
-}
-
-// pemKinds returns what a PEM file holds, and nothing if any of it is unreadable.
-func pemKinds(text []byte) (kinds []string) {
-	for b, rest := pem.Decode(text); b != nil; b, rest = pem.Decode(rest) {
-		_, err := asn1.Unmarshal(b.Bytes, new(asn1.RawValue))
-		if b.Type == "CERTIFICATE" {
-			_, err = x509.ParseCertificate(b.Bytes)
-		}
-		// A key may be replaced by one of another algorithm, and parameters come only with some.
-		if kind := b.Type[strings.LastIndex(b.Type, " ")+1:]; err == nil {
-			kinds = append(kinds, strings.Replace(kind, "PARAMETERS", "KEY", 1))
-		}
-	}
-	if len(kinds) != bytes.Count(text, []byte("-----BEGIN ")) {
-		return nil
-	}
-	return kinds
 }
 
 // topKeys returns the values of a JSON object or a YAML mapping, as text.

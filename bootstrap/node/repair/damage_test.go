@@ -2,6 +2,11 @@ package repair
 
 import (
 	"bytes"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"encoding/base64"
+	"encoding/pem"
 	"strings"
 	"testing"
 	"time"
@@ -33,6 +38,45 @@ func TestEveryCutAndAllGarbageIsDamage(t *testing.T) {
 			if judge([]byte(now), []byte(file)) == "" {
 				t.Errorf("%q passes for an edit of %q", now, file)
 			}
+		}
+	}
+}
+
+func inKubeconfig(file string) string {
+	return strings.NewReplacer("QQ==", base64.StdEncoding.EncodeToString([]byte(file)), "    client-key-data: Qg==\n", "").Replace(kubeconfig)
+}
+
+func TestChangedBytesInAKeyOrCertificateAreDamage(t *testing.T) {
+	newFiles := func() []string {
+		pair, key := newPair(), must.Get(rsa.GenerateKey(rand.Reader, 1024))
+		return []string{
+			pair.Certificate, pair.Key,
+			string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})),
+			string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: must.Get(x509.MarshalPKIXPublicKey(&key.PublicKey))})),
+		}
+	}
+	next := newFiles()
+	for i, file := range newFiles() {
+		for _, form := range []func(string) string{strings.Clone, inKubeconfig} {
+			if damage := judge([]byte(form(next[i])), []byte(form(file))); damage != "" {
+				t.Errorf("a new %.30s is %s", file, damage)
+			}
+			b, _ := pem.Decode([]byte(file))
+			for at := 0; at+8 <= len(b.Bytes); at += 5 {
+				der := bytes.Clone(b.Bytes)
+				copy(der[at:], "garbage!")
+				if judge([]byte(form(string(pem.EncodeToMemory(&pem.Block{Type: b.Type, Bytes: der})))), []byte(form(file))) != Garbled {
+					t.Errorf("garbage at %d of a %s passes", at, b.Type)
+				}
+			}
+		}
+	}
+}
+
+func TestAnEmptyObjectIsAFormat(t *testing.T) {
+	for now, want := range map[string]string{"\u0647": Garbled, `{"a": 1}`: ""} {
+		if got := judge([]byte(now), []byte("{}")); got != want {
+			t.Errorf("%q is %q", now, got)
 		}
 	}
 }

@@ -16,13 +16,17 @@ import (
 
 const (
 	kubeletDir = "/var/lib/kubelet"
-	// shareOutPath holds the settings under which the kubelet last shared out processors and memory in this boot.
-	shareOutPath = "/run/kiln/kubelet-share-out"
+	// shareOutPath and a manager's name hold the settings under which that last shared out processors or memory in this boot.
+	shareOutPath = "/run/kiln/kubelet-share-out-"
 )
 
 var (
 	refusesCheckpoint = regexp.MustCompile(`(?m)^(panic: |.*"command failed"|.*"Failed to start ContainerManager").*(checkpoint|state file).*$`)
-	shareOutSetting   = regexp.MustCompile(`(?i)cpu-?manager|memory-?manager|reserved|eviction-?hard`)
+	// shareOutSettings match a flag, or a key and its value. Their groups are what a manager's checkpoint depends on.
+	shareOutSettings = map[string]*regexp.Regexp{
+		"cpu":    regexp.MustCompile(`(?is)^-*(?:((?:cpu-?manager-?policy|reserved-?(?:system)?cpus).*)|((?:kube|system)-?reserved)[ =].*?\bcpu\W+([\w.]+))`),
+		"memory": regexp.MustCompile(`(?is)^-*((?:memory-?manager|reserved-?memory).*)`),
+	}
 )
 
 // KubeletRoot is where a kubelet with these flags keeps its checkpoints and records.
@@ -63,25 +67,28 @@ func names(refusal, checkpoint string) bool {
 	return strings.Contains(refusal, checkpoint) || checkpoint == "dra_manager_state" && strings.Contains(strings.ToLower(refusal), "claiminfo")
 }
 
-// forgetShares drops the checkpoints of the CPU and memory managers when their settings change, since the kubelet
-// would refuse them. So it does at a boot, which leaves nothing to remember and may bring other hardware.
+// forgetShares drops the checkpoint of the CPU or the memory manager when its own settings change, since the kubelet
+// would refuse it. So it does at a boot, which leaves nothing to remember and may bring other hardware.
 func (s *Spares) forgetShares(flags string) error {
 	config, _ := os.ReadFile(s.Root + kubeletDir + "/config.yaml") // The kubelet says what is wrong with it.
 	values := topKeys(config)
-	var settings []byte
-	for _, key := range slices.Concat(slices.Sorted(maps.Keys(values)), strings.Fields(flags)) {
-		if shareOutSetting.MatchString(key) {
-			settings = fmt.Appendln(settings, key, values[key])
+	for manager, matters := range shareOutSettings {
+		var settings []byte
+		for _, key := range slices.Concat(slices.Sorted(maps.Keys(values)), strings.Fields(flags)) {
+			if found := matters.FindStringSubmatch(key + " " + values[key]); found != nil {
+				settings = fmt.Appendln(settings, found[1:])
+			}
 		}
-	}
-	if last, err := os.ReadFile(s.Root + shareOutPath); err == nil && slices.Equal(last, settings) {
-		return nil
-	}
-	for _, manager := range []string{"cpu", "memory"} {
+		record := s.Root + shareOutPath + manager
+		if last, err := os.ReadFile(record); err == nil && slices.Equal(last, settings) {
+			continue
+		}
 		if err := os.RemoveAll(s.Root + KubeletRoot(flags) + "/" + manager + "_manager_state"); err != nil {
 			return err
 		}
+		if _, err := host.WriteFile(record, settings, 0o600); err != nil {
+			return err
+		}
 	}
-	_, err := host.WriteFile(s.Root+shareOutPath, settings, 0o600)
-	return err
+	return nil
 }

@@ -115,28 +115,35 @@ func TestDataHasNoCopies(t *testing.T) {
 }
 
 func TestTheKubeletLosesOnlyCheckpointsThatItWouldRefuse(t *testing.T) {
+	const memory = kubeletDir + "/memory_manager_state"
 	const config, cpu, pods = kubeletDir + "/config.yaml", kubeletDir + "/cpu_manager_state", kubeletDir + "/allocated_pods_state"
 	for name, c := range map[string]struct {
 		path, text, flags, lastWords string
 		lost                         string
 	}{
-		"nothing":       {},
-		"other setting": {path: config, text: kubeletConfig + "maxPods: 5\n", flags: "--v=2"},
-		"policy":        {path: config, text: kubeletConfig + "cpuManagerPolicy: static\n", lost: cpu},
-		"reserve":       {path: config, text: strings.Replace(kubeletConfig, `"0"`, `"1"`, 1), lost: cpu},
-		"flag":          {flags: "--memory-manager-policy=Static", lost: cpu},
-		"cut":           {path: pods, text: `{"da`, lost: pods},
-		"checksum":      {lastWords: `panic: could not restore state from checkpoint: delete file "` + pods + `"`, lost: pods},
-		"chatter":       {lastWords: `I0101 "Restored checkpoint" path="` + pods + `"`},
+		"nothing":        {},
+		"other setting":  {path: config, text: kubeletConfig + "maxPods: 5\n", flags: "--v=2"},
+		"policy":         {path: config, text: kubeletConfig + "cpuManagerPolicy: static\n", lost: cpu},
+		"reserve":        {path: config, text: strings.Replace(kubeletConfig, `"0"`, `"1"`, 1), lost: cpu},
+		"flag":           {flags: "--memory-manager-policy=Static", lost: memory},
+		"NUMA reserve":   {path: config, text: kubeletConfig + "reservedMemory: [{numaNode: 0}]\n", lost: memory},
+		"eviction":       {path: config, text: kubeletConfig + "evictionHard: {memory.available: 1Gi}\n", flags: "--eviction-hard=nodefs.available<5%"},
+		"memory reserve": {path: config, text: kubeletConfig + "kubeReserved: {memory: 1Gi}\n", flags: "--system-reserved=memory=1Gi"},
+		"CPU reserve":    {path: config, text: kubeletConfig + "kubeReserved:\n  memory: 1Gi\n  cpu: \"2\"\n", lost: cpu},
+		"CPU flag":       {flags: "--system-reserved=memory=1Gi,cpu=2", lost: cpu},
+		"cut":            {path: pods, text: `{"da`, lost: pods},
+		"checksum":       {lastWords: `panic: could not restore state from checkpoint: delete file "` + pods + `"`, lost: pods},
+		"chatter":        {lastWords: `I0101 "Restored checkpoint" path="` + pods + `"`},
 	} {
 		m := newMachine(t, map[string]string{config: kubeletConfig})
 		must.Do(m.Kubelet(Start{First: true}, ""))
 		m.write(cpu, "{}")
+		m.write(memory, "{}")
 		if m.write(pods, "{}"); c.path != "" {
 			m.write(c.path, c.text)
 		}
 		must.Do(m.Kubelet(Start{LastWords: c.lastWords}, c.flags))
-		for _, path := range []string{cpu, pods} {
+		for _, path := range []string{cpu, memory, pods} {
 			if host.Exists(m.Root+path) == (path == c.lost) {
 				t.Errorf("%s: %s is there: %t", name, path, path == c.lost)
 			}
