@@ -59,6 +59,18 @@ func TestReporterRenewsALeaseWhileItPreparesAndSendsTheLogWhenAsked(t *testing.T
 	})
 }
 
+func TestALogThatHangsHoldsNoReportUp(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		f.status.Enter(protocol.PhasePreparing, "")
+		f.change(func(o *protocol.DesiredState) { o.Heartbeat, o.WantLog = 10, true })
+		f.start(reporter{link: f.link, report: &f.status.Report, desired: f.desired, logTail: func(ctx context.Context) string {
+			<-ctx.Done()
+			return "log"
+		}})
+		f.want(logPatience, "report preparing 0 log")
+	})
+}
+
 func TestIdentityIsRenewedWithAThirdOfItsLifeLeft(t *testing.T) {
 	scenario(t, func(f *fixture) {
 		f.remember(func(held *facts) { held.Identity = f.certificate(time.Hour) })

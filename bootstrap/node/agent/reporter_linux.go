@@ -2,11 +2,17 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
+
+// logPatience is how long a report waits for the log. Much longer, and the machine would count as silent.
+const logPatience = 4 * time.Second
+
+var errSlowLog = errors.New("the machine is slow to read its logs; kiln node logs waits longer")
 
 // reporter delivers the node's report. It does not show its failures: the poller shows
 // the same ones, and a report of a failed report would be a change to report.
@@ -36,7 +42,9 @@ func (r reporter) send(ctx context.Context, o protocol.DesiredState) error {
 		report.Fence = o.Fence
 	}
 	if o.WantLog {
-		report.Log = r.logTail(ctx)
+		reading, cancel := context.WithTimeoutCause(ctx, logPatience, errSlowLog)
+		report.Log = r.logTail(reading)
+		cancel()
 	}
 	report.Time = time.Now()
 	return c.Report(ctx, report)

@@ -62,6 +62,22 @@ func TestALongLogComesInPages(t *testing.T) {
 	}
 }
 
+func TestAFollowerReadsOnlyTheEnd(t *testing.T) {
+	var file strings.Builder
+	for i := range 3000 {
+		file.WriteString(lineAt(i, fmt.Sprintf("F %0500d", i)))
+	}
+	path := filepath.Join(t.TempDir(), "0.log")
+	must.Do(os.WriteFile(path, []byte(file.String()), 0o600))
+	for _, fresh := range []int{0, 1, 500, 2999} {
+		seen, read := time.Unix(int64(2999-fresh), 0), 0
+		got := readContainerLog(path, "a", seen, func(at time.Time) bool { read++; return at.After(seen) })
+		if len(got) != fresh || read > 2*fresh+100 {
+			t.Errorf("for %d new lines it read %d, and found %d", fresh, read, len(got))
+		}
+	}
+}
+
 func TestAJournalsMessageMayBeBytes(t *testing.T) {
 	e, ok := parseEntry(`{"__CURSOR": "c", "__REALTIME_TIMESTAMP": "1000000", "MESSAGE": [97, 10, 98], "SYSLOG_IDENTIFIER": ["x", "y"], "_PID": "7", "_COMM": null}`)
 	if want := "1970-01-01T00:00:01.000Z x[7]: a\n    b\n"; !ok || e.String() != want {
@@ -75,7 +91,7 @@ func FuzzLines(f *testing.F) {
 	path := filepath.Join(f.TempDir(), "0.log")
 	f.Fuzz(func(t *testing.T, text string) {
 		must.Do(os.WriteFile(path, []byte(text), 0o600))
-		entries := readContainerLog(path, "a", func(time.Time) bool { return true })
+		entries := readContainerLog(path, "a", time.Time{}, func(time.Time) bool { return true })
 		if e, ok := parseEntry(text); ok {
 			entries = append(entries, e)
 		}
