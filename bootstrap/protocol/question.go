@@ -45,7 +45,7 @@ type Question struct {
 	Log  LogQuery     `json:"log,omitzero"`
 	// MaxBytes, if set, asks for one answer of that size at most. Of a log it keeps the newest lines.
 	MaxBytes int `json:"maxBytes,omitempty"`
-	// Public hides what user-data holds too, for text that others will read.
+	// Public has the node hide all that it booted with too, for text that others will read.
 	Public bool `json:"public,omitempty"`
 }
 

@@ -1,6 +1,7 @@
 package rendezvous
 
 import (
+	"strings"
 	"sync"
 
 	"github.com/kiln/kiln/bootstrap/internal/redact"
@@ -21,6 +22,7 @@ func (h *specHider) of(spec *membership.Spec) redact.Hider {
 	if h.spec != spec {
 		var secrets redact.Secrets
 		secrets.AddManifest(spec.Manifest)
+		secrets.AddUserData(spec.Manifest)
 		secrets.Keep(spec.Name())
 		h.spec, h.hider = spec, secrets.Hider()
 	}
@@ -29,11 +31,12 @@ func (h *specHider) of(spec *membership.Spec) redact.Hider {
 
 // hideComplaints covers the parts of a report that quote programs' logs, before they are stored or shown.
 func (l *ledger) hideComplaints(r *protocol.Report) {
-	texts := []*string{&r.Error, &r.Booted.Failure, &r.ApplyStep.Failure}
-	for i := range r.Problems {
-		texts = append(texts, &r.Problems[i].Message)
+	for i, p := range r.Problems {
+		// A unit keeps its name, though user-data has that too.
+		rest := strings.TrimPrefix(p.Message, p.Subject+" ")
+		r.Problems[i].Message = strings.TrimSuffix(p.Message, rest) + l.hider.of(l.spec()).Hide(rest)
 	}
-	for _, text := range texts {
+	for _, text := range []*string{&r.Error, &r.Booted.Failure, &r.ApplyStep.Failure} {
 		if *text != "" {
 			*text = l.hider.of(l.spec()).Hide(*text)
 		}

@@ -48,7 +48,7 @@ func (c operatorCall) ask(q protocol.Question) (protocol.Answer, error) {
 		return protocol.Answer{}, err
 	}
 	if q.Kind == protocol.QuestionStatus {
-		return c.hiddenStatus(q)
+		return c.hiddenStatus()
 	}
 	if q.Kind == protocol.QuestionShow {
 		return c.hiddenDetail(q)
@@ -68,7 +68,7 @@ func (c operatorCall) ask(q protocol.Question) (protocol.Answer, error) {
 	if err != nil {
 		return a, err
 	}
-	hider, err := c.hider(q.Public, q.Node)
+	hider, err := c.hider(q.Node)
 	if err != nil {
 		return protocol.Answer{}, err
 	}
@@ -133,7 +133,7 @@ func (c nodeCall) answer(a protocol.Answer) (protocol.Empty, error) {
 }
 
 // hider hides all secrets that the rendezvous knows of, but not those nodes' names. Keys in PEM are known by their form.
-func (c *call) hider(userData bool, nodes ...string) (redact.Hider, error) {
+func (c *call) hider(nodes ...string) (redact.Hider, error) {
 	var m manifests.Manifest
 	if err := c.do(func(s *formation.State, _ time.Time) error {
 		m = s.View().Manifest()
@@ -142,9 +142,8 @@ func (c *call) hider(userData bool, nodes ...string) (redact.Hider, error) {
 		return redact.Hider{}, err
 	}
 	var secrets redact.Secrets
-	if secrets.AddManifest(m); userData {
-		secrets.AddUserData(m)
-	}
+	secrets.AddManifest(m)
+	secrets.AddUserData(m)
 	secrets.Add(string(c.ledger.vault.Encryption), string(c.keys.Seal), string(c.keys.Enrol))
 	for generation := range c.State.Generation() {
 		secrets.Add(string(c.keys.RenderKey(generation + 1).Key))
@@ -153,7 +152,7 @@ func (c *call) hider(userData bool, nodes ...string) (redact.Hider, error) {
 	return secrets.Hider(), nil
 }
 
-func (c operatorCall) hiddenStatus(q protocol.Question) (protocol.Answer, error) {
+func (c operatorCall) hiddenStatus() (protocol.Answer, error) {
 	status, err := c.status(protocol.StatusRequest{RollCall: true})
 	if err != nil {
 		return protocol.Answer{}, err
@@ -162,7 +161,7 @@ func (c operatorCall) hiddenStatus(q protocol.Question) (protocol.Answer, error)
 	for _, n := range status.Nodes {
 		names = append(names, n.Name, n.Role)
 	}
-	hider, errHider := c.hider(q.Public, names...)
+	hider, errHider := c.hider(names...)
 	data, err := json.MarshalIndent(status, "", "  ")
 	if err := cmp.Or(errHider, err); err != nil {
 		return protocol.Answer{}, err
@@ -175,7 +174,7 @@ func (c operatorCall) logs(r protocol.NodeRequest) (protocol.Log, error) {
 	if err != nil {
 		return log, err
 	}
-	hider, err := c.hider(false, r.Name)
+	hider, err := c.hider(r.Name)
 	if err != nil {
 		return protocol.Log{}, err
 	}

@@ -47,3 +47,20 @@ func TestANodeOfTheFirstReleaseSendsItsOneLog(t *testing.T) {
 	_, err := operator.Ask(t.Context(), q)
 	wantError(t, err, protocol.CodeRefused, "older Kiln")
 }
+
+func TestUserDataShowsInNoLogOrProblem(t *testing.T) {
+	t.Parallel()
+	s := startSite(t, "cluster: {node: {userData: {cloudInit: {runcmd: [echo Quince9Jelly, [systemctl, start, backup.service]]}}}}\n", 1)
+	w := s.enrolled("worker", "w1")
+	got := make(chan string)
+	go func() {
+		a, _ := client.Care{Client: s.operator()}.Ask(t.Context(), protocol.Question{Node: "w1", Kind: protocol.QuestionLog})
+		got <- a.Text
+	}()
+	w.await(func(o protocol.DesiredState) bool { return o.WantLog })
+	const said, want = "backup.service says Quince9Jelly", "backup.service says [hidden]"
+	w.say(protocol.Report{Phase: protocol.PhaseWaiting, Log: "Quince9Jelly\n", Problems: []protocol.Problem{{Kind: protocol.ProblemUnit, Subject: "backup.service", Message: said}}})
+	if log, problem := <-got, must.Get(s.operator().Status(t.Context(), "")).Nodes[0].Problems[0].Message; log != "[hidden]\n" || problem != want {
+		t.Errorf("the log has %q, and the status %q", log, problem)
+	}
+}

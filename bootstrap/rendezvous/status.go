@@ -60,7 +60,7 @@ func (c operatorCall) hiddenDetail(q protocol.Question) (protocol.Answer, error)
 	if err != nil {
 		return protocol.Answer{}, err
 	}
-	hider, errHider := c.hider(q.Public, d.Name, d.Role)
+	hider, errHider := c.hider(d.Name, d.Role)
 	data, err := json.MarshalIndent(d, "", "  ")
 	if err := cmp.Or(errHider, err); err != nil {
 		return protocol.Answer{}, err
