@@ -96,6 +96,8 @@ type DesiredState struct {
 	Frozen bool        `json:"frozen,omitempty"`
 	Reboot *Reboot     `json:"reboot,omitempty"`
 	Defrag *DefragStep `json:"defrag,omitempty"`
+	// MemberBusy tells etcd's machines that one of them has a step that may take its member down at any moment.
+	MemberBusy bool `json:"memberBusy,omitempty"`
 	// Questions are those that operators wait on.
 	Questions []Question `json:"questions,omitempty"`
 	// Revocations go to the control planes.

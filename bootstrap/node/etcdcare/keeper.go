@@ -44,7 +44,7 @@ type Keeper struct {
 
 // Run implements control.Controller.
 func (k Keeper) Run(ctx context.Context) {
-	w := watch{status: k.Status}
+	w := watch{status: k.Status, tender: tender{busy: func() bool { return k.Desired.Get().MemberBusy }}}
 	for ok := true; ok; ok = control.Sleep(ctx, interval) {
 		o := k.Desired.Get()
 		if w.etcd, w.self = k.Member(o); w.etcd != nil {

@@ -64,7 +64,7 @@ func (f *fakeEtcd) Disarm(context.Context) error {
 
 func watching(f *fakeEtcd, self string, size int64) *watch {
 	f.size, f.revision = map[string]int64{"a": size, "b": size, "c": size}, 1
-	return &watch{status: &control.Status{}, tender: tender{etcd: f, self: etcdadmin.Voter{ClientURL: self, PeerURL: self}}}
+	return &watch{status: &control.Status{}, tender: tender{etcd: f, busy: func() bool { return false }, self: etcdadmin.Voter{ClientURL: self, PeerURL: self}}}
 }
 
 func (w *watch) does(t *testing.T, want string, step *protocol.DefragStep) {
@@ -104,6 +104,17 @@ func TestOnlyTheLeadersMachineMakesRoom(t *testing.T) {
 			watching(&c.etcd, "a", c.size).does(t, c.want, nil)
 		})
 	}
+}
+
+func TestNoMemberIsDefragmentedBesideAnothersRestart(t *testing.T) {
+	f := &fakeEtcd{live: 20}
+	w := watching(f, "a", 75)
+	w.busy = func() bool { return true }
+	w.does(t, "", nil)
+	w.busy = func() bool { return len(f.did) > 0 }
+	w.does(t, "b", nil)
+	w.busy = func() bool { return false }
+	w.does(t, "c a", nil)
 }
 
 func TestTheAlarmShowsUntilADeletionMakesRoom(t *testing.T) {

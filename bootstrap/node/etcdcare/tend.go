@@ -33,6 +33,8 @@ func onlyFull(m protocol.EtcdMember) bool { return m.Full() && len(m.Alarms) == 
 type tender struct {
 	etcd Etcd
 	self etcdadmin.Voter
+	// busy is true while a reboot, an upgrade, an apply or a removal may take a member down that looks healthy.
+	busy func() bool
 
 	// seen is the revision of the last pass, and squeezed the last at which a full etcd was defragmented.
 	seen, squeezed int64
@@ -60,7 +62,7 @@ func (t *tender) tend(ctx context.Context, own etcdadmin.Status) error {
 		// The API server keeps five to ten minutes of history, which is too much now.
 		t.least = own.InUse
 		return t.etcd.Compact(ctx, before)
-	case own.Percent(own.Size) < large && time.Since(t.surveyed) < control.Resync, time.Now().Before(t.rested):
+	case own.Percent(own.Size) < large && time.Since(t.surveyed) < control.Resync, time.Now().Before(t.rested), t.busy():
 		return nil
 	}
 	t.surveyed = time.Now()
@@ -68,7 +70,7 @@ func (t *tender) tend(ctx context.Context, own etcdadmin.Status) error {
 	if err != nil {
 		return nil // The member's own state tells of a lost quorum.
 	}
-	return t.defragment(ctx, false, slices.DeleteFunc(members, func(m member) bool {
+	return t.defragment(ctx, false, t.busy, slices.DeleteFunc(members, func(m member) bool {
 		return m.Percent(m.Size) < large || m.Percent(m.Size-m.InUse) < worthwhile
 	}))
 }
@@ -81,7 +83,7 @@ func (t *tender) relieve(ctx context.Context, own etcdadmin.Status) error {
 		if members = slices.DeleteFunc(members, func(m member) bool { return hasRoom(m.EtcdMember) }); len(members) > 0 {
 			// The API server has stopped compacting, since that takes a write.
 			if err = t.etcd.Compact(ctx, own.Revision); err == nil {
-				err = t.defragment(ctx, true, members)
+				err = t.defragment(ctx, true, nil, members)
 			}
 		}
 		if err != nil {
@@ -100,7 +102,7 @@ func (t *tender) onRequest(ctx context.Context, own etcdadmin.Status) error {
 			return err
 		}
 	}
-	if err := t.defragment(ctx, full, []member{{t.self, own.EtcdMember}}); err != nil || !full {
+	if err := t.defragment(ctx, full, nil, []member{{t.self, own.EtcdMember}}); err != nil || !full {
 		return err
 	}
 	return t.disarm(ctx)
@@ -123,8 +125,8 @@ func (t *tender) survey(ctx context.Context) (members []member, err error) {
 }
 
 // defragment takes a member out only while all others are healthy. A full etcd has no writes to lose,
-// and keeps its leader, since the next one's machine would begin the same work.
-func (t *tender) defragment(ctx context.Context, full bool, members []member) error {
+// and keeps its leader, since the next one's machine would begin the same work. It ends early for yield, if there is one.
+func (t *tender) defragment(ctx context.Context, full bool, yield func() bool, members []member) error {
 	var spent time.Duration
 	// A database that stays full must not be busy with this all the time.
 	defer func() { t.rested = time.Now().Add(5 * spent) }()
@@ -134,6 +136,10 @@ func (t *tender) defragment(ctx context.Context, full bool, members []member) er
 			if err := t.etcd.StandDown(ctx, m.PeerURL); err != nil {
 				return fmt.Errorf("the defragmentation waits: %w", err)
 			}
+		}
+		// Asked last. A step that comes after this finds the member unhealthy, and waits.
+		if yield != nil && yield() {
+			break
 		}
 		slog.Info(fmt.Sprintf("defragmenting etcd's member at %s, which has %d MiB", m.ClientURL, m.Size>>20))
 		began := time.Now()

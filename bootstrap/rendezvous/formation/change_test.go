@@ -189,6 +189,22 @@ func TestAFailureStopsUntilAManifestIsApplied(t *testing.T) {
 	f.goes("cp1", "cp2", "cp3", "cp1[kubeadm]", "")
 }
 
+func TestEtcdsMachinesHearOfEachOthersSteps(t *testing.T) {
+	f := newCrew(t, 3, 0, 1)
+	busy := func(want bool) {
+		t.Helper()
+		if cp, w := f.desired(f.named("cp3")).MemberBusy, f.desired(f.named("w01")).MemberBusy; cp != want || w {
+			t.Errorf("a control plane hears %t and a worker %t, want %t and false", cp, w, want)
+		}
+	}
+	busy(false)
+	f.change("apiServer: {args: {profiling: false}}")
+	f.steps()
+	busy(true)
+	f.goes("cp1", "cp2", "cp3", "cp1[kubeadm]", "")
+	busy(false)
+}
+
 func TestControlPlanesWaitForEachOther(t *testing.T) {
 	f := newCrew(t, 3, 0, 2)
 	f.named("cp3").off, f.named("w02").off = true, true

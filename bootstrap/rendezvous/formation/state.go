@@ -169,5 +169,5 @@ func (s *State) advance(now time.Time) {
 	}
 	s.election.Advance(now)
 	s.revocation.Advance(now)
-	s.core.Executor.Choose()
+	s.core.AfterEvent()
 }

@@ -85,6 +85,8 @@ type Core struct {
 
 	stored   *Stored
 	planners []Planner
+	// wasBusy is what etcd's machines were last woken for.
+	wasBusy bool
 }
 
 // New takes the time that a lease lasts without a heartbeat.
@@ -144,11 +146,27 @@ func (c *Core) Tick(now time.Time) {
 	}
 }
 
+func (c *Core) memberBusy() bool {
+	return slices.ContainsFunc(c.Roster.Infra(), func(n *membership.Node) bool {
+		return c.Roster.Votes(n) && (n.Leaving != nil || c.Gate.Disrupted(n))
+	})
+}
+
+// AfterEvent chooses the executor, and has etcd's machines hear of a member's step as soon as that member does.
+func (c *Core) AfterEvent() {
+	c.Executor.Choose()
+	if busy := c.memberBusy(); busy != c.wasBusy {
+		c.wasBusy = busy
+		c.Roster.WakeInfra()
+	}
+}
+
 // Instruct adds n's own steps to its desired state, and to the executor's the tasks and jobs.
 func (c *Core) Instruct(n *membership.Node, d *protocol.DesiredState) {
 	for _, p := range c.planners {
 		p.Instruct(n, d)
 	}
+	d.MemberBusy = c.Roster.Votes(n) && c.memberBusy()
 	if n == c.Executor.node {
 		d.Tasks = c.Tasks.batch()
 	}
