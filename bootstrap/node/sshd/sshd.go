@@ -83,7 +83,10 @@ func (s *Server) Ensure(ctx context.Context, logins map[string][]string) error {
 		_, err = s.run(ctx, "systemctl", "start", unit)
 	// Earlier, that would cancel the start that waits for cloud-init's keys.
 	case logins != nil:
-		_, err = s.run(ctx, "systemctl", "stop", unit)
+		if _, err = s.run(ctx, "systemctl", "stop", unit); err == nil {
+			// A stop in the middle of the unit's start counts as its failure. A pattern may also match no loaded unit.
+			_, err = s.run(ctx, "systemctl", "reset-failed", unit+"*")
+		}
 	}
 	errs := []error{errWrite, err}
 	s.logOut = slices.DeleteFunc(s.logOut, func(uid string) bool {

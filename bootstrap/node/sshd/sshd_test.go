@@ -77,7 +77,7 @@ func TestKeysFollowTheManifest(t *testing.T) {
 	m.want(map[string][]string{"kiln": {second}}, "start ssh.service; ")
 	m.broken = ""
 	m.want(map[string][]string{"kiln": {second}}, "start ssh.service; terminate-user 1000; ")
-	m.want(map[string][]string{"kiln": nil}, "stop ssh.service; terminate-user 1000; ")
+	m.want(map[string][]string{"kiln": nil}, "stop ssh.service; reset-failed ssh.service*; terminate-user 1000; ")
 	m.config = "trustedusercakeys /etc/ssh/ca.pub\n"
 	m.want(map[string][]string{"kiln": nil}, "start ssh.service; ")
 }
