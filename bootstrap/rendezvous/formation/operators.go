@@ -30,7 +30,7 @@ func (s *State) Revoke(now time.Time, r protocol.NodeRequest) error {
 	}
 	s.revocation.Node(n, false)
 	s.removal.Revoked.Note(n)
-	s.core.Tasks.EvictPods(n.Name)
+	s.revocation.Evict(n)
 	return nil
 }
 

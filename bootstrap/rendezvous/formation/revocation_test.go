@@ -63,6 +63,47 @@ func TestARevocationLastsUntilItsCertificatesHaveExpired(t *testing.T) {
 	}
 }
 
+func TestARevokedNodeIsMarkedAgainOnceItsKubeletIsRefused(t *testing.T) {
+	f := start(t, "roles: {control-plane: {count: 3}}")
+	planes := f.form("cp1", "cp2", "cp3")
+	confirm := func(plane admission.Application) {
+		f.runs(plane, protocol.Level, protocol.RevocationReport{Enforced: f.revocations(plane).Revision})
+	}
+	wantEvicted := func(when string, want ...string) {
+		t.Helper()
+		f.leap(0, planes...)
+		var got []string
+		for _, plane := range planes {
+			for _, task := range f.doTasks(plane) {
+				if task.Evict {
+					got = append(got, task.Admission.Name)
+				}
+			}
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("%s, %q are evicted, want %q", when, got, want)
+		}
+	}
+	for _, plane := range planes {
+		confirm(plane)
+	}
+	for _, name := range []string{"w1", "w2"} {
+		f.finish(f.enrolled("worker", name), protocol.StepJoin)
+	}
+	for _, name := range []string{"w1", "w2"} {
+		f.ok(f.Revoke(f.now, protocol.NodeRequest{Name: name}))
+	}
+	wantEvicted("at once", "w1", "w2")
+	wantEvicted("before any API server refuses them")
+	confirm(planes[0])
+	confirm(planes[1])
+	wantEvicted("when two do", "w1", "w2")
+	f.enrolled("worker", "w2")
+	confirm(planes[2])
+	wantEvicted("when all do, and one name has a new machine", "w1")
+	wantEvicted("after that")
+}
+
 func TestARevokedMachineCanBeRemoved(t *testing.T) {
 	f := start(t, "roles: {control-plane: {count: 3}}")
 	planes := f.form("cp1", "cp2", "cp3")

@@ -32,11 +32,13 @@ type Registry struct {
 	// fresh wait for Advance to date them.
 	fresh       []protocol.Revocation
 	kubeconfigs map[string]protocol.Kubeconfig
+	// evicted counts, for each Node that its revoked kubelet may still write, the API servers that refused it when it was last marked.
+	evicted map[string]int
 }
 
 // Load goes on from the records, which may be nil.
 func Load(core *rollout.Core, a *admission.Admission, records map[string][]byte) (*Registry, error) {
-	r := &Registry{core: core, admission: a, kubeconfigs: map[string]protocol.Kubeconfig{}}
+	r := &Registry{core: core, admission: a, kubeconfigs: map[string]protocol.Kubeconfig{}, evicted: map[string]int{}}
 	return r, cmp.Or(journal.Read(records, listRecord, &r.list), journal.ReadAll(records, kubeconfigRecord, r.kubeconfigs))
 }
 
@@ -125,6 +127,7 @@ func (r *Registry) spared(list protocol.Revocations) (names []string) {
 // Tick drops what has expired, and keeps a revocation for as long as its certificates can still be renewed.
 func (r *Registry) Tick(now time.Time) {
 	r.expireKubeconfigs(now)
+	r.evictAgain()
 	if r.list == nil {
 		return
 	}

@@ -106,12 +106,11 @@ func (q *Tasks) DeleteGhost(name string) {
 	q.put(&task{Number: q.core.NextNumber(), Admission: protocol.Admission{Name: name}, Revoked: true, Ghost: true})
 }
 
-// EvictPods adds the end of its pods to the task of a node that has just been revoked.
+// EvictPods has a revoked node's Node marked and its pods ended, even if that is being done already.
 func (q *Tasks) EvictPods(name string) {
-	if t := q.of(name); t != nil {
-		t.Evict = true
-		q.put(t)
-	}
+	t := *cmp.Or(q.of(name), &task{Admission: protocol.Admission{Name: name}, Revoked: true})
+	t.Number, t.Evict = q.core.NextNumber(), true
+	q.put(&t)
 }
 
 // Restart is for a cluster that comes back from a snapshot. That is a moment newer than
