@@ -201,8 +201,8 @@ func TestAnAddonMayCrashAFewTimes(t *testing.T) {
 			p.Restarts++
 		}
 		for range 2 {
-			for _, backOff := range []time.Duration{5, 10, 20, 40} {
-				is(health.Ended, backOff*time.Second)
+			for _, backOff := range []int{5, 10, 20, 40} {
+				is(health.Ended, time.Duration(backOff)*time.Second)
 			}
 			is(health.Running, time.Hour)
 		}
