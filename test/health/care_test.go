@@ -147,11 +147,13 @@ time.sleep(1)`)
 }
 
 func withoutAPI(c tended) {
-	c.Exec(onlyPlane, "sh", "-c", `systemctl mask --runtime --now kubelet && crictl stop --timeout 0 $(crictl ps -q --name kube-apiserver) && systemctl mask --runtime --now containerd`)
+	c.Exec(onlyPlane, "sh", "-c", `systemctl mask --runtime --now kubelet && crictl stop --timeout 0 $(crictl ps -q --name kube-apiserver)`)
 	c.within(20*time.Second, "the API is down", func() bool { return !c.node(onlyPlane).Serving })
+	c.says(0, onlyPlane+": from ", "etcd defrag --yes --timeout 30s")
+	// A unit that is masked first has lost its KillMode, and takes etcd's shim along.
+	c.Exec(onlyPlane, "sh", "-c", "systemctl stop containerd && systemctl mask --runtime containerd")
 	c.says(0, " kube-apiserver: ", "node logs control-plane-1 --unit kube-apiserver --lines 2")
 	c.says(0, "leader", "etcd status")
-	c.says(0, onlyPlane+": from ", "etcd defrag --yes --timeout 30s")
 	c.says(0, "Wrote", "support -o down.tar.gz")
 	if files := c.unpack("down.tar.gz"); files["nodes/control-plane-1/kube-apiserver.log"] == "" || !strings.Contains(files["nodes/control-plane-1/state.txt"], "kiln-boot.service") {
 		c.t.Error("the archive lacks the control plane's files")
