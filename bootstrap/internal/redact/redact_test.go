@@ -82,7 +82,7 @@ kube-apiserver: Watch of *v1.ValidatingAdmissionPolicyBindingList at https://10.
 systemd[1]: systemctl restart containerd, in kube-system, as /etc/licence says
 `
 	var secrets Secrets
-	secrets.AddDocument([]byte(`{runcmd: [[systemctl, restart, containerd], "ping 10.0.0.5 worker-1"], write_files: [{path: /etc/licence}], x: kube-system}`))
+	secrets.AddDocument([]byte(`{runcmd: [[systemctl, restart, containerd], "ping 10.0.0.5 worker-1", "curl https://10.0.0.5:7443"], write_files: [{path: /etc/licence}], x: kube-system}`))
 	secrets.Keep("worker-1")
 	if got := secrets.Hider().Hide(log); got != log {
 		t.Errorf("got\n%s", got)

@@ -33,7 +33,7 @@ type Secrets struct{ all map[string]bool }
 
 func (s *Secrets) put(text string, least int) {
 	text = strings.TrimSpace(text)
-	if _, err := netip.ParseAddr(text); len(text) < least || err == nil || plainWord.MatchString(text) || strings.HasPrefix(text, "-----") {
+	if _, err := netip.ParseAddr(strings.TrimPrefix(text, "//")); len(text) < least || err == nil || plainWord.MatchString(text) || strings.HasPrefix(text, "-----") {
 		return
 	}
 	if s.all == nil {
