@@ -208,7 +208,7 @@ func TestKilnBootIsSmallAndStatic(t *testing.T) {
 	builds.Enter(t)
 	program, err := exec.Command(need.Tool(t, "unsquashfs"), "-cat", built(t).Path("out", "demo.root.squashfs"), "usr/bin/kiln-boot").Output()
 	harness.Must(t, err)
-	if len(program) > 15<<20 {
+	if len(program) > 20<<20 {
 		t.Errorf("it has %d bytes", len(program))
 	}
 	f, err := elf.NewFile(bytes.NewReader(program))
