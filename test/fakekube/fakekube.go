@@ -125,6 +125,14 @@ func (s *Server) RoundTrip(r *http.Request) (*http.Response, error) {
 func (s *Server) watch(r *http.Request) io.ReadCloser {
 	events := make(chan []byte, 1<<10)
 	s.watches[r] = events
+	// What has changed since the client's list comes first.
+	since, _ := strconv.Atoi(r.URL.Query().Get("resourceVersion"))
+	for _, at := range slices.Sorted(maps.Keys(s.objects)) {
+		meta, _ := s.objects[at]["metadata"].(object)
+		if version, _ := strconv.Atoi(fmt.Sprint(meta["resourceVersion"])); version > since && selects(r, at, s.objects[at]) {
+			events <- s.encode(object{"type": "MODIFIED", "object": s.objects[at]})
+		}
+	}
 	body, w := io.Pipe()
 	go func() {
 		defer w.Close()
