@@ -107,7 +107,8 @@ func (c cluster) identitiesDiffer(t *testing.T) {
 func (c cluster) rootAndUnits(t *testing.T) {
 	const script = "findmnt -no SOURCE /; LC_ALL=C touch /usr/new 2>&1; echo iscsid $(systemctl is-active iscsid) $(systemctl is-system-running); systemctl --failed"
 	wantAll(t, c.onHost(t, worker, script), "/dev/dm-0", "Read-only file system", "iscsid active running")
-	if log := c.onHost(t, worker, "journalctl --unit kiln-boot"); !strings.Contains(log, "importing container images") || strings.Contains(log, "for want of dm-verity") {
+	// grep has it try again when journalctl finds nothing, as it can in a journal that is being written.
+	if log := c.onHost(t, worker, "journalctl --quiet --unit kiln-boot | grep ."); !strings.Contains(log, "importing container images") || strings.Contains(log, "for want of dm-verity") {
 		t.Errorf("kiln-boot should have imported, and not hashed what dm-verity checks:\n%s", log)
 	}
 }
