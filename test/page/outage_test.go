@@ -47,7 +47,7 @@ func TestTheRendezvousRestartsAndHangs(t *testing.T) {
 	s.start("2m")
 	b.is("document.title", "harbour: running, 1 unknown · Kiln")
 	b.is(`[document.querySelector("#search").value, document.querySelector("#trouble").hidden, `+opened+`]`, "wor,true,worker-1")
-	b.shows("#nodes details:last-child", "unknown for ", "has not called")
+	b.shows("#nodes details:last-child", "unknown for ", "has not reported")
 
 	b.click("[open] button")
 	b.shows("[open] .log", "the log of worker-1", "Fetched ")
