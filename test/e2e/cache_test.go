@@ -13,16 +13,8 @@ import (
 
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/test/harness"
+	"github.com/kiln/kiln/test/standin"
 )
-
-func machinesCache(t *testing.T) string {
-	t.Helper()
-	user, err := os.UserCacheDir()
-	harness.Must(t, err)
-	dir, err := filepath.Abs(cmp.Or(os.Getenv("KILN_CACHE"), filepath.Join(user, "kiln")))
-	harness.Must(t, err)
-	return dir
-}
 
 func copyFile(t *testing.T, from, to string) {
 	t.Helper()
@@ -40,7 +32,7 @@ func copyFile(t *testing.T, from, to string) {
 // and nothing that was made from them. It returns the names of those blobs.
 func seedCache(t *testing.T, dir string, pins lock.File) (blobs []string) {
 	t.Helper()
-	from := filepath.Join(machinesCache(t), "v1")
+	from := filepath.Join(standin.CacheDir(t), "v1")
 	for _, p := range pins.Packages["amd64"] {
 		blobs = append(blobs, p.SHA256.Hex())
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/kiln/kiln/layers/tree"
 	"github.com/kiln/kiln/test/harness"
 	"github.com/kiln/kiln/test/need"
+	"github.com/kiln/kiln/test/standin"
 )
 
 // smallDisk returns a folder with room for so much.
@@ -51,7 +52,7 @@ func linkedCache(t *testing.T, without string) string {
 	_, err := cache.Open(dir)
 	harness.Must(t, err)
 	for _, kind := range []string{"blobs", "memos"} {
-		from := filepath.Join(machinesCache(t), "v1", kind)
+		from := filepath.Join(standin.CacheDir(t), "v1", kind)
 		entries, err := os.ReadDir(from)
 		harness.Must(t, err)
 		for _, e := range entries {
@@ -81,7 +82,7 @@ func TestBuildThroughMishaps(t *testing.T) {
 	pins, err := lock.Read(p.Path(lock.Name))
 	harness.Must(t, err)
 	bash := pins.Packages["amd64"][slices.IndexFunc(pins.Packages["amd64"], func(p lock.Package) bool { return p.Name == "bash" })]
-	content, err := machinesArchive(t, "amd64").Fetch(t.Context(), bash)
+	content, err := standin.Archive(t, "amd64").Fetch(t.Context(), bash)
 	harness.Must(t, err)
 	deb := bytesOf(t, tree.Entry{Content: content})
 
