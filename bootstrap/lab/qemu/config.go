@@ -1,8 +1,9 @@
-// Package qemu runs one UEFI machine under QEMU, without root.
+// Package qemu runs one machine under QEMU, without root.
 package qemu
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -23,7 +24,7 @@ type Config struct {
 	CPUs, MemoryMiB int
 	// UUID is the SMBIOS product UUID.
 	UUID string
-	// KernelArgs reach systemd's kernel stub by SMBIOS, and follow the image's own.
+	// KernelArgs reach the boot loader by SMBIOS, and follow the image's own.
 	KernelArgs []string
 	// FirmwareFiles are the paths of the files that fw_cfg offers, by key.
 	FirmwareFiles map[string]string
@@ -33,10 +34,14 @@ type Config struct {
 	MAC net.HardwareAddr
 	// SecureBoot chooses firmware that supports it, in setup mode at first.
 	SecureBoot bool
+	// BIOS starts an amd64 machine by SeaBIOS in place of UEFI.
+	BIOS bool
 	// Watchdog adds one, which resets the machine.
 	Watchdog bool
-	// Console receives the output of the serial port.
+	// Console receives the output of the serial port. Without one the machine has no such port.
 	Console io.Writer
+	// Screen gives the machine a display, and is the path of a Unix socket at which QEMU's monitor listens.
+	Screen string
 }
 
 // Drive is a disk image.
@@ -97,7 +102,12 @@ func (c Config) locate() (program string, f firmware, err error) {
 	if program, err = exec.LookPath("qemu-system-" + p.name); err != nil {
 		return "", f, fmt.Errorf("qemu-system-%s is not on PATH; install %s", p.name, p.packages)
 	}
-	f, err = findFirmware(firmwareFolders(program), p, c.SecureBoot)
+	switch {
+	case !c.BIOS:
+		f, err = findFirmware(firmwareFolders(program), p, c.SecureBoot)
+	case c.Arch != "amd64" || c.SecureBoot:
+		err = errors.New("only an amd64 machine without Secure Boot can start by BIOS")
+	}
 	return program, f, err
 }
 
@@ -118,10 +128,18 @@ func (c Config) arguments(f firmware, variables string) []string {
 	args := []string{
 		"-nodefaults", "-no-user-config", "-display", "none", "-boot", "menu=on,splash-time=0",
 		"-accel", accel, "-cpu", cpu, "-smp", fmt.Sprint(c.CPUs), "-m", fmt.Sprint(c.MemoryMiB),
-		"-drive", "if=pflash,readonly=on,format=" + f.Mapping.Code.Format + ",file=" + escape(f.Mapping.Code.Path),
-		"-drive", "if=pflash,cache=unsafe,format=" + f.Mapping.Variables.Format + ",file=" + escape(variables),
-		"-chardev", "socket,id=console,fd=3", "-serial", "chardev:console",
 		"-device", "virtio-rng-pci",
+	}
+	if !c.BIOS {
+		args = append(args,
+			"-drive", "if=pflash,readonly=on,format="+f.Mapping.Code.Format+",file="+escape(f.Mapping.Code.Path),
+			"-drive", "if=pflash,cache=unsafe,format="+f.Mapping.Variables.Format+",file="+escape(variables))
+	}
+	if c.Console != nil {
+		args = append(args, "-chardev", "socket,id=console,fd=3", "-serial", "chardev:console")
+	}
+	if c.Screen != "" {
+		args = append(args, "-device", "VGA", "-chardev", "socket,id=monitor,server=on,wait=off,path="+escape(c.Screen), "-mon", "monitor")
 	}
 	if f.has("requires-smm") {
 		machine += ",smm=on"

@@ -2,6 +2,7 @@ package qemu
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -37,9 +38,11 @@ func Start(c Config) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	variables, err := ownVariables(c.Dir, firmware)
-	if err != nil {
-		return nil, fmt.Errorf("copying the firmware's variables: %w", err)
+	var variables string
+	if !c.BIOS {
+		if variables, err = ownVariables(c.Dir, firmware); err != nil {
+			return nil, fmt.Errorf("copying the firmware's variables: %w", err)
+		}
 	}
 	m := &Machine{off: make(chan struct{})}
 	cmd := exec.Command(program, c.arguments(firmware, variables)...)
@@ -57,7 +60,7 @@ func Start(c Config) (*Machine, error) {
 		cmd.ExtraFiles = append(cmd.ExtraFiles, theirs)
 	}
 	started := make(chan error)
-	go m.run(cmd, c.Console, started)
+	go m.run(cmd, cmp.Or(c.Console, io.Discard), started)
 	if err := <-started; err != nil {
 		for _, ours := range sockets {
 			(*ours).Close()

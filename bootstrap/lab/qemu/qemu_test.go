@@ -94,3 +94,15 @@ func TestPowerAndFailure(t *testing.T) {
 		}
 	}
 }
+
+func TestBIOSHasNoFlashAndIsOnlyForPCs(t *testing.T) {
+	if err := Available("amd64"); err != nil {
+		need.Missing(t, err.Error())
+	}
+	if args := strings.Join(Config{Arch: "amd64", BIOS: true}.arguments(firmware{}, ""), " "); strings.Contains(args, "pflash") {
+		t.Error(args)
+	}
+	if _, err := Start(Config{Arch: "amd64", BIOS: true, SecureBoot: true}); err == nil || !strings.Contains(err.Error(), "without Secure Boot") {
+		t.Errorf("got %v", err)
+	}
+}
