@@ -10,7 +10,7 @@ TAGS := e2e,cluster,vm,bench
 DEMO := .demo/cluster.yaml
 
 .PHONY: certificates demo-setup demo-build demo-modules demo-stdlib
-.PHONY: bench build dist demo demo-down lint test test-cluster test-packages test-vm
+.PHONY: bench build dist demo demo-down lint test test-cluster test-conformance test-packages test-vm
 
 # The compiler is faster when it collects garbage late. Kiln's own packages and links fit in this limit.
 ifeq ($(GOGC)$(GOMEMLIMIT),)
@@ -81,6 +81,11 @@ test: certificates
 test-cluster: certificates
 	.ci/setup test cluster
 	.ci/tier cluster -timeout 3h -v $(addprefix ./test/,lifecycle settings manual airgap scale netpol security software hosted faults health)
+
+# FOCUS chooses among the suite's tests by a regular expression.
+test-conformance: certificates
+	.ci/setup test
+	go test -tags cluster -count=1 -timeout 3h -v ./test/conformance -focus '$(FOCUS)'
 
 test-packages: certificates
 	.ci/setup packages
