@@ -3,14 +3,13 @@ package firewall
 import (
 	"context"
 	"errors"
-	"net"
+	"math"
 	"net/netip"
 	"os"
 
-	"github.com/vishvananda/netlink"
-
 	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/bootstrap/node/agent/control"
+	"github.com/kiln/kiln/bootstrap/node/firewall/gate"
 	"github.com/kiln/kiln/bootstrap/node/internal/cni"
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
@@ -62,7 +61,8 @@ func (g *Guard) Run(ctx context.Context) {
 }
 
 func (g *Guard) pass(ctx context.Context) error {
-	settings := g.desired.Get().Cluster.MetadataService
+	o, own := g.desired.Get(), g.address.Get()
+	settings := o.Cluster.MetadataService
 	var b blockade
 	var results [][]byte
 	var errLearn, errRead error
@@ -80,7 +80,20 @@ func (g *Guard) pass(ctx context.Context) error {
 			b.allowed = append(b.allowed, pod)
 		}
 	}
-	return errors.Join(errLearn, errRead, g.bridged.write(ctx, b.bridged(), ""), g.routed.write(ctx, b.routed(), ""), g.sent.write(ctx, b.sent(g.exits()), ""))
+	return errors.Join(errLearn, errRead, g.bridged.write(ctx, b.bridged(), ""), g.routed.write(ctx, b.routed(), ""),
+		g.sent.write(ctx, b.sent(exits(own, services[0])), ""), setGate(b.redirected(), o, own))
+}
+
+// redirected is for pod networks that route in eBPF.
+func (b blockade) redirected() gate.Gate {
+	g := gate.Gate{Name: "kiln_metadata"}
+	for _, s := range b.services {
+		g.Closed = append(g.Closed, gate.Target{Address: s.Addr(), Last: dnsPort - 1}, gate.Target{Address: s.Addr(), First: dnsPort + 1, Last: math.MaxUint16})
+	}
+	for _, pod := range b.allowed {
+		g.Exempt = append(g.Exempt, pod.Addresses...)
+	}
+	return g
 }
 
 func (g *Guard) learn() (address netip.Addr, err error) {
@@ -92,19 +105,4 @@ func (g *Guard) learn() (address netip.Addr, err error) {
 	text, _ = os.ReadFile(g.learnt)
 	address, _ = netip.ParseAddr(string(text))
 	return address, nil
-}
-
-// exits are the link of the node's address and the one that leads to the usual service, by index.
-func (g *Guard) exits() map[int]string {
-	links := map[int]string{}
-	if link, err := host.Interface(g.address.Get()); err == nil {
-		links[link.Index] = link.Name
-	}
-	routes, _ := netlink.RouteGet(services[0].AsSlice()) // There may be none yet.
-	for _, r := range routes {
-		if link, err := net.InterfaceByIndex(r.LinkIndex); err == nil {
-			links[link.Index] = link.Name
-		}
-	}
-	return links
 }

@@ -34,7 +34,9 @@ var services = []netip.Addr{
 }
 
 // asks leaves DNS and time alone, which GCE, Azure and Oracle serve at the same addresses.
-const asks = "tcp dport != 53"
+var asks = fmt.Sprint("tcp dport != ", dnsPort)
+
+const dnsPort = 53
 
 // linkName is fit to stand in a rule.
 var linkName = regexp.MustCompile(`^[\w.-]{1,15}$`)
@@ -83,7 +85,7 @@ func (b blockade) routed() string {
 	return routedTable.script("", chains...)
 }
 
-// sent is for pod networks that go around the node's IP stack, as with eBPF or macvlan. It comes before a link's eBPF programs, which may masquerade.
+// sent is for pod networks that go around the node's IP stack, as macvlan does.
 func (b blockade) sent(links map[int]string) string {
 	var chains []chain
 	for index, name := range links {

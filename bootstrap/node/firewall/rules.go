@@ -40,14 +40,10 @@ func rules(o protocol.DesiredState, own netip.Addr, members []netip.Addr) string
 			// Only at the address that the others keep their pods from.
 			at := fmt.Sprintf("ip daddr { %s, %s }", cmp.Or(own, o.Machine.IP), o.Machine.IP)
 			allowed, closed = append(allowed, p.admit(p.from, at)...), append(closed, p.String()+" drop")
-			if o.Machine.InKubernetes() && !slices.ContainsFunc(settings.Allow, p.opens) {
-				relayed = append(relayed, p.keepPodsFrom()...)
-			}
 		}
 	}
-	// The kubelet mounts volumes. A pod that spoke NFS itself would get them all, as its node does.
-	if o.NFSServer.IsValid() && !slices.ContainsFunc(settings.Allow, nfs.opens) {
-		relayed = append(relayed, port{match: nfs, from: sources{subnets: []netip.Prefix{single(o.NFSServer)}}}.keepPodsFrom()...)
+	for _, p := range notForPods(o, members) {
+		relayed = append(relayed, p.keepPodsFrom()...)
 	}
 	input := append([]string{"jump allowed"}, closed...)
 	var others, arriving []string
@@ -98,7 +94,16 @@ func (m match) opens(r manifests.FirewallRule) bool {
 	return r.Transport() == m.protocol && r.Port.First <= m.ports.Last && m.ports.First <= r.Port.Last
 }
 
-// keepPodsFrom is needed since a pod's packets leave under this machine's address, which the port admits on its peers.
+// notForPods are the ports that admit this machine on its peers. A pod's packets leave under the same address.
+func notForPods(o protocol.DesiredState, members []netip.Addr) []port {
+	all := ports(o, members)
+	// The kubelet mounts volumes. A pod that spoke NFS itself would get them all, as its node does.
+	all = append(all, port{nfs, o.NFSServer.IsValid(), sources{subnets: []netip.Prefix{single(o.NFSServer)}}, true})
+	return slices.DeleteFunc(all, func(p port) bool {
+		return !p.here || !p.closed || !o.Machine.InKubernetes() || slices.ContainsFunc(o.Machine.Firewall.Allow, p.opens)
+	})
+}
+
 func (p port) keepPodsFrom() []string {
 	notOwn := p.String() + " ct direction original fib saddr type != local"
 	rules := eachFamily(notOwn, "daddr", p.from.subnets, "drop")

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 
 	"github.com/kiln/kiln/bootstrap/node/agent/control"
+	"github.com/kiln/kiln/bootstrap/node/firewall/gate"
 	"github.com/kiln/kiln/bootstrap/protocol"
 )
 
@@ -32,9 +33,18 @@ func (k *Keeper) pass(ctx context.Context) error {
 	if k.written.stale() {
 		k.written = written{}
 	}
-	err := k.written.write(ctx, rules(k.Desired.Get(), k.Address.Get(), k.EtcdMembers.Get()), k.Nodes.script(k.written == written{}))
-	if err == nil {
-		k.Status.Report.Update(func(r *protocol.Report) { r.Guarded = true })
+	o, own, members := k.Desired.Get(), k.Address.Get(), k.EtcdMembers.Get()
+	if err := k.written.write(ctx, rules(o, own, members), k.Nodes.script(k.written == written{})); err != nil {
+		return err
 	}
-	return err
+	k.Status.Report.Update(func(r *protocol.Report) { r.Guarded = true })
+	g := gate.Gate{Name: "kiln_firewall"}
+	for _, p := range notForPods(o, members) {
+		for _, peer := range p.from.subnets {
+			if p.protocol == "tcp" {
+				g.Closed = append(g.Closed, gate.Target{Address: peer.Addr(), First: p.ports.First, Last: p.ports.Last})
+			}
+		}
+	}
+	return setGate(g, o, own)
 }
