@@ -214,8 +214,10 @@ func TestNodeCannotChangeTheHostsSettings(t *testing.T) {
 			n.await("writable "+file, "read-only")
 		}
 		n.await("writable /proc/sys/net/ipv4/ip_forward", "yes")
-		must(t, os.WriteFile(filepath.Join(n.spec.Dir, sysctlFolder, "kernel/panic"), []byte("stand-in"), 0))
-		n.await("read /proc/sys/kernel/panic", "stand-in")
+		for _, key := range []string{"kernel/panic", "kernel/unprivileged_bpf_disabled", "kernel/timer_migration"} {
+			must(t, os.WriteFile(filepath.Join(n.spec.Dir, sysctlFolder, key), []byte("stand-in"), 0))
+			n.await("read /proc/sys/"+key, "stand-in")
+		}
 	})
 }
 

@@ -35,7 +35,7 @@ const (
 )
 
 // sysctlStandIns are plain files over settings of the whole host. The kubelet
-// sets all but the boot id, or refuses to start.
+// sets the first six, or refuses to start.
 var sysctlStandIns = []struct{ key, value string }{
 	{"vm/overcommit_memory", "1"},
 	{"vm/panic_on_oom", "0"},
@@ -44,6 +44,9 @@ var sysctlStandIns = []struct{ key, value string }{
 	{"kernel/keys/root_maxkeys", "1000000"},
 	{"kernel/keys/root_maxbytes", "25000000"},
 	{bootIDKey, ""},
+	// Cilium sets these through a hostPath, which runc makes writable again. The first would hold until the host's next boot.
+	{"kernel/unprivileged_bpf_disabled", "2"},
+	{"kernel/timer_migration", "1"},
 }
 
 // seedState makes a node's state, with its user-data where cloud-init looks

@@ -47,6 +47,8 @@ type hostFacts struct {
 	capabilities []string
 	// sysctls are the entries of /proc/sys that no network namespace covers.
 	sysctls []string
+	// standIns are the keys of the sysctlStandIns that this kernel has.
+	standIns []string
 }
 
 func inspectHost() hostFacts {
@@ -55,6 +57,11 @@ func inspectHost() hostFacts {
 	for _, c := range capabilities {
 		if held, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, c.bit, 0, 0, 0); err == nil && held == 1 {
 			h.capabilities = append(h.capabilities, "CAP_"+c.name)
+		}
+	}
+	for _, s := range sysctlStandIns {
+		if _, err := os.Stat("/proc/sys/" + s.key); err == nil {
+			h.standIns = append(h.standIns, s.key)
 		}
 	}
 	all, _ := filepath.Glob("/proc/sys/*")
@@ -69,8 +76,8 @@ func (c Config) runtimeSpec(h hostFacts, node lab.Spec, root, console, networkNa
 	}
 	// runc refuses mounts inside /proc, so the node makes these itself.
 	var hooks []specs.Hook
-	for _, s := range sysctlStandIns {
-		hooks = append(hooks, specs.Hook{Path: "/usr/bin/mount", Args: []string{"mount", "--no-mtab", "--bind", standInDir + "/" + s.key, "/proc/sys/" + s.key}})
+	for _, key := range h.standIns {
+		hooks = append(hooks, specs.Hook{Path: "/usr/bin/mount", Args: []string{"mount", "--no-mtab", "--bind", standInDir + "/" + key, "/proc/sys/" + key}})
 	}
 	return specs.Spec{
 		Version:  "1.0.2",
