@@ -11,8 +11,8 @@ advice:
   run: it steers a run of the installer, and Kiln has none
   pinned: the lock pins the release that Kiln is tested with; for another, see image.components
   cloud: "Kubernetes has no built-in cloud providers any more; set cluster.cloudProvider: external, and install the cloud's controller manager and CSI driver"
-  network: "belongs to a pod network that Kiln does not install; set cluster.network.plugin: none, and give it to that network's own manifests or chart"
-  builtin: "becomes Kiln's built-in pod network, which enforces NetworkPolicy and no other kind of policy. To keep it, set cluster.network.plugin: none and apply its own manifests or chart"
+  network: "belongs to a pod network that Kiln does not install; set cluster.network.plugin: none, and give it to that network's chart; see docs/tasks/use-another-pod-network.md"
+  builtin: "becomes Kiln's built-in pod network, which enforces NetworkPolicy and no other kind of policy. To keep it, set cluster.network.plugin: none and install it as an add-on, with the values in docs/tasks/use-another-pod-network.md"
   containerd: The container runtime is containerd, not Docker or CRI-O.
   port: The API servers listen on port 6443. Point any balancer's back ends there.
   flags: Kiln checks the names of flags, but copies their values as they are. A value that this Kubernetes refuses, such as an old gate in feature-gates, keeps its program from starting.

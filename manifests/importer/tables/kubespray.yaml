@@ -44,7 +44,7 @@ rules:
     if: value == 'custom_cni'
     key: cluster.network.plugin
     value: "'none'"
-    change: Kiln does not install your pod network. Nodes are not Ready until you apply its manifests or chart.
+    change: Kiln does not install your pod network. Nodes are not Ready until you install it; see docs/tasks/use-another-pod-network.md.
   - {vars: kube_network_plugin, if: value == 'calico', key: cluster.network.plugin, value: "'builtin'", change: Calico <builtin>.}
   - {vars: kube_network_plugin, if: value == 'cilium', key: cluster.network.plugin, value: "'builtin'", change: Cilium <builtin>.}
   - {vars: kube_network_plugin, if: value == 'flannel', key: cluster.network.plugin, value: "'builtin'", change: Flannel <builtin>.}
