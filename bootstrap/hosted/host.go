@@ -95,6 +95,7 @@ func Run(ctx context.Context, o Options) (err error) {
 	if d.handOver, err = handover.NewServer(d.config.Ticket, key, d.hello, d.take); err != nil {
 		return err
 	}
+	d.handOver.Taken = d.hurry
 	if d.record, err = d.folder.read(); errors.Is(err, store.ErrSchema) {
 		return err
 	} else if err != nil {
@@ -199,11 +200,15 @@ func (d *daemon) startOver(keys []byte, r record, fill func(*keyring.Keyring) er
 	r.Version = recordVersion
 	d.locked(func() { d.record = r })
 	d.Log.Info("got the keys", "member", r.Member != nil, "founding", r.Founding.ID())
+	return nil
+}
+
+// hurry ends the loop's pause.
+func (d *daemon) hurry() {
 	select {
 	case d.wake <- struct{}{}:
 	default:
 	}
-	return nil
 }
 
 // amend needs changing to be held.
@@ -251,6 +256,7 @@ func (d *daemon) obey(ctx context.Context, o protocol.HostOrders) error {
 		if o.Join != nil {
 			r.Member = &store.Hosted{Self: protocol.Seat{Key: d.key, Address: o.Address}, Seats: o.Join, Join: true}
 		}
+		defer d.hurry()
 		return d.startOver(o.Keys, r, nil)
 	}
 	if o.Backup != nil {

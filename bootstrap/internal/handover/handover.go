@@ -46,6 +46,8 @@ const (
 // ErrProof means that the machine lacks the credential that it claims.
 var ErrProof = errors.New("it did not prove that it has user-data rendered from this state folder")
 
+var errStranger = errors.New("it is no control plane that hosts the rendezvous")
+
 func proof(state *tls.ConnectionState, credential string) ([]byte, error) {
 	material, err := state.ExportKeyingMaterial("EXPORTER-kiln-hand-over-1", nil, sha256.Size)
 	mac := hmac.New(sha256.New, []byte(credential))
@@ -58,6 +60,8 @@ type Server struct {
 	// TLS lets in only a holder of the server's keys. The Handler must serve no other connection.
 	TLS *tls.Config
 	http.Handler
+	// Taken, if set, is called once the operator has been told that a hand-over was taken, and so may end the connection.
+	Taken func()
 }
 
 // NewServer takes the machine's own key. It answers with hello, and gives a HandOver and its snapshot to take.
@@ -69,6 +73,11 @@ func NewServer(t protocol.Ticket, key *ecdsa.PrivateKey, hello func() protocol.H
 	}
 	cert := &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}
 	mux := http.NewServeMux()
+	s := &Server{Handler: mux, TLS: &tls.Config{
+		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{*cert}, SessionTicketsDisabled: true,
+		ClientAuth:       tls.RequireAnyClientCert,
+		VerifyConnection: func(s tls.ConnectionState) error { return pki.VerifyMember(t.Pin, s.PeerCertificates) },
+	}}
 	mux.HandleFunc("POST "+helloPath, func(w http.ResponseWriter, r *http.Request) {
 		h := hello()
 		var err error
@@ -87,16 +96,13 @@ func NewServer(t protocol.Ticket, key *ecdsa.PrivateKey, hello func() protocol.H
 		} else if err := take(h, io.MultiReader(decoder.Buffered(), r.Body)); err != nil {
 			http.Error(w, err.Error(), http.StatusConflict)
 		} else {
-			// What has been taken replaces the server that runs this.
 			w.Header().Set("Content-Length", "0")
-			_ = http.NewResponseController(w).Flush()
+			if _ = http.NewResponseController(w).Flush(); s.Taken != nil {
+				s.Taken()
+			}
 		}
 	})
-	return &Server{Handler: mux, TLS: &tls.Config{
-		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{*cert}, SessionTicketsDisabled: true,
-		ClientAuth:       tls.RequireAnyClientCert,
-		VerifyConnection: func(s tls.ConnectionState) error { return pki.VerifyMember(t.Pin, s.PeerCertificates) },
-	}}, nil
+	return s, nil
 }
 
 // Conn is the operator's end, to a machine that has proved Hello.Claim.
@@ -139,7 +145,7 @@ func (c *Conn) greet(ctx context.Context, credential func(protocol.Claim) string
 		return err
 	}
 	if json.Unmarshal(answer, &c.Hello) != nil {
-		return errors.New("it is no control plane of Kiln's")
+		return errStranger
 	}
 	state := c.conn.ConnectionState()
 	c.Hello.Key = pki.Fingerprint(state.PeerCertificates[0])
@@ -180,10 +186,13 @@ func (c *Conn) post(ctx context.Context, path string, body io.Reader) ([]byte, e
 	}
 	defer response.Body.Close()
 	answer, err := io.ReadAll(io.LimitReader(response.Body, maxHello))
-	if err == nil && response.StatusCode != http.StatusOK {
-		err = fmt.Errorf("it answered %.200q", strings.TrimSpace(string(answer)))
+	switch {
+	case err != nil, response.StatusCode == http.StatusOK:
+		return answer, err
+	case path == helloPath:
+		return nil, errStranger
 	}
-	return answer, err
+	return nil, fmt.Errorf("it answered %.200q", strings.TrimSpace(string(answer)))
 }
 
 // Close ends the connection.

@@ -74,6 +74,9 @@ func (w *world) step(which int) {
 			if h.Keyed, h.Founding = true, r.chosen; w.works(r.chosen) {
 				w.worked[r.chosen.ID()] = true
 			}
+			if answerArrives := w.random.IntN(2) == 0; answerArrives {
+				r.seen.Add(time.Time{}, *h)
+			}
 		}
 		if w.random.IntN(3) == 0 {
 			r.chosen, r.noted = protocol.Founding{}, false
