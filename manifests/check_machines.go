@@ -180,7 +180,7 @@ func (m Manifest) checkLayers(r *report) {
 		}
 	}
 	if m.Rendezvous.Hosted {
-		need(pathOf("rendezvous", "hosted"), RendezvousLayer)
+		need(hostedPath, RendezvousLayer)
 	}
 	if m.Cluster.Endpoint.Mode == EndpointVIP {
 		need(pathOf("cluster", "endpoint", "mode"), "vip")

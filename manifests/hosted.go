@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/x509"
 	"net"
+	"net/netip"
 	"net/url"
 	"path"
 	"regexp"
@@ -32,6 +33,15 @@ func hostURLs(m Manifest) []string {
 		}
 	}
 	return urls
+}
+
+// MeetingPoint is the virtual IP, if a hosted rendezvous' URLs have that and too few others to name every control plane.
+func MeetingPoint(m Manifest) (vip netip.Addr) {
+	e, urls := m.Cluster.Endpoint, m.Rendezvous.URLs
+	if m.Rendezvous.Hosted && e.Mode == EndpointVIP && slices.Contains(urls, HostURL(e.Address)) && len(urls) <= m.Count(ControlPlane) {
+		vip, _ = netip.ParseAddr(e.Address) // The check reports it.
+	}
+	return vip
 }
 
 // OperatorURLs are those at which an operator may reach the rendezvous. A control plane's publicName
@@ -90,7 +100,19 @@ var (
 	awsRegion  = regexp.MustCompile(`^https://s3[.-](?:dualstack\.)?([a-z]+(?:-[a-z]+)+-\d+)\.amazonaws\.com`)
 )
 
+var hostedPath = pathOf("rendezvous", "hosted")
+
+// Undecided reports whether the rendezvous is hosted only by default, and nothing says where.
+func (d Document) Undecided() bool {
+	_, given := d.origins[hostedPath]
+	return !given && d.Manifest.Rendezvous.Hosted && len(d.Manifest.Rendezvous.URLs) == 0
+}
+
 func completeHosting(m *Manifest, r *report) {
+	// A manifest that Kiln has written out always has urls, so it reads back as it was.
+	if !r.given(hostedPath) && !r.given(pathOf("rendezvous", "urls")) {
+		m.Rendezvous.Hosted = slices.Contains(m.Image.Layers, RendezvousLayer)
+	}
 	if m.Rendezvous.Hosted && len(m.Rendezvous.URLs) == 0 {
 		m.Rendezvous.URLs = hostURLs(*m)
 	}

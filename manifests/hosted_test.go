@@ -1,6 +1,7 @@
 package manifests
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 	"testing"
@@ -14,15 +15,32 @@ const (
 func TestHostedURLs(t *testing.T) {
 	const nodes = "nodes: {b: {role: control-plane, ip: 192.0.2.12}, a: {role: control-plane, ip: 192.0.2.11}, c: {role: control-plane}, w: {ip: 192.0.2.20}}\n"
 	for text, want := range map[string]string{
-		"rendezvous: {hosted: true}\n":         "",
-		"rendezvous: {hosted: true}\n" + nodes: "https://192.0.2.11:7443 https://192.0.2.12:7443",
-		nodes:                                  "",
+		"rendezvous: {hosted: true}\n":          "",
+		"rendezvous: {hosted: true}\n" + nodes:  "https://192.0.2.11:7443 https://192.0.2.12:7443",
+		nodes:                                   "https://192.0.2.11:7443 https://192.0.2.12:7443",
+		"rendezvous: {hosted: false}\n" + nodes: "",
 		"rendezvous: {hosted: true, urls: [\"https://a.example\"]}\n" + nodes:                           "https://a.example",
 		"rendezvous: {hosted: true}\ncluster: {endpoint: {mode: vip, address: 192.0.2.5}}\n":            "https://192.0.2.5:7443",
 		"rendezvous: {hosted: true}\ncluster: {endpoint: {mode: external, address: \"a.example:443\"}}": "https://a.example:7443",
 	} {
 		if m, err := Parse("cluster.yaml", []byte(hostedHead+text), nil); err != nil || !slices.Equal(m.Rendezvous.URLs, strings.Fields(want)) {
 			t.Errorf("%s: got %q, %v", text, m.Rendezvous.URLs, err)
+		}
+	}
+}
+
+func TestHostedByDefault(t *testing.T) {
+	for text, want := range map[string]bool{
+		Starter(): true,
+		StarterAt([]string{"https://192.0.2.11:7443"}):                true,
+		Starter() + `rendezvous: {urls: ["https://192.0.2.10:7443"]}`: false,
+		Starter() + "rendezvous: {hosted: false}":                     false,
+		"apiVersion: kiln/v1\nname: demo\n":                           false,
+	} {
+		m := mustParse(t, text)
+		written, _ := json.Marshal(m)
+		if again := mustParse(t, string(written)); m.Rendezvous.Hosted != want || again.Rendezvous.Hosted != want {
+			t.Errorf("%s\nis hosted: %t, and once written out: %t", text, m.Rendezvous.Hosted, again.Rendezvous.Hosted)
 		}
 	}
 }

@@ -27,6 +27,7 @@ type Manifest struct {
 // Rendezvous says how nodes find and recognise the rendezvous service.
 type Rendezvous struct {
 	// Hosted has the control planes run the rendezvous, in place of kiln serve. It needs the layer rendezvous, and kiln up.
+	// It defaults to true if the image has that layer and urls is not set.
 	Hosted bool `json:"hosted,omitempty"`
 	// URLs are the https URLs at which nodes reach the rendezvous, tried in turn. With hosted, they default to
 	// port 7443 of the endpoint's address and of each control plane's ip.

@@ -11,6 +11,7 @@ type Plan struct {
 	Name       string     `json:"name"`
 	Kubernetes string     `json:"kubernetes"`
 	Rendezvous []string   `json:"rendezvous"`
+	Hosted     bool       `json:"hosted,omitempty"`
 	Endpoint   Endpoint   `json:"endpoint"`
 	Machines   []PlanRow  `json:"machines"`
 	Etcd       PlanEtcd   `json:"etcd"`
@@ -48,7 +49,7 @@ type PlanLimits struct {
 func (m Manifest) Plan() Plan {
 	n := m.Cluster.Network
 	p := Plan{
-		Name: m.Name, Kubernetes: m.Image.Kubernetes, Rendezvous: m.Rendezvous.URLs, Endpoint: m.Cluster.Endpoint, Network: n,
+		Name: m.Name, Kubernetes: m.Image.Kubernetes, Rendezvous: m.Rendezvous.URLs, Hosted: m.Rendezvous.Hosted, Endpoint: m.Cluster.Endpoint, Network: n,
 		Machines: []PlanRow{},
 		Etcd:     PlanEtcd{Stacked: m.StackedEtcd(), Members: cmp.Or(m.Count(Etcd), m.Count(ControlPlane))},
 		Capacity: PlanLimits{

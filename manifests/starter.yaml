@@ -6,7 +6,9 @@ name: demo
 # What goes into the OS image. One image serves every role, and many clusters.
 image:
   kubernetes: 1.37.2
-  # layers: [iscsi]
+  # With this layer the control planes host the rendezvous, through which machines
+  # find each other. Others are iscsi, chrony and vip.
+  layers: [rendezvous]
   # packages: [tcpdump]
 
 cluster:
@@ -18,13 +20,14 @@ cluster:
     # Public keys that may log in as the user kiln. Kiln itself needs none.
     sshKeys: []
 
-# Real machines find each other through the rendezvous; the lab supplies its own.
-# Have the control planes host it: add rendezvous to image.layers, give their
-# addresses, boot the machines and run `kiln up`.
+# Outside the lab, say where the control planes will be. Then boot the machines
+# and run `kiln up`.
+# nodes:
+#   cp1: {role: control-plane, ip: 192.0.2.11}
+
+# To run `kiln serve` in place of that, say where machines reach it.
 # rendezvous:
-#   hosted: true
 #   urls: ["https://192.0.2.10:7443"]
-# Without hosted, urls say where they reach a `kiln serve` of yours.
 
 roles:
   control-plane: {count: 1}

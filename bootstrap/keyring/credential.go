@@ -35,7 +35,7 @@ func (r *Keyring) Ticket(m manifests.Manifest, machine manifests.Machine) (proto
 	if err != nil {
 		return protocol.Ticket{}, err
 	}
-	return protocol.Ticket{
+	t := protocol.Ticket{
 		Version:    protocol.TicketVersion,
 		Cluster:    m.Name,
 		Role:       machine.Role,
@@ -47,7 +47,11 @@ func (r *Keyring) Ticket(m manifests.Manifest, machine manifests.Machine) (proto
 		IPFrom:     machine.IPFrom,
 		Network:    machine.Network,
 		Proxy:      proxy,
-	}, nil
+	}
+	if t.Host {
+		t.VirtualIP = manifests.MeetingPoint(m)
+	}
+	return t, nil
 }
 
 func sign(c protocol.Claim, key []byte) string {

@@ -10,8 +10,8 @@ import (
 )
 
 // ErrNowhere means that the manifest does not say where its control planes are.
-var ErrNowhere = manifests.Inputf("nothing says where the control planes, which host the rendezvous, will be; give each an ip under nodes, " +
-	"or give cluster.endpoint an address, or list them in rendezvous.urls, like https://192.0.2.10:7443")
+var ErrNowhere = manifests.Inputf("nothing says where the control planes, which host the rendezvous, will be; add nodes: {cp1: {role: control-plane, ip: 192.0.2.11}} " +
+	"with their addresses, or give cluster.endpoint an address. To use kiln serve instead, put its URL in rendezvous.urls")
 
 // Member returns a certificate that shows a control plane that the caller has the server's keys.
 func (r *Keyring) Member(now time.Time) (*tls.Certificate, error) {

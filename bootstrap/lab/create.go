@@ -81,7 +81,7 @@ func plan(o Options) (*Lab, error) {
 	l := &Lab{
 		Version: version, ID: strings.ToLower(rand.Text()[:12]), Platform: o.Platform, Network: Network{gateway, o.Internet},
 		API: ports[0], Lease: o.Lease, CPUs: o.CPUs, MemoryMiB: o.MemoryMiB, Ignition: o.Ignition,
-		Doors: slices.Contains(o.Manifest.Image.Layers, manifests.RendezvousLayer),
+		Doors: slices.Contains(o.Manifest.Image.Layers, manifests.RendezvousLayer), Unhosted: o.Manifest.Rendezvous.Hosted && o.Members > 0,
 	}
 	for i := range o.Members {
 		m := Member{rendezvousName, uint16(protocol.RendezvousPort + i), ports[1+2*i], ports[2+2*i]}

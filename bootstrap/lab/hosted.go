@@ -34,7 +34,7 @@ func (l *Lab) nodeURLs(m manifests.Manifest) (urls []string) {
 		return urls
 	}
 	if m.Cluster.Endpoint.Mode == manifests.EndpointVIP {
-		urls = append(urls, protocol.HostURL(l.Network.host(virtualHost)))
+		return append(urls, protocol.HostURL(l.Network.host(virtualHost)))
 	}
 	for _, node := range l.Nodes {
 		if node.Door.IsValid() {

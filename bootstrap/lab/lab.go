@@ -66,6 +66,8 @@ type Lab struct {
 	API netip.AddrPort `json:"api"`
 	// Rendezvous is empty if the control planes have hosted it from the start.
 	Rendezvous []Member `json:"rendezvous"`
+	// Unhosted means that the lab runs it although the manifest has it hosted.
+	Unhosted bool `json:"unhosted,omitempty"`
 	// Doors means that the image could host it.
 	Doors bool `json:"doors,omitempty"`
 	// Lease is the rendezvous' lease, or zero for its default.
@@ -241,6 +243,8 @@ func (l *Lab) Resolve(names []string) ([]string, error) {
 			found = append(found, all[:len(l.Rendezvous)]...)
 		case slices.Contains(all, name):
 			found = append(found, name)
+		case name == rendezvousName:
+			return nil, manifests.Inputf("the control planes host this lab's rendezvous; name them, or make a lab that has its own with kiln lab up --rendezvous 1")
 		default:
 			return nil, manifests.Inputf("the lab has no machine %q; it has %s", name, list(all))
 		}

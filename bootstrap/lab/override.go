@@ -65,6 +65,10 @@ func (a *adapter) note(setting, format string, args ...any) {
 
 func (a *adapter) addresses(l *Lab) {
 	gateway := l.Network.Gateway.Addr()
+	if l.Unhosted {
+		a.m.Rendezvous.Hosted, a.m.Cluster.Backup = false, manifests.Backup{}
+		a.note("rendezvous.hosted", "false, and no cluster.backup, because of --rendezvous")
+	}
 	urls := l.nodeURLs(a.m)
 	a.m.Rendezvous = manifests.Rendezvous{Hosted: a.m.Rendezvous.Hosted, URLs: urls, Admission: manifests.Admission{Approval: manifests.ApprovalAutomatic}}
 	a.note("rendezvous", "the lab's own, at %s", list(urls))

@@ -128,7 +128,11 @@ func PlanRestore(from BackupFile, o RestoreOptions) (p RestorePlan, err error) {
 	if p.seed, err = o.NewSeed(time.Now(), from.Records, snapshot, generation); err != nil {
 		return p, manifests.Inputf("%w", err)
 	}
-	if m := cmp.Or(o.Manifest, &p.seed.Manifest); m.Rendezvous.Hosted {
+	m := o.Manifest
+	if m == nil || m.Rendezvous.Hosted && len(manifests.OperatorURLs(*m)) == 0 {
+		m = &p.seed.Manifest
+	}
+	if m.Rendezvous.Hosted {
 		p.Hosted, p.URLs = true, manifests.OperatorURLs(*m)
 		p.Steps = []string{
 			"put the rendezvous' keys into " + o.Folders[0].Dir,

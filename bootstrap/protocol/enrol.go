@@ -27,6 +27,8 @@ type Ticket struct {
 	Credential string   `json:"credential"`
 	// Host has a control plane run kiln-rendezvous from its first boot.
 	Host bool `json:"host,omitempty"`
+	// VirtualIP is set if kiln up has no other way to find the control planes, which then hold it in turns until they have enrolled.
+	VirtualIP netip.Addr `json:"virtualIP,omitzero"`
 	// IPFrom chooses the address to enrol with.
 	IPFrom manifests.IPFrom `json:"ipFrom,omitzero"`
 	// Network and Proxy are what the machine needs to reach the rendezvous. Proxy is a URL, with its login.

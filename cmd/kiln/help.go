@@ -21,7 +21,7 @@ var chapters = []struct{ title, verbs string }{
 }
 
 var builtinExamples = map[string]string{
-	"kiln":                       "kiln init && kiln lab up\n  kiln build --format qcow2\n  kiln render --role worker > worker.yaml",
+	"kiln":                       "kiln init && kiln lab up\n  kiln build --format qcow2\n  kiln render --all -o user-data\n  kiln up",
 	"kiln help":                  "kiln help lab up",
 	"kiln completion bash":       "source <(kiln completion bash)",
 	"kiln completion zsh":        `kiln completion zsh > "${fpath[1]}/_kiln"`,

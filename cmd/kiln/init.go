@@ -17,10 +17,16 @@ import (
 )
 
 func newInit(g *globals) *cobra.Command {
-	return &cobra.Command{
+	var addresses []string
+	cmd := &cobra.Command{
 		Use:   "init [DIR]",
 		Short: "Write a manifest to start from, its schema for editors, and a .gitignore",
+		Long: `Write a manifest to start from, its schema for editors, and a .gitignore.
+
+Its control planes host the rendezvous. The lab runs it as it is; for real machines,
+give the address that each control plane will have.`,
 		Example: `  kiln init
+  kiln init --address 192.0.2.11,192.0.2.12,192.0.2.13
   kiln init clusters/staging`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -34,23 +40,41 @@ func newInit(g *globals) *cobra.Command {
 				}
 				path = filepath.Join(args[0], path)
 			}
-			if err := writeStarter(path); err != nil {
+			text, next := manifests.Starter(), []string{"To run that cluster on this machine:", "  kiln lab up%s",
+				"For real machines, give its control plane an address, and then:"}
+			if cmd.Flags().Changed("address") {
+				urls, err := hostURLs(addresses)
+				if err != nil {
+					return err
+				}
+				if len(urls) == 0 || len(slices.Compact(slices.Sorted(slices.Values(urls)))) < len(urls) {
+					return manifests.Inputf("--address takes an address of its own for each control plane, like 192.0.2.11,192.0.2.12,192.0.2.13")
+				}
+				text, next = manifests.StarterAt(urls), []string{"Next:"}
+				if _, err := manifests.Parse("the manifest", []byte(text), nil); err != nil {
+					return manifests.Inputf("--address: %w", err)
+				}
+			}
+			if err := writeStarter(path, text); err != nil {
 				return err
 			}
-			next := "kiln lab up"
+			file := ""
 			if path != cmd.Flag("file").DefValue {
-				next += " -f " + shellWord(path)
+				file = " -f " + shellWord(path)
 			}
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s. To run that cluster on this machine:\n  %s\n", path, next)
+			next = append(next, "  kiln build%s && kiln render --all -o user-data%s", "  kiln up%s    # and boot the machines")
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s. %s\n", path, strings.ReplaceAll(strings.Join(next, "\n"), "%s", file))
 			return err
 		},
 	}
+	cmd.Flags().StringSliceVar(&addresses, "address", nil, "the `hosts` at which the control planes will be, one for each")
+	return cmd
 }
 
 // ignored is what the manual has a user make beside the manifest, and Git must not take. Seed disks and Ignition files hold a credential.
 var ignored = []string{".kiln/", "out/", "user-data/", "cosign.key", "secureboot/", "server.json", "/*.img", "/*.ign"}
 
-func writeStarter(path string) error {
+func writeStarter(path, text string) error {
 	if _, err := os.Lstat(path); err == nil {
 		return manifests.Inputf("%s exists already; edit it, or give init another folder", path)
 	}
@@ -66,7 +90,7 @@ func writeStarter(path string) error {
 		return fmt.Errorf("writing %s: %w", schemaFile, err)
 	}
 	const link = "# yaml-language-server: $schema=" + schemaFile + "\n"
-	if err := renameio.WriteFile(path, []byte(link+manifests.Starter()), 0o666); err != nil {
+	if err := renameio.WriteFile(path, []byte(link+text), 0o666); err != nil {
 		return fmt.Errorf("writing %s: %w", path, err)
 	}
 	return nil

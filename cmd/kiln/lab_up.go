@@ -55,7 +55,7 @@ Without --driver it uses VMs where KVM really works, else containers when run as
 	flags.BoolVar(&up.options.Internet, "internet", false, "let the nodes reach whatever this machine can, but its loopback")
 	flags.StringSliceVar(&up.hold, "hold", nil, "leave these `machines` off, for kiln lab start")
 	flags.StringSliceVar(&up.options.Ignition, "ignition", nil, "boot these `roles` from Ignition in place of cloud-init")
-	flags.IntVar(&up.options.Members, "rendezvous", 1, "run the rendezvous as 1 or 3 `members`")
+	flags.IntVar(&up.options.Members, "rendezvous", 1, "run the rendezvous on this machine, as 1 or 3 `members`, even if the manifest has it hosted")
 	flags.DurationVar(&up.options.Lease, "lease", 0, "the rendezvous' lease (default: that of kiln serve)")
 	flags.StringVar(&up.image, "image", "", "boot the image that kiln pull wrote to this `folder`, and build none")
 	up.from.register(cmd)
@@ -84,10 +84,7 @@ func (up *labUp) run(cmd *cobra.Command) (err error) {
 	if up.options.Manifest, err = up.portableManifest(); err != nil {
 		return err
 	}
-	if up.options.Manifest.Rendezvous.Hosted {
-		if cmd.Flags().Changed("rendezvous") {
-			return manifests.Inputf("with rendezvous.hosted the control planes are the members; leave --rendezvous out")
-		}
+	if up.options.Manifest.Rendezvous.Hosted && !cmd.Flags().Changed("rendezvous") {
 		up.options.Members = 0
 	}
 	slices.Sort(up.options.Ignition)

@@ -53,7 +53,11 @@ func printPlan(w io.Writer, p manifests.Plan) error {
 		line("%s\t%d\t%s\t%s\t%s", row.Role, row.Count, cmp.Or(row.Name, "any"), address, strings.Join(runs, ", "))
 	}
 
-	line("\nRendezvous\t%s", cmp.Or(strings.Join(p.Rendezvous, ", "), "not set; only the lab can run this cluster"))
+	where := cmp.Or(strings.Join(p.Rendezvous, ", "), "not set; only the lab can run this cluster")
+	if p.Hosted {
+		where = "on the control planes: " + cmp.Or(strings.Join(p.Rendezvous, ", "), "outside the lab they need addresses")
+	}
+	line("\nRendezvous\t%s", where)
 	line("API\tnodes reach the control planes %s", cmp.Or(map[manifests.EndpointMode]string{
 		manifests.EndpointExternal: "through your balancer " + p.Endpoint.Address,
 		manifests.EndpointVIP:      "at the virtual IP " + p.Endpoint.Address,

@@ -86,6 +86,9 @@ func (o serveOptions) run(cmd *cobra.Command, g *globals) error {
 		return err
 	}
 	m := warnOf(cmd, doc)
+	if doc.Undecided() {
+		m.Rendezvous.Hosted = false
+	}
 	// A rendezvous that has a stored manifest must start whatever is being edited. One that has none refuses by itself.
 	if m, err = g.withAddons(cmd, m, false); err != nil {
 		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", err)
@@ -96,7 +99,7 @@ func (o serveOptions) run(cmd *cobra.Command, g *globals) error {
 	}
 	// One that has run goes on, since it may be on its way there. A new store would make kiln up refuse these keys.
 	if _, err := os.Stat(ring.StoreDir()); err != nil && m.Rendezvous.Hosted && !o.store.Rejoin {
-		return manifests.Inputf("rendezvous.hosted has the control planes run the rendezvous; run kiln up, or remove that setting")
+		return manifests.Inputf("the control planes host this manifest's rendezvous; run kiln up, or set rendezvous.hosted to false and list this machine in rendezvous.urls")
 	}
 	etcd, err := setup.Open(cmd.Context(), ring, m.Rendezvous.URLs, time.Now())
 	if err != nil {

@@ -30,11 +30,16 @@ func (f *hostFlags) register(cmd *cobra.Command) {
 	cmd.Flags().DurationVar(&f.timeout, "timeout", 30*time.Minute, "how long to wait for the machines")
 }
 
-func (f hostFlags) urls() (urls []string, _ error) {
+func (f hostFlags) urls() ([]string, error) {
 	if f.timeout <= 0 {
 		return nil, manifests.Inputf("--timeout cannot be %s; give a time such as 30m", f.timeout)
 	}
-	for _, address := range f.addresses {
+	return hostURLs(f.addresses)
+}
+
+// hostURLs reads the values of --address.
+func hostURLs(addresses []string) (urls []string, _ error) {
+	for _, address := range addresses {
 		raw := manifests.HostURL(address)
 		if _, _, err := net.SplitHostPort(address); err == nil {
 			raw = "https://" + address

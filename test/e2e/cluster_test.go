@@ -133,7 +133,7 @@ func checkNamesBrokenDNS(t *testing.T, p *harness.Project) {
 func cloudInitReadUserData(t *testing.T, p *harness.Project) {
 	l := p.Lab()
 	for _, node := range l.Nodes {
-		rendered := p.Run("render", "--role", node.Role, "--file", l.ManifestPath(), "--state", l.Home("rendezvous"))
+		rendered := p.Run("render", "--role", node.Role, "--file", l.ManifestPath(), "--state", l.StateDir())
 		if read := p.Exec(node.Name, "cat", "/var/lib/cloud/instance/user-data.txt"); read != rendered {
 			t.Errorf("%s read other user-data than kiln render gives for its role", node.Name)
 		}
@@ -222,7 +222,7 @@ func rebootWithoutRendezvous(t *testing.T, p *harness.Project) {
 	api := p.API()
 	before, err := kube.List[kube.Node](t.Context(), api, "/api/v1/nodes")
 	harness.Must(t, err)
-	p.Run("lab", "stop", "rendezvous")
+	p.Exec("control-plane-1", "systemctl", "mask", "--now", "kiln-rendezvous")
 	// One worker reboots itself, and the other two machines lose power.
 	p.TryExec("worker-1", "systemctl", "reboot")
 	p.Run("lab", "reboot", "control-plane-1", "worker-2")

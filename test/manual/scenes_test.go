@@ -57,6 +57,11 @@ var (
 	registryLogin = own(`cp "$CA" ca.crt; cp "$PASSWORD_FILE" pw`)
 )
 
+// planUp only plans a page's kiln up. test/hosted gives it machines.
+func planUp(page string) step {
+	return doc(page, "kiln up").with("kiln up", "kiln up --dry-run").says("give them the rendezvous' keys")
+}
+
 var scenes = []scene{
 	{name: "shell", folder: "shell", steps: []step{
 		block(install, "source <(").says("For building images"),
@@ -86,8 +91,7 @@ var scenes = []scene{
 	{name: "hosted", folder: "hosted", steps: []step{
 		oneNode, own(`echo "image: {layers: [rendezvous]}" >> cluster.yaml; echo "rendezvous: {hosted: true, urls: [\"https://$HOST1\"]}" >> cluster.yaml`),
 		own("kiln render --all -o user-data"),
-		// test/hosted gives it machines.
-		doc("tasks/host-the-rendezvous.md", "kiln up").with("kiln up", "kiln up --dry-run").says("give them the rendezvous' keys"),
+		planUp("tasks/host-the-rendezvous.md"),
 	}},
 	{name: "three members", folder: "members", steps: []step{
 		oneNode, addRendezvous,
@@ -104,17 +108,17 @@ var scenes = []scene{
 	}},
 	{name: "readme", folder: "demo", builds: true, steps: []step{
 		own(`cd "$SOURCE"`), doc(install, "make build"), own(`cd "$WORK/demo"`),
-		doc(readme, "kiln init").shown(),
-		doc(readme, "echo").with("192.0.2.10:7443", "'$HOST1'"),
+		doc(readme, "kiln init").with("192.0.2.11,192.0.2.12,192.0.2.13", "$HOST1,$HOST2,$HOST3").shown(),
 		doc(readme, "kiln build").shown(),
 		doc(readme, "kiln render").shown(), own("test -s user-data/role-worker.yaml -a -s kiln.lock"),
-		doc(readme, "kiln serve").until(""), answers,
+		planUp(readme),
 	}},
 	{name: "launching", folder: "demo", builds: true, steps: []step{
 		doc(launching, "kiln build").says("out/demo.qcow2"),
 		doc(launching, "kiln render --all").shown(), own("test -s user-data/role-control-plane.yaml"),
+		planUp(launching), own("sed -i 's/hosted: true/hosted: false/' cluster.yaml"),
 		doc(launching, "kiln serve").until(""),
-		doc(launching, "kiln status").until("demo: forming, 0 of 3"),
+		doc(launching, "kiln status").until("demo: forming, 0 of 5"),
 		ctrlC,
 		doc(platforms, "kiln render --role control-plane"), doc(platforms, "cp out/demo.qcow2"), own("test -s cp-seed.img && rm cp1.qcow2"),
 		own("kiln build"),

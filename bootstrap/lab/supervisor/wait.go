@@ -72,6 +72,8 @@ func (w Waiter) Wait(ctx context.Context, names []string) error {
 		switch late := time.Now().After(deadline); {
 		case len(behind) == 0:
 			return nil
+		case late && err != nil && len(w.Lab.Rendezvous) == 0:
+			return fmt.Errorf("after %s the rendezvous does not answer: %w; it starts once kiln up has reached all the control planes", w.Timeout, err)
 		case late && err != nil:
 			return fmt.Errorf("after %s the rendezvous does not answer: %w; see kiln lab console rendezvous", w.Timeout, err)
 		case late:

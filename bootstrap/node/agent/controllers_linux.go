@@ -52,6 +52,7 @@ func (s *shared) atBoot() control.List {
 		firstboot.Watcher{Status: s.status},
 		addressFinder{status: s.status, desired: s.desired, address: &s.address, awaitTicket: userData.await, linkOf: host.Interface, choose: host.Address},
 		rendezvousHost{status: s.status, memory: s.memory, address: &s.address, awaitTicket: userData.await, run: runRendezvous, erase: eraseRendezvous},
+		vipTurns{status: s.status, memory: s.memory, address: &s.address, awaitTicket: userData.await, holder: host.Holder, hold: host.Borrow},
 		// The images take longest and need no user-data, so they come first.
 		imageImporter{status: s.status, desired: s.desired, imported: &s.imported, prepare: func(ctx context.Context, o protocol.DesiredState) error {
 			return containerd.Prepare(ctx, s.image, o)

@@ -48,7 +48,7 @@ func ports(o protocol.DesiredState, members []netip.Addr) []port {
 
 		{tcp(protocol.APIPort), plane || m.Plays(manifests.LB), anyone, false},
 		// A hosted rendezvous and its store, which must not need each other to learn whom to admit.
-		{match{"tcp", manifests.Ports{First: protocol.RendezvousPort, Last: 7444}}, plane, anyone, false},
+		{match{"tcp", manifests.Ports{First: protocol.RendezvousPort, Last: protocol.PeerPort}}, plane, anyone, false},
 		// The kubelet, and kube-proxy's health for a cloud's load balancers.
 		{tcp(10250), node, cluster, false},
 		{tcp(10256), node, anyone, false},

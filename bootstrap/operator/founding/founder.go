@@ -35,6 +35,8 @@ type Founder struct {
 	Snapshot func() (io.Reader, error)
 
 	seen Sightings
+	// met are the own URLs of the machines that have answered at the virtual IP, which each holds for only a moment.
+	met []string
 }
 
 // Round visits each URL once, and says what it waits for. Any error is final.
@@ -67,9 +69,6 @@ func (f *Founder) Round(ctx context.Context) (lines []string, done bool, err err
 	case choice.Done:
 		return nil, true, nil
 	case choice.Waiting != "":
-		if len(f.URLs) <= f.Planes && len(answers) < f.Planes && f.Manifest.Cluster.Endpoint.Mode == manifests.EndpointVIP {
-			lines = append(lines, "nobody holds the virtual IP until the cluster has formed, so name the control planes with --address, or give each an ip under nodes")
-		}
 		return append([]string{choice.Waiting}, lines...), false, nil
 	}
 	if err := f.Keyring.NoteFounding(choice.Founding); err != nil || f.Keyring.Founding().ID() != choice.Founding.ID() {
@@ -85,9 +84,10 @@ func (f *Founder) visit(ctx context.Context, server *keyring.ServerKeys) (_ map[
 	if err != nil {
 		return nil, nil, err
 	}
-	all, errs := make([]*handover.Conn, len(f.URLs)), make([]error, len(f.URLs))
+	urls := slices.Concat(f.met, f.URLs)
+	all, errs := make([]*handover.Conn, len(urls)), make([]error, len(urls))
 	var visits sync.WaitGroup
-	for i, url := range f.URLs {
+	for i, url := range urls {
 		visits.Go(func() { all[i], errs[i] = handover.Dial(ctx, url, cert, server.Credential) })
 	}
 	visits.Wait()
@@ -99,10 +99,13 @@ func (f *Founder) visit(ctx context.Context, server *keyring.ServerKeys) (_ map[
 				conn.Close()
 			} else {
 				conns[conn.Hello.Key] = conn
+				if own := protocol.HostURL(conn.Hello.Address); urls[i] == protocol.HostURL(manifests.MeetingPoint(f.Manifest)) && !slices.Contains(urls, own) {
+					f.met = append(f.met, own)
+				}
 			}
 		}
 		if errs[i] != nil {
-			lines = append(lines, f.URLs[i]+": "+reason(errs[i]))
+			lines = append(lines, urls[i]+": "+reason(errs[i]))
 		}
 	}
 	return conns, lines, nil
@@ -112,6 +115,8 @@ func (f *Founder) visit(ctx context.Context, server *keyring.ServerKeys) (_ map[
 func reason(err error) string {
 	if op, ok := err.(*net.OpError); ok { //nolint:errorlint // One that is wrapped has been explained.
 		return "no answer: " + op.Err.Error()
+	} else if errors.Is(err, io.EOF) {
+		return "no answer: the connection was closed" // A balancer has nowhere to pass it.
 	}
 	return err.Error()
 }
@@ -168,11 +173,16 @@ func (f *Founder) give(ctx context.Context, conns map[string]*handover.Conn, fou
 			continue
 		}
 		giving.Go(func() {
-			if err := f.giveOne(ctx, conn, h); err != nil {
-				mu.Lock()
-				defer mu.Unlock()
+			err := f.giveOne(ctx, conn, h)
+			mu.Lock()
+			defer mu.Unlock()
+			if err != nil {
 				failures = append(failures, conn.Hello.Address.String()+": "+reason(err))
+				return
 			}
+			// It answers only once they are on its disk, and then not again until its store has started.
+			conn.Hello.Keyed, conn.Hello.Founding = true, founding
+			f.seen.Add(time.Now(), conn.Hello)
 		})
 	}
 	giving.Wait()
