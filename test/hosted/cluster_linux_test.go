@@ -21,7 +21,7 @@ import (
 
 const (
 	header     = "apiVersion: kiln/v1\nname: hosted\n"
-	patience   = 2 * time.Minute
+	patience   = 4 * time.Minute
 	configMaps = "/api/v1/namespaces/default/configmaps"
 )
 

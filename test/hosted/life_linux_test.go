@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -38,11 +40,17 @@ func (c cluster) destroy(names ...string) {
 	}
 }
 
-func (c cluster) wantNoKeys(names ...string) {
-	c.t.Helper()
-	for _, name := range names {
-		if files := must.Get(os.ReadDir(c.disk(name, protocol.HostDir))); len(files) > 0 {
-			c.t.Errorf("%s has %v", name, files)
+// keyFinder returns the test that of some machines just those that host have the key of the rendezvous' CA, anywhere on their disks.
+func (c cluster) keyFinder() func(c cluster, hosts []string, others ...string) {
+	line := strings.Split(must.Get(must.Get(c.Lab().Keyring()).Server()).CA.Key, "\n")[1]
+	return func(c cluster, hosts []string, others ...string) {
+		c.t.Helper()
+		for _, name := range slices.Concat(hosts, others) {
+			// The status is no verdict, since files come and go. The images' files are many, and were made without the key.
+			found, _ := exec.Command("grep", "-rlsF", "--devices=skip", "--exclude-dir=containerd", "-e", line, c.disk(name)).Output()
+			if len(found) > 0 != slices.Contains(hosts, name) {
+				c.t.Errorf("%s has the key in %q", name, found)
+			}
 		}
 	}
 }
@@ -55,16 +63,16 @@ func form(c cluster) {
 		}
 		return nil
 	})
-	c.wantNoKeys(one, two)
+	c.keyFinder()(c, nil, one, two)
 	c.says(1, "kiln up", "status")
 
 	second := c.Command("up", "--no-wait")
 	harness.Must(c.t, second.Start())
 	c.Run("lab", "start", three)
-	c.says(0, "4 of 4 machines Ready", "up", "--timeout", patience.String())
+	c.says(0, "5 of 5 machines Ready", "up", "--timeout", patience.String())
 	harness.Must(c.t, second.Wait())
-	c.awaitWhole(4, one, two, three)
-	c.says(0, "4 of 4 machines Ready", "up")
+	c.awaitWhole(5, one, two, three)
+	c.says(0, "5 of 5 machines Ready", "up")
 }
 
 // loseLaptop leaves what an operator who may also render has imported.
@@ -85,14 +93,14 @@ func TestLife(t *testing.T) {
 	c := cluster{harness.New(t, header+fmt.Sprintf(`image: {layers: [rendezvous]}
 rendezvous: {hosted: true}
 cluster: {backup: {every: 30s, keep: 2, recipients: [%s], s3: {url: "http://%s/backups/of/hosted"}}}
-roles: {control-plane: {count: 3}, worker: {count: 1}}
+roles: {control-plane: {count: 3}, worker: {count: 2}}
 `, identity.Recipient(), s3Address)), t}
 	c.Env = []string{"AWS_ACCESS_KEY_ID=" + s3AccessKey, "AWS_SECRET_ACCESS_KEY=" + s3SecretKey}
 	harness.Must(t, os.WriteFile(c.Path("identity"), []byte(identity.String()), 0o600))
 	if !c.stage("form", form) {
 		return
 	}
-	kept, planes, machines := c.mark(), []string{one, two, three}, 4
+	kept, wantKeys, planes, machines := c.mark(), c.keyFinder(), []string{one, two, three}, 5
 	c.stage("members are small", func(c cluster) { c.wantSmall(planes...) })
 	c.stage("a backup that fails is shown", func(c cluster) {
 		c.await("a failure", func(s protocol.Status) bool { return strings.Contains(s.Hosting.Backup.Failure, s3Address) })
@@ -101,7 +109,7 @@ roles: {control-plane: {count: 3}, worker: {count: 1}}
 	loseLaptop(c)
 
 	c.stage("a worker joins", func(c cluster) {
-		c.says(0, "worker-2", "lab", "add", "--role", "worker", "--timeout", patience.String())
+		c.says(0, "worker-3", "lab", "add", "--role", "worker", "--timeout", patience.String())
 		machines++
 	})
 	c.stage("a control plane is replaced", func(c cluster) {
@@ -109,12 +117,13 @@ roles: {control-plane: {count: 3}, worker: {count: 1}}
 		c.says(0, four, "lab", "add", "--role", "control-plane", "--timeout", patience.String())
 		planes = []string{two, three, four}
 		c.awaitWhole(machines, planes...)
-		if _, err := os.Stat(c.disk(one, protocol.HostDir, "state")); err == nil {
-			c.t.Error("the removed machine has kept the keys")
-		}
+		wantKeys(c, planes, one, "worker-1")
 	})
 	c.stage("upgrade", func(c cluster) {
 		next.For(c.t).Run("build")
+		// It has to reboot too, to run the second edition.
+		members := c.Status().Hosting.Members
+		c.t.Log(members[slices.IndexFunc(members, func(m protocol.MemberStatus) bool { return m.Leader })].Name, "leads")
 		c.says(0, fmt.Sprintf("%d of %[1]d machines run", machines), "upgrade", next.Path("out", "hosted.raw"), "--yes", "--recipient", identity.Recipient().String(), "--timeout", "6m")
 		for _, name := range planes {
 			if edition := c.Exec(name, "cat", "/usr/share/edition"); edition != "second" {
@@ -123,7 +132,7 @@ roles: {control-plane: {count: 3}, worker: {count: 1}}
 		}
 		c.awaitWhole(machines, planes...)
 	})
-	workers := []string{"worker-1", "worker-2"}[:machines-3]
+	workers := []string{"worker-1", "worker-2", "worker-3"}[:machines-3]
 	c.stage("all lose power", func(c cluster) {
 		c.Run(slices.Concat([]string{"lab", "reboot"}, planes, workers)...)
 		c.awaitWhole(machines, planes...)
@@ -153,14 +162,14 @@ roles: {control-plane: {count: 3}, worker: {count: 1}}
 		c.destroy(slices.Concat(planes, workers)...)
 		c.Run(append([]string{"lab", "start"}, planes...)...)
 		c.says(2, "would start a second one", "up", "--timeout", patience.String())
-		c.wantNoKeys(planes...)
+		wantKeys(c, nil, planes...)
 	})
 }
 
 func TestMove(t *testing.T) {
-	c := cluster{harness.New(t, header+"image: {layers: [rendezvous, vip]}\ncluster: {endpoint: {mode: vip, address: 192.0.2.5}}\nroles: {control-plane: {count: 1}, worker: {count: 1}}\n"), t}
+	c := cluster{harness.New(t, header+"image: {layers: [rendezvous, vip]}\nrendezvous: {hosted: false}\ncluster: {endpoint: {mode: vip, address: 192.0.2.5}}\nroles: {control-plane: {count: 1}, worker: {count: 1}}\n"), t}
 	c.Up("--lease", "30s")
-	kept := c.mark()
+	kept, wantKeys := c.mark(), c.keyFinder()
 	const hosted = "--set=rendezvous.hosted=true"
 	moveIn := func(c cluster) {
 		c.says(0, "rendezvous.hosted", "apply", hosted, "--yes", "--dry-run")
@@ -168,6 +177,7 @@ func TestMove(t *testing.T) {
 		c.says(0, "2 of 2 machines Ready", "up", hosted, "--yes", "--timeout", "2m")
 		c.Run("lab", "stop", "rendezvous")
 		c.awaitWhole(2, one)
+		wantKeys(c, []string{one}, "worker-1")
 	}
 	if !c.stage("in", moveIn) {
 		return
@@ -189,6 +199,7 @@ func TestMove(t *testing.T) {
 		c.Run("lab", "start", "rendezvous")
 		c.await("both to be ready outside", func(s protocol.Status) bool { return s.Ready == 2 && s.Hosting == nil })
 		harness.Eventually(c.t, patience, "the keys to leave the control plane", func() error { return c.TryExec(one, "test", "!", "-e", protocol.HostDir).Err })
+		wantKeys(c, nil, one)
 		kept(c)
 	})
 	c.stage("in again, and all is wiped", func(c cluster) {
@@ -202,5 +213,31 @@ func TestMove(t *testing.T) {
 				return nil
 			})
 		}
+		harness.Eventually(c.t, patience, "the power to go", func() error {
+			if list := c.Run("lab", "list"); !regexp.MustCompile(one + `.* off\b`).MatchString(list) {
+				return errors.New(list)
+			}
+			return nil
+		})
+		wantKeys(c, nil, one)
 	})
+}
+
+// The manifest has no address but the virtual IP, and kiln up runs on the machines' own network.
+func TestMeetAtTheVirtualIP(t *testing.T) {
+	c := cluster{harness.New(t, header+"image: {layers: [rendezvous, vip]}\ncluster: {endpoint: {mode: vip, address: 192.0.2.5}}\nroles: {control-plane: {count: 3}}\n"), t}
+	c.Up("--hold", three, "--no-wait")
+	c.Run("lab", "start", three)
+	var said strings.Builder
+	up := c.Command("up", "--file", c.Lab().ManifestPath(), "--state", c.Lab().StateDir(), "--timeout", "3m")
+	up.Stdout, up.Stderr = &said, &said
+	harness.Must(t, harness.Inside(c.Network(), up.Start))
+	err := up.Wait()
+	if t.Log(&said); err != nil || !strings.Contains(said.String(), "3 of 3 machines Ready") {
+		t.Fatal(err)
+	}
+	holders := slices.DeleteFunc([]string{one, two, three}, func(name string) bool { return !strings.Contains(c.Exec(name, "ip", "address"), " 198.18.0.5/") })
+	if len(holders) != 1 {
+		t.Errorf("the virtual IP is held by %v", holders)
+	}
 }

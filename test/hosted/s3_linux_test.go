@@ -26,7 +26,7 @@ import (
 const (
 	gateway     = "198.18.0.1"
 	s3Address   = gateway + ":8333"
-	s3AccessKey = "kiln"
+	s3AccessKey = "BACKUPS"
 	s3SecretKey = "not/a+secret"
 	prefix      = "of/hosted/"
 )
