@@ -37,7 +37,8 @@ func example(t *testing.T, name string) string {
 	t.Helper()
 	text, err := os.ReadFile(harness.Source(t, "manifests", "examples", name+".yaml"))
 	harness.Must(t, err)
-	return string(text)
+	// Projects of one name share their images.
+	return strings.Replace(string(text), "\nname: "+name, "\nname: faults", 1)
 }
 
 // boot returns as soon as the machines are on.

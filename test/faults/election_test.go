@@ -81,19 +81,19 @@ func TestWinnerDiesAndComesBack(t *testing.T) {
 
 func TestWinnerDiesForGood(t *testing.T) {
 	need.Root(t)
-	c := boot(t, threePlanes)
 	if *hosted {
-		// The rendezvous survives one death at a time, so each has a lab of its own.
-		killEachWinner(c, func(c cluster, killed []protocol.NodeStatus) {
-			c.awaitFounder()
-			c.awaitGone(killed[len(killed)-1].Name)
-			c.replace()
-			c.settle()
-			c.Down()
-			c.boot()
-		})
+		// The rendezvous survives one death at a time, so each needs a lab. Its loss is the same at any phase.
+		c := boot(t, threePlanes)
+		winner, inTime := c.strike(supervisor.Stop, "wait-control-plane")
+		if founder := c.awaitFounder(); !inTime || founder == winner.Name {
+			t.Fatalf("%s committed all the same", founder)
+		}
+		c.awaitGone(winner.Name)
+		c.replace()
+		c.settle()
 		return
 	}
+	c := boot(t, threePlanes)
 	// A place is free once its holder is silent, so each is filled one death later.
 	killed := killEachWinner(c, func(c cluster, killed []protocol.NodeStatus) {
 		if len(killed) > 1 {

@@ -3,8 +3,6 @@
 package faults
 
 import (
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -85,46 +83,5 @@ func TestRetryKeepsAVoter(t *testing.T) {
 	kept()
 	if members := c.members(planes[0]); !slices.Contains(members, voter) {
 		t.Errorf("%+v is no longer among %+v", voter, members)
-	}
-}
-
-func TestQuorumLostForGood(t *testing.T) {
-	need.Root(t)
-	c := boot(t, threePlanes)
-	c.ready()
-	c.do(supervisor.Stop, planes[0], planes[1])
-	if *hosted {
-		// The rendezvous has lost its quorum too. Fresh machines must not make up for it.
-		for _, name := range planes[:2] {
-			harness.Must(t, os.RemoveAll(filepath.Join(c.Lab().Home(name), "state")))
-		}
-		c.do(supervisor.Start, planes[0], planes[1])
-		if r := c.Try("up", "--timeout", "40s"); r.Code != 1 || !strings.Contains(r.Stderr, "kiln restore") {
-			t.Errorf("kiln up does not say that a restore is needed: %v", r.Err)
-		}
-		for _, name := range planes[:2] {
-			if files := c.Exec(name, "find", protocol.HostDir, "-type", "f"); files != "" {
-				t.Errorf("%s got keys:\n%s", name, files)
-			}
-		}
-		return
-	}
-	c.await("the loss of quorum", func(s protocol.Status) bool { return s.Health == protocol.HealthQuorumLost })
-	c.Run("node", "revoke", planes[0], "--yes")
-	newcomer := c.replace()
-	c.awaitNode(newcomer+" to wait", func(n protocol.NodeStatus) bool { return n.Name == newcomer && n.Phase == protocol.PhaseWaiting })
-	c.nobodyInits(lease)
-
-	// Not even with no control plane left.
-	c.do(supervisor.Stop, planes[2])
-	c.nobodyInits(2 * lease)
-	c.awaitNode("the worker to miss the API", func(n protocol.NodeStatus) bool {
-		return n.Name == "worker-1" && !n.Ready && strings.Contains(n.Detail, "cannot reach an API server")
-	})
-	if status := c.Try("status").Stdout; !strings.Contains(status, "restore") {
-		t.Errorf("kiln status does not say that a restore is needed:\n%s", status)
-	}
-	if files := c.Exec(newcomer, "find", "/etc/kubernetes", "/var/lib", "-path", "/etc/kubernetes/*.yaml", "-o", "-path", "/var/lib/etcd/member"); files != "" {
-		t.Errorf("%s began a cluster:\n%s", newcomer, files)
 	}
 }

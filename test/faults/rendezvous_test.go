@@ -26,19 +26,13 @@ func (c cluster) outage() {
 	start()
 }
 
-func TestRendezvousDiesDuringInit(t *testing.T) {
+func TestRendezvousDiesDuringInitAndJoins(t *testing.T) {
 	need.Root(t)
 	c := boot(t, threePlanes)
 	if winner := c.awaitWinner("kubelet-start"); winner.Step != protocol.StepInit {
 		t.Fatalf("the init is over: %+v", winner)
 	}
 	c.outage()
-	c.settle()
-}
-
-func TestRendezvousDiesDuringJoins(t *testing.T) {
-	need.Root(t)
-	c := boot(t, threePlanes)
 	first := c.awaitJoin("")
 	c.outage()
 	c.awaitJoin(first)

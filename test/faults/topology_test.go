@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"flag"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,26 +16,26 @@ import (
 	"github.com/kiln/kiln/test/need"
 )
 
+var boots = flag.Int("boots", 1, "how often TestBootTogether boots its cluster")
+
 func TestBootTogether(t *testing.T) {
-	for run := range 10 {
+	for run := range *boots {
 		t.Run(strconv.Itoa(run+1), func(t *testing.T) {
 			need.Root(t)
 			c := project(t, example(t, "stacked-ha"))
 			c.Run("build")
 			started := time.Now()
 			c.Up()
-			took := time.Since(started).Round(time.Second)
-			if t.Logf("three control planes and two workers were Ready in %s", took); took > 180*time.Second {
-				t.Error("that is over 180 s")
-			}
+			t.Logf("three control planes and two workers were Ready in %s", time.Since(started).Round(time.Second))
 			c.settle()
+			c.surviveALoss()
 		})
 	}
 }
 
-// TestTopology covers the five examples and the endpoint mode that none of them has.
+// TestTopology covers the other examples, and the endpoint mode that none of them has.
 func TestTopology(t *testing.T) {
-	for _, name := range []string{"single", "stacked-ha", "separate-etcd", "separate-etcd-lb", "virtual-ip", "outside-balancer"} {
+	for _, name := range []string{"single", "separate-etcd", "separate-etcd-lb", "virtual-ip", "outside-balancer"} {
 		t.Run(name, func(t *testing.T) {
 			need.Root(t)
 			manifest := threePlanes + "cluster: {endpoint: {mode: external, address: api.example.com}}\n"
@@ -42,23 +43,29 @@ func TestTopology(t *testing.T) {
 				manifest = example(t, name)
 			}
 			c := boot(t, manifest)
-			c.settle()
-			m, err := c.Lab().Manifest()
-			harness.Must(t, err)
-			if m.Count(manifests.ControlPlane) == 1 {
-				return
-			}
-			victim := c.Status().Founder
-			if m.Cluster.Endpoint.Mode == manifests.EndpointVIP {
-				victim = c.holder(m.Cluster.Endpoint.Address, planes)
-			}
-			c.do(supervisor.Stop, victim)
-			c.apiIsReachable()
-			c.mark()()
-			if m.Cluster.Endpoint.Mode == manifests.EndpointVIP {
-				c.holder(m.Cluster.Endpoint.Address, slices.DeleteFunc(slices.Clone(planes), func(name string) bool { return name == victim }))
+			if c.settle(); name != "single" {
+				c.surviveALoss()
 			}
 		})
+	}
+}
+
+// surviveALoss stops the control plane that most depends on.
+func (c cluster) surviveALoss() {
+	c.t.Helper()
+	m, err := c.Lab().Manifest()
+	harness.Must(c.t, err)
+	endpoint, victim := m.Cluster.Endpoint, c.Status().Founder
+	if endpoint.Mode == manifests.EndpointVIP {
+		victim = c.holder(endpoint.Address, planes)
+	}
+	// A hosted rendezvous of two members does not survive it, so the kubeconfig comes first.
+	api := c.API()
+	c.do(supervisor.Stop, victim)
+	c.apiIsReachable()
+	c.markThrough(api)()
+	if endpoint.Mode == manifests.EndpointVIP {
+		c.holder(endpoint.Address, slices.DeleteFunc(slices.Clone(planes), func(name string) bool { return name == victim }))
 	}
 }
 

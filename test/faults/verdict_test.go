@@ -44,7 +44,11 @@ func (c cluster) members(on string) []member {
 // mark stores something that only this cluster holds, and returns the test that it still does.
 func (c cluster) mark() (check func()) {
 	c.t.Helper()
-	api := c.API()
+	return c.markThrough(c.API())
+}
+
+func (c cluster) markThrough(api *kube.Client) (check func()) {
+	c.t.Helper()
 	var marker object
 	harness.Eventually(c.t, time.Minute, "a write", func() (err error) {
 		marker, err = kube.Create(c.t.Context(), api, markerPath, object{kube.ObjectMeta{GenerateName: "marker-"}})
