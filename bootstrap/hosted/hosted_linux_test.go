@@ -180,6 +180,11 @@ func TestAMemberThatLosesItsStoreGetsANewSeat(t *testing.T) {
 	// Only the two that were mended are left to make a quorum.
 	planes[2].stop()
 	s.await("a leader", func(protocol.Status) bool { return true })
+
+	planes[1].stop()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	says(t, errorOf(s.operator().AwaitUp(ctx, nil)), "run kiln restore")
 }
 
 func errorOf[T any](_ T, err error) error { return err }

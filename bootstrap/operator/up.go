@@ -176,8 +176,12 @@ func rounds(ctx context.Context, report Reporter, round func(context.Context) ([
 
 // AwaitUp returns once every machine of the manifest is Ready or, if the pod network is yet to be installed, has joined.
 func (c *Cluster) AwaitUp(ctx context.Context, report Reporter) (last protocol.Status, err error) {
+	answers := false
 	err = rounds(ctx, report, func(ctx context.Context) (lines []string, _ bool, err error) {
-		if last, err = c.Rendezvous.Status(ctx, ""); protocol.CodeOf(err) == protocol.CodeRetry {
+		if last, err = c.Rendezvous.Status(ctx, ""); ctx.Err() == nil {
+			answers = protocol.CodeOf(err) != protocol.CodeRetry
+		}
+		if protocol.CodeOf(err) == protocol.CodeRetry {
 			return []string{"waiting for the rendezvous: " + err.Error()}, false, nil
 		}
 		if len(last.Nodes) < last.Expected {
@@ -196,6 +200,9 @@ func (c *Cluster) AwaitUp(ctx context.Context, report Reporter) (last protocol.S
 		}
 		return lines, len(lines) == 0, err
 	})
+	if err != nil && !answers && c.Manifest.Rendezvous.Hosted {
+		err = fmt.Errorf("%w. If half of the control planes are lost for good, run kiln restore", err)
+	}
 	return last, err
 }
 
