@@ -1,16 +1,11 @@
 package early
 
 import (
-	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/builder/osimage"
@@ -116,33 +111,4 @@ func findBootDisk(con console, drivers *drivers, root osimage.RootHash) (bootDis
 		con.say("%d disks hold this image; using %s", len(found), chosen)
 	}
 	return chosen, nil
-}
-
-// tellKernel makes the kernel's partitions those of a table, which need not be on the disk yet.
-func (d disk) tellKernel(f *os.File, table osimage.Table) error {
-	for i, p := range table.Partitions {
-		var op int32
-		switch number("/sys/class/block/"+filepath.Base(d.partition(i))+"/size") * 512 {
-		case p.Size:
-			continue
-		case 0:
-			op = unix.BLKPG_ADD_PARTITION
-		default:
-			op = unix.BLKPG_RESIZE_PARTITION
-		}
-		part := unix.BlkpgPartition{Start: p.Start, Length: p.Size, Pno: int32(i + 1)}
-		arg := unix.BlkpgIoctlArg{Op: op, Datalen: int32(unsafe.Sizeof(part)), Data: (*byte)(unsafe.Pointer(&part))}
-		// EBUSY: the kernel's own scan of a new disk has just added it.
-		if err := ioctl(f, unix.BLKPG, unsafe.Pointer(&arg)); err != nil && (op != unix.BLKPG_ADD_PARTITION || !errors.Is(err, unix.EBUSY)) {
-			return fmt.Errorf("telling the kernel of %s: %w", d.partition(i), err)
-		}
-	}
-	return nil
-}
-
-func ioctl(f *os.File, request uintptr, arg unsafe.Pointer) error {
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, f.Fd(), request, uintptr(arg)); errno != 0 {
-		return errno
-	}
-	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"unsafe"
 
+	"github.com/kiln/kiln/bootstrap/node/internal/block"
 	"github.com/kiln/kiln/builder/osimage"
 )
 
@@ -79,5 +80,5 @@ func growState(device, mountPoint string, size int64) (grown bool, err error) {
 	}
 	defer dir.Close()
 	blocks = size / blockSize
-	return true, ioctl(dir, resizeRequest, unsafe.Pointer(&blocks))
+	return true, block.Ioctl(dir, resizeRequest, unsafe.Pointer(&blocks))
 }

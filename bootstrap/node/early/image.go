@@ -10,12 +10,11 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/kiln/kiln/bootstrap/node/internal/block"
 	"github.com/kiln/kiln/builder/osimage"
 )
 
-// edge is how far from a disk's ends partition tables, RAID, LVM, LUKS, ZFS and
-// Ceph keep the marks that they are known by.
-const edge = 4 * osimage.MiB
+const edge = block.Edge
 
 // packedImage is a raw disk, compressed.
 type packedImage struct {
@@ -104,25 +103,11 @@ func (h headless) WriteAt(p []byte, at int64) (int, error) {
 	return kept + n, err
 }
 
-// checkBlank reads a disk's two ends and 256 places between them. New flash may
-// read as ones. What an unfinished installation left is nobody's data.
+// checkBlank takes what an unfinished installation left for nobody's data.
 func checkBlank(disk io.ReaderAt, size int64) error {
-	places := []osimage.Span{{Start: size - edge, Size: edge}}
 	head := make([]byte, osimage.MiB)
-	if _, err := disk.ReadAt(head, 0); err != nil || !bytes.Equal(head, unfinished()) {
-		places = append(places, osimage.Span{Start: 0, Size: edge})
-		for i := range int64(256) {
-			places = append(places, osimage.Span{Start: size / 256 * i &^ (osimage.BlockSize - 1), Size: osimage.BlockSize})
-		}
+	if _, err := disk.ReadAt(head, 0); err == nil && bytes.Equal(head, unfinished()) {
+		return block.CheckBlank(disk, osimage.Span{Start: size - edge, Size: edge})
 	}
-	for _, place := range places {
-		b := make([]byte, place.Size)
-		if _, err := disk.ReadAt(b, place.Start); err != nil {
-			return fmt.Errorf("cannot be read: %w", err)
-		}
-		if bytes.Count(b, []byte{0}) != len(b) && bytes.Count(b, []byte{0xff}) != len(b) {
-			return errHoldsData
-		}
-	}
-	return nil
+	return block.CheckBlank(disk, block.Samples(size)...)
 }

@@ -11,13 +11,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/kiln/kiln/bootstrap/node/internal/block"
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/osimage"
 )
 
 const mediumMount = "/medium"
 
-var errHoldsData = errors.New("holds data")
+var errHoldsData = block.ErrHoldsData
 
 // image is a raw disk, on the medium or in a registry.
 type image interface {

@@ -9,15 +9,11 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/kiln/kiln/bootstrap/node/internal/block"
 	"github.com/kiln/kiln/builder/osimage"
 )
 
-// storage is a disk, or in tests a file that can lose power.
-type storage interface {
-	io.ReaderAt
-	io.WriterAt
-	Sync() error
-}
+type storage = block.Storage
 
 func stateIndex(t osimage.Table) int {
 	return slices.IndexFunc(t.Partitions, func(p osimage.Partition) bool { return p.Label == osimage.LabelState })

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
+	"github.com/kiln/kiln/bootstrap/node/internal/block"
 	"github.com/kiln/kiln/builder/osimage"
 )
 
@@ -23,7 +24,7 @@ func mountSystem(con console, drivers *drivers, d bootDisk, boot osimage.Boot) e
 		return fmt.Errorf("the disk must be writable: %w", err)
 	}
 	defer f.Close()
-	if err := d.tellKernel(f, table); err != nil {
+	if err := block.TellKernel(f, table); err != nil {
 		return err
 	}
 	drivers.load("dm_verity", "squashfs", "ext4", "overlay")
