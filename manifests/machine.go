@@ -59,6 +59,8 @@ type Settings struct {
 	Kubeadm    Kubeadm     `json:"kubeadm,omitzero"`
 	Containerd Containerd  `json:"containerd,omitzero"`
 	UserData   UserData    `json:"userData,omitzero"`
+	// Disks are data disks, by names that you choose.
+	Disks map[string]DataDisk `json:"disks,omitempty"`
 }
 
 // Kubelet adjusts the kubelet.

@@ -157,6 +157,7 @@ func (s Settings) merge(over Settings) Settings {
 		Network:  s.Network.merge(over.Network),
 		Firewall: s.Firewall.merge(over.Firewall),
 		UserData: s.UserData.merge(over.UserData),
+		Disks:    mergeDisks(s.Disks, over.Disks),
 		Kubeadm: Kubeadm{
 			IgnorePreflightErrors: union(s.Kubeadm.IgnorePreflightErrors, over.Kubeadm.IgnorePreflightErrors, strings.ToLower),
 			Patches:               overlay(s.Kubeadm.Patches, over.Kubeadm.Patches),

@@ -45,6 +45,7 @@ func (l *Lab) Adapt(m manifests.Manifest) (manifests.Manifest, []Override) {
 	a := adapter{m: m}
 	a.addresses(l)
 	a.dropInterfaces()
+	a.dropDisks()
 	if l.Platform.Driver == Container {
 		a.forContainers(l.Platform)
 	}

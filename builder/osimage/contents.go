@@ -22,6 +22,9 @@ const KeysDir = "/usr/share/kiln/keys"
 // StateVersion is the format of a node's state that this release writes.
 const StateVersion = 1
 
+// DataDisksVersion is the format of the data disks, and of a node's record of them, that this release writes.
+const DataDisksVersion = 1
+
 // ContentsVersion is the format of the Contents that this release writes.
 const ContentsVersion = 1
 
@@ -65,6 +68,8 @@ type Contents struct {
 	Components map[string]string `json:"components"`
 	// State is the StateVersion of the Kiln that built the image.
 	State int `json:"state,omitempty"`
+	// DataDisks is that Kiln's DataDisksVersion.
+	DataDisks int `json:"dataDisks,omitempty"`
 	// KernelArgs are here so that the root hash, which names an image, changes with them.
 	KernelArgs []string `json:"kernelArgs,omitempty"`
 }

@@ -42,7 +42,7 @@ var stateFiles = []struct {
 	{ctrRoot + `grpc\.v1\.cri/containers/\w+/status`, mended, true},
 	{`var/lib/cni/results/.+`, mended, true},
 	{`version`, mended, false},
-	{`var/lib/kiln/(wireguard-v1\.key|metadata-service)`, mended, false},
+	{`var/lib/kiln/(wireguard-v1\.key|metadata-service|disks\.json)`, mended, false},
 	{`etc/kiln/ticket\.json`, mended, false},
 	{`etc/cni/net\.d/10-kiln\.conflist`, mended, false},
 	{`var/lib/kiln/loaded/index\.json`, mended, false},

@@ -39,7 +39,7 @@ func Hold(running, wanted protocol.DesiredState) protocol.DesiredState {
 	o.Cluster.Network.Encryption = is.Network.Encryption
 	o.Cluster.MetadataService, o.Machine.Firewall = is.MetadataService, wanted.Machine.Firewall
 	o.Machine.SSHKeys, o.Machine.UserData = wanted.Machine.SSHKeys, wanted.Machine.UserData
-	o.Cluster.Metrics = is.Metrics
+	o.Cluster.Metrics, o.Machine.Disks = is.Metrics, wanted.Machine.Disks
 	if (len(was.Registries) == 0) == (len(is.Registries) == 0) {
 		o.Cluster.Registries = is.Registries
 	}

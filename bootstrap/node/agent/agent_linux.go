@@ -41,6 +41,9 @@ type shared struct {
 
 	address  control.Value[netip.Addr]
 	imported control.Value[bool]
+	// mounted is whether the data disks are, and importing is held by an import that does not wait for that.
+	mounted   control.Value[bool]
+	importing sync.Mutex
 	// serving is whether this control plane's own API server is ready.
 	serving control.Value[bool]
 	// nodes are the others, as the firewall knows them.
@@ -75,7 +78,7 @@ func Run(ctx context.Context) error {
 	s := newShared(image, m, key)
 	s.status.Report.Update(func(r *protocol.Report) { r.BootID, r.Level = bootID, protocol.Level })
 	s.spares = spares
-	return dismissal{identity: s.identity, stopPrograms: stopPrograms, erase: erase, powerOff: powerOff}.after(ctx, s.live)
+	return dismissal{identity: s.identity, stopPrograms: stopPrograms, erase: s.erase, powerOff: powerOff}.after(ctx, s.live)
 }
 
 func newShared(image osimage.Contents, m *memory, key *ecdsa.PrivateKey) *shared {

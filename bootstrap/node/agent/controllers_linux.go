@@ -54,9 +54,10 @@ func (s *shared) atBoot() control.List {
 		rendezvousHost{status: s.status, memory: s.memory, address: &s.address, awaitTicket: userData.await, run: runRendezvous, erase: eraseRendezvous},
 		vipTurns{status: s.status, memory: s.memory, address: &s.address, awaitTicket: userData.await, holder: host.Holder, hold: host.Borrow},
 		// The images take longest and need no user-data, so they come first.
-		imageImporter{status: s.status, desired: s.desired, imported: &s.imported, prepare: func(ctx context.Context, o protocol.DesiredState) error {
+		imageImporter{status: s.status, desired: s.desired, imported: &s.imported, mounted: &s.mounted, early: &s.importing, prepare: func(ctx context.Context, o protocol.DesiredState) error {
 			return containerd.Prepare(ctx, s.image, o)
 		}},
+		s.diskKeeper(),
 		s.access(),
 		poller{identity: s.identity, link: s.link, desired: s.desired, awaitTicket: userData.await, take: s.store.take},
 		reporter{link: s.link, report: &s.status.Report, desired: s.desired, logTail: logTail},
@@ -77,6 +78,7 @@ func (s *shared) everyMachine(m manifests.Machine) control.List {
 			status: s.status, link: s.link, memory: s.memory, desired: s.desired,
 			read: kubeletClientFile.Read, sign: signForKubelet, place: placeKubeletCertificate, systemctl: host.Systemctl,
 		},
+		control.Step(s.awaitDisks),
 		only(m.Plays(manifests.Etcd), etcdKeeper{
 			status: s.status, desired: s.desired, image: s.image, healthy: daemons.EtcdHealthy, hasData: daemons.EtcdHasData, join: joinEtcd,
 			// The user-data may mount a disk that has the data.

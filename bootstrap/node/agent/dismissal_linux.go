@@ -111,7 +111,10 @@ func stopPrograms(ctx context.Context) error {
 	return errors.Join(containerd.Stop(ctx), stopRendezvous(ctx, lastWord))
 }
 
-func erase(context.Context) error {
+func (s *shared) erase(ctx context.Context) error {
+	if err := dataDisks.Wipe(ctx, s.desired.Get().ClusterName); err != nil {
+		return err
+	}
 	return errors.Join(host.Erase(erased, spared), host.SyncFilesystem("/var/lib"))
 }
 

@@ -42,12 +42,14 @@ func TestAddressFinderPrefersTheAdmittedAddress(t *testing.T) {
 func TestImagesAreImportedBeforeAndAfterTheRoleIsKnown(t *testing.T) {
 	for duty, want := range map[manifests.Duty][]string{manifests.Worker: {"import m1"}, manifests.LB: nil} {
 		scenario(t, func(f *fixture) {
-			f.start(imageImporter{status: f.status, desired: f.desired, imported: &f.imported, prepare: func(_ context.Context, o protocol.DesiredState) error {
+			f.start(imageImporter{status: f.status, desired: f.desired, imported: &f.imported, mounted: &f.mounted, early: &f.importing, prepare: func(_ context.Context, o protocol.DesiredState) error {
 				return f.call("import", o.Machine.Name)
 			}})
 			f.want(time.Hour, "import")
 			equal(f, "imported without a role", f.imported.Get(), false)
 			f.change(func(o *protocol.DesiredState) { o.Machine.Name, o.Machine.Runs = "m1", []manifests.Duty{duty} })
+			f.want(time.Hour)
+			f.mounted.Set(true)
 			f.want(0, want...)
 			equal(f, "imported", f.imported.Get(), true)
 		})

@@ -176,6 +176,9 @@ func (u upgrader) stage(ctx context.Context, s *upgradeStep) error {
 	if err != nil && !errors.Is(err, slot.ErrRefused) {
 		return notYet{err}
 	}
+	if err == nil && len(o.Machine.Disks) > 0 {
+		err = u.withIdle(s, knowsDataDisks)
+	}
 	if err != nil || !o.Machine.InKubernetes() {
 		return err
 	}

@@ -32,6 +32,7 @@ var kept = []string{
 	"/etc/kiln", "/etc/kubernetes", "/etc/cni/net.d",
 	// Each by its name, since local volumes and NFS exports lie beside them.
 	kilnDir + "/node.json", kilnDir + "/resolv.conf", kilnDir + "/metadata-service", kilnDir + "/wireguard-v1.key", kilnDir + "/etcd", kilnDir + "/loaded",
+	kilnDir + "/disks.json",
 	kubeletDir + "/*.yaml", kubeletDir + "/*.env", kubeletDir + "/pki", kubeletDir + "/image_manager",
 }
 

@@ -125,6 +125,9 @@ func (m Model) mismatches(n *membership.Node) (all []protocol.Problem) {
 	if n.CannotEncrypt() && m.Roster.Spec().Manifest.Cluster.Network.Encrypted() {
 		add(protocol.ProblemSecurity, "run kiln build and kiln upgrade", "its image cannot encrypt, so its pods reach only other such nodes, in plain text")
 	}
+	if n.Level == 0 && n.BootID != "" && len(m.Roster.Spec().Machine(n.Name, n.Role).Disks) > 0 {
+		add(protocol.ProblemDisk, "run kiln build and kiln upgrade", "its image ignores its data disks")
+	}
 	if message, remedy := m.Upgrade.Mismatch(n); message != "" {
 		add(protocol.ProblemImage, remedy, "%s", message)
 	}

@@ -53,7 +53,7 @@ func Root(ctx context.Context, c *cache.Cache, in source.Inputs, files source.Fi
 		return rootfs.Root{}, err
 	}
 	contents := osimage.Contents{Version: osimage.ContentsVersion, Kubernetes: in.Image.Kubernetes, Arch: in.Arch, Components: map[string]string{}}
-	contents.State, contents.KernelArgs = osimage.StateVersion, in.Image.Kernel.Args
+	contents.State, contents.DataDisks, contents.KernelArgs = osimage.StateVersion, osimage.DataDisksVersion, in.Image.Kernel.Args
 	for name, obtained := range in.Components {
 		contents.Components[name] = obtained.Version
 	}

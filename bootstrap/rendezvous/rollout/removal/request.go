@@ -89,6 +89,7 @@ func (p *Planner) describe(n *membership.Node, steps []protocol.RemovalStep, for
 		plan.Steps = append(plan.Steps, text)
 	}
 	plan.Steps = append(plan.Steps, fmt.Sprintf("revoke the key %s, and free the name %s and the address %s", membership.ShortKey(n.Key), n.Name, n.Address))
+	plan.Notes = append(plan.Notes, diskNotes(p.roster.Spec().Machine(n.Name, n.Role).Disks)...)
 	if n.Plays(manifests.NFS) {
 		plan.Notes = append(plan.Notes, "It is the NFS server: the files of all NFS volumes go with it.")
 	}
@@ -175,6 +176,11 @@ func (p *Planner) removeAll(r protocol.RemoveRequest) (protocol.RemovalPlan, err
 		fmt.Sprintf("erase /var, /opt and /etc/kubernetes on all %d machines, with no drain, and power them off; homes and other mounted disks keep their data", p.roster.Len()),
 		"revoke their keys; a silent machine erases itself if it ever returns",
 	}
+	for _, m := range p.roster.Spec().Manifest.Machines() {
+		plan.Notes = append(plan.Notes, diskNotes(m.Disks)...)
+	}
+	slices.Sort(plan.Notes)
+	plan.Notes = slices.Compact(plan.Notes)
 	if p.roster.Wiped() {
 		plan.Progress = fmt.Sprintf("machines left: %d", p.roster.Len())
 	}

@@ -1,0 +1,90 @@
+package disks
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/kiln/kiln/manifests"
+)
+
+// A cover is an empty, read-only file system at a mount point, below the disk's. Nothing can fill
+// the system's disk there while the data disk is away. Its source names the entry.
+const coverPrefix = "kiln-cover-"
+
+type mount struct{ point, source string }
+
+// mounts are in the order in which they were made.
+type mounts []mount
+
+func readMounts() (mounts, error) {
+	text, err := os.ReadFile("/proc/self/mounts")
+	var all mounts
+	for line := range strings.Lines(string(text)) {
+		// No path or name of Kiln's needs the kernel's escapes.
+		if fields := strings.Fields(line); len(fields) > 1 {
+			all = append(all, mount{fields[1], fields[0]})
+		}
+	}
+	return all, err
+}
+
+func (all mounts) at(point string) mounts {
+	return slices.DeleteFunc(slices.Clone(all), func(m mount) bool { return m.point != point })
+}
+
+// covers has the mount points by entry.
+func (all mounts) covers(root string) map[string]string {
+	points := map[string]string{}
+	for _, m := range all {
+		if name, ok := strings.CutPrefix(m.source, coverPrefix); ok && strings.HasPrefix(m.point, root) {
+			points[name] = m.point
+		}
+	}
+	return points
+}
+
+// has reports whether an entry's disk is mounted at a point.
+func (all mounts) has(name, point string) bool {
+	stack := all.at(point)
+	return len(stack) > 1 && stack[0].source == coverPrefix+name
+}
+
+// makeFolder reports whether the mount point has files.
+func makeFolder(root, point string) (hasFiles bool, err error) {
+	folder, mode := root+point, os.FileMode(0o755)
+	if point == manifests.EtcdFolder || strings.HasPrefix(point, "/var/lib/kiln/") {
+		mode = 0o700
+	}
+	if err := os.MkdirAll(filepath.Dir(folder), 0o755); err != nil {
+		return false, err
+	}
+	if err := os.MkdirAll(folder, mode); err != nil {
+		return false, err
+	}
+	if target, err := filepath.EvalSymlinks(folder); err != nil {
+		return false, err
+	} else if target != folder {
+		return false, faultf("give that as its mount", "cannot be mounted at %s, which is a link to %s", point, target)
+	}
+	files, err := os.ReadDir(folder)
+	return len(files) > 0, err
+}
+
+// cover takes the folder's owner and mode, which a new file system then gets too.
+func cover(name, folder string) error {
+	var st syscall.Stat_t
+	err := syscall.Stat(folder, &st)
+	if err == nil {
+		err = unix.Mount(coverPrefix+name, folder, "tmpfs", unix.MS_RDONLY, fmt.Sprintf("size=4k,mode=%o,uid=%d,gid=%d", st.Mode&0o7777, st.Uid, st.Gid))
+	}
+	if err != nil {
+		return fmt.Errorf("covering %s: %w", folder, err)
+	}
+	return nil
+}

@@ -1,0 +1,170 @@
+package disks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/kiln/kiln/bootstrap/internal/host"
+	"github.com/kiln/kiln/manifests"
+)
+
+// Machine is where the disks are.
+type Machine struct {
+	// Root is put before every path but a device's, by tests.
+	Root string
+	List func(context.Context) ([]Disk, error)
+}
+
+// survey gives the entries their disks.
+func (m Machine) survey(ctx context.Context, cluster string, entries []*entry) error {
+	disks, err := m.List(ctx)
+	if err == nil {
+		choose(cluster, entries, look(disks))
+	}
+	return err
+}
+
+// bringUp mounts an entry's disk, which it first formats if it is new. inUse says that programs run, whose files must stay where they are.
+func (m Machine) bringUp(ctx context.Context, cluster string, r *record, e *entry, inUse bool) error {
+	v := volume{entry: e, root: m.Root, record: r, held: map[string]*os.File{}}
+	defer v.letGo()
+	all, err := readMounts()
+	switch {
+	case err != nil:
+		return err
+	case e.Format() == manifests.Raw:
+		return e.err
+	case !all.has(e.name, v.folder()):
+		err = v.mount(ctx, cluster, all, inUse)
+	case len(e.own) == 0:
+		return errors.Join(e.err, errGone)
+	default:
+		err = v.open(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return v.rebuild(ctx)
+}
+
+var errGone = errors.New("it has gone while it was mounted")
+
+func (v volume) mount(ctx context.Context, cluster string, all mounts, inUse bool) error {
+	later := fault{message: "goes to " + v.Mount + " at the next boot, since that is in use", remedy: reboot, notice: true}
+	covers, covered := all.covers(v.root), len(all.at(v.folder())) > 0
+	for name, point := range covers {
+		if name == v.name && point != v.folder() || name != v.name && manifests.Overlap(point, v.folder()) {
+			return v.postpone(ctx, later)
+		}
+	}
+	if covered && covers[v.name] == "" {
+		return faultf("take that out of the user-data, or the entry out of the manifest", "cannot be mounted at %s, where %s is", v.Mount, all.at(v.folder())[0].source)
+	}
+	hasFiles, err := makeFolder(v.root, v.Mount)
+	switch {
+	case err != nil:
+		return err
+	case hasFiles && v.Mount == manifests.EtcdFolder && len(v.own) > 0 && v.own[0].mark.set() != v.known.Set:
+		return faultf("erase that disk, or attach a blank one", "would hide this machine's etcd behind what an earlier one left on %s", describe(v.own))
+	case inUse && !covered && (hasFiles || v.HoldsCluster()):
+		return v.postpone(ctx, later)
+	case !covered && !hasFiles:
+		if err := cover(v.name, v.folder()); err != nil {
+			return err
+		}
+	}
+	if len(v.own) == 0 {
+		if v.err != nil {
+			return v.err
+		}
+		if err := v.format(ctx, cluster); err != nil {
+			return err
+		}
+	}
+	moved := v.known.Formatting && v.known.Set == v.own[0].mark.set()
+	if err := v.open(ctx); err != nil {
+		return err
+	}
+	if err := v.check(ctx); err != nil {
+		return err
+	}
+	if hasFiles && moved {
+		err = host.Erase([]string{v.folder()}, nil)
+	}
+	if hasFiles && err == nil {
+		err = cover(v.name, v.folder())
+	}
+	if err == nil {
+		err = v.mountAt(ctx, v.folder())
+	}
+	if err == nil {
+		slog.Info(fmt.Sprintf("mounted the data disk %s at %s: %s", v.name, v.Mount, describe(v.own)))
+	}
+	return err
+}
+
+// postpone says now what would hold up the next boot.
+func (v volume) postpone(ctx context.Context, later fault) error {
+	if len(v.own) > 0 {
+		return later
+	}
+	if v.err != nil {
+		return v.err
+	}
+	if err := v.checkSpares(ctx); err != nil {
+		return err
+	}
+	return later
+}
+
+// open makes the device of the file system, and records the disk before anything can write to it.
+func (v volume) open(ctx context.Context) error {
+	if err := v.finishTables(v.own); err != nil {
+		return err
+	}
+	if set := v.own[0].mark.set(); set != v.known.Set {
+		v.known = known{Set: set}
+	}
+	if v.RAID.Level != "" {
+		if err := assemble(ctx, v.entry); err != nil {
+			return err
+		}
+	}
+	v.known.Formatting = false
+	return v.record.note(v.entry)
+}
+
+// Wipe deletes the files on etcd's and containerd's disks. It leaves all others alone.
+func (m Machine) Wipe(ctx context.Context, cluster string) error {
+	r, err := readRecord(m.Root + recordPath)
+	if err != nil {
+		return err
+	}
+	for name, k := range r.Disks {
+		if !k.holdsData() || !k.Entry.HoldsCluster() {
+			continue
+		}
+		e, folder := &entry{name: name, DataDisk: k.Entry, known: k}, m.Root+k.Entry.Mount
+		e.Ephemeral = false
+		// The machine may have restarted since it was told.
+		why := m.survey(ctx, cluster, []*entry{e})
+		if e.spare = nil; why == nil {
+			why = m.bringUp(ctx, cluster, r, e, false)
+		}
+		all, err := readMounts()
+		switch {
+		case err != nil || ctx.Err() != nil:
+			return errors.Join(err, ctx.Err())
+		case !all.has(name, folder):
+			slog.Warn(fmt.Sprintf("the data disk %s cannot be wiped: %v", name, why))
+		default:
+			if err := errors.Join(host.Erase([]string{folder}, nil), host.SyncFilesystem(folder)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
