@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -21,39 +22,60 @@ import (
 	"github.com/kiln/kiln/test/registry"
 )
 
-// TestTrial has no cluster and no agent. Between boots, the test does the agent's part on the VM's disk.
-func TestTrial(t *testing.T) {
-	upgrades.Enter(t)
+// successor is a second image in a registry, which a test writes to the disk of a VM that is off, as the agent would.
+type successor struct {
+	one, two osimage.Boot
+	image    protocol.Image
+	from     slot.Sources
+}
+
+// newSuccessor takes the flags with which disk was built.
+func newSuccessor(t *testing.T, p *harness.Project, disk string, flags ...string) successor {
 	need.Root(t)
-	const second = "image.files=[{path: /etc/demo, content: two}]"
-	p, r := harness.New(t, plain), registry.Start(t)
+	flags = append(flags, "--set", "image.files=[{path: /etc/demo, content: two}]")
 	bootOf := func(disk string) osimage.Boot {
 		boot, err := osimage.ParseCmdline(harness.Decode[inspect.Report](t, p.Run("inspect", "--json", disk)).Disk.Cmdline)
 		harness.Must(t, err)
 		return boot
 	}
-	disk := build(t, p, "raw")
-	one, two := bootOf(disk), bootOf(build(t, p, "raw", "--set", second))
-	image := protocol.Image{Repository: r.Host + "/kiln", Builds: []protocol.ImageBuild{{Arch: "amd64", RootHash: two.RootHash.String()}}}
-	_, image.Digest, _ = strings.Cut(strings.TrimSpace(p.Run(append([]string{"push", image.Repository, "--set", second}, r.Flags()...)...)), "@")
+	r, s := registry.Start(t), successor{one: bootOf(disk), two: bootOf(build(t, p, "raw", flags...))}
+	s.image = protocol.Image{Repository: r.Host + "/kiln", Builds: []protocol.ImageBuild{{Arch: "amd64", RootHash: s.two.RootHash.String()}}}
+	_, s.image.Digest, _ = strings.Cut(strings.TrimSpace(p.Run(slices.Concat([]string{"push", s.image.Repository}, flags, r.Flags())...)), "@")
 	password := manifests.Secret{File: r.PasswordFile}
-	var from slot.Sources
-	from.DesiredState.Cluster.Registries = map[string]manifests.Registry{r.Host: {CA: readFile(t, r.CAFile), Username: registry.Username, Password: password}}
-	from.DesiredState.Secrets = manifests.SecretValues{"file:" + password.File: []byte(registry.Password)}
+	s.from.DesiredState.Cluster.Registries = map[string]manifests.Registry{r.Host: {CA: readFile(t, r.CAFile), Username: registry.Username, Password: password}}
+	s.from.DesiredState.Secrets = manifests.SecretValues{"file:" + password.File: []byte(registry.Password)}
+	return s
+}
 
-	harness.Must(t, os.Truncate(disk, 10*gib))
+// try has the next boot be the successor's trial.
+func (s successor) try(t *testing.T, loop string, patience time.Duration) {
+	old := slot.OnDisk(loop, s.one)
+	harness.Must(t, old.Stage(t.Context(), s.image, s.from, nil))
+	harness.Must(t, old.Arm(s.two.RootHash.String(), patience))
+}
+
+// attachLoop returns the name of a device for a disk.
+func attachLoop(t *testing.T, disk string) string {
 	out, err := exec.Command(need.Tool(t, "losetup"), "--find", "--show", disk).Output()
 	harness.Must(t, err)
 	loop := strings.TrimSpace(string(out))
 	t.Cleanup(func() { harness.Must(t, exec.Command("losetup", "--detach", loop).Run()) })
-	old, updated := slot.OnDisk(filepath.Base(loop), one), slot.OnDisk(filepath.Base(loop), two)
+	return filepath.Base(loop)
+}
+
+// TestTrial has no cluster and no agent. Between boots, the test does the agent's part on the VM's disk.
+func TestTrial(t *testing.T) {
+	upgrades.Enter(t)
+	p := harness.New(t, plain)
+	disk := build(t, p, "raw")
+	next := newSuccessor(t, p, disk)
+	harness.Must(t, os.Truncate(disk, 10*gib))
+	one, two, loop := next.one, next.two, attachLoop(t, disk)
+	old, updated := slot.OnDisk(loop, one), slot.OnDisk(loop, two)
 
 	// With only a shell, systemd never starts kiln-boot.
 	config := qemu.Config{Dir: t.TempDir(), KernelArgs: onlyShell, Drives: []qemu.Drive{{Path: disk}}}
-	try := func(patience time.Duration) {
-		harness.Must(t, old.Stage(t.Context(), image, from, nil))
-		harness.Must(t, old.Arm(two.RootHash.String(), patience))
-	}
+	try := func(patience time.Duration) { next.try(t, loop, patience) }
 	// endsIn follows the console until an image has started systemd, and pulls the plug.
 	endsIn := func(m *machine, want osimage.Boot) {
 		m.expect("kiln: root " + want.RootHash.String()[:12])
