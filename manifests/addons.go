@@ -11,11 +11,16 @@ import (
 const (
 	MetricsServer = "metrics-server"
 	LocalVolumes  = "local-volumes"
+	LoadBalancer  = "load-balancer"
 	// NFSVolumes is in neither list of add-ons: cluster.nfs turns it on.
 	NFSVolumes = "nfs-volumes"
 )
 
-var builtinAddons = []string{LocalVolumes, MetricsServer}
+var (
+	// reservedAddons can name no folder. LoadBalancer can, since users had such folders before it was built in.
+	reservedAddons = []string{LocalVolumes, MetricsServer}
+	builtinAddons  = append([]string{LoadBalancer}, reservedAddons...)
+)
 
 // Addon turns an add-on on.
 type Addon struct {
@@ -23,6 +28,8 @@ type Addon struct {
 	Path string `json:"path,omitempty"`
 	// Default is for local-volumes: it makes the class local serve claims that name no class.
 	Default bool `json:"default,omitempty"`
+	// Addresses is for load-balancer: free addresses of the machines' network, which it gives to Services. Each item is one address, FIRST-LAST or a CIDR.
+	Addresses []AddressRange `json:"addresses,omitempty"`
 }
 
 // AddonObjects are the Kubernetes objects of one add-on.
@@ -51,9 +58,11 @@ func (m Manifest) KeepObjects(earlier map[string]AddonObjects) (Manifest, error)
 	known := overlay(earlier, m.Objects)
 	m.Objects = nil
 	for _, name := range sortedKeys(m.Cluster.Addons) {
-		if objects, ok := known[name]; ok {
+		if name == LoadBalancer && m.Cluster.HasLoadBalancer() {
+			continue
+		} else if objects, ok := known[name]; ok {
 			m.Objects = overlay(m.Objects, map[string]AddonObjects{name: objects})
-		} else if !slices.Contains(builtinAddons, name) {
+		} else if !slices.Contains(reservedAddons, name) {
 			return m, Inputf("the objects of the add-on %s are not at hand; put its folder, as kiln lock left it, where kiln serve and kiln apply run", name)
 		}
 	}
@@ -77,7 +86,7 @@ func (img Image) checkAddons(r *report, p keyPath) {
 			r.fail(p, "NFS volumes need no add-on; add nfs to image.layers, and list them in cluster.nfs.volumes")
 		case !folder && !slices.Contains(builtinAddons, item):
 			r.fail(p, "%s is not a built-in add-on; use %s, or begin a folder's path with ./", quote(item), either(builtinAddons))
-		case folder && (name == NFSVolumes || slices.Contains(builtinAddons, name)):
+		case folder && (name == NFSVolumes || slices.Contains(reservedAddons, name)):
 			r.fail(p, "an add-on is named after its folder, and %s is a built-in one's name; rename the folder", name)
 		case !addonName.MatchString(name):
 			r.fail(p, "an add-on is named after its folder, and %s cannot name one; use at most 53 lower-case letters, digits and dashes", quote(name))
@@ -102,8 +111,11 @@ func (c Cluster) checkAddons(r *report, img Image) {
 		case slices.Contains(baked, name):
 			if name == LocalVolumes {
 				r.checkDataPath(p.key("path"), addon.Path)
-			} else if addon != (Addon{}) {
-				r.failKey(p, "path and default are for %s; write %s: {}", LocalVolumes, name)
+			} else if addon.Path != "" || addon.Default {
+				r.failKey(p, "path and default are for %s; remove them", LocalVolumes)
+			}
+			if len(addon.Addresses) > 0 && (name != LoadBalancer || !slices.Contains(img.Addons, name)) {
+				r.failKey(p.key("addresses"), "is for the built-in add-on %s; remove it", LoadBalancer)
 			}
 		case slices.Contains(builtinAddons, name):
 			r.failKey(p, "the image lacks this add-on; add %s to image.addons", name)
@@ -128,5 +140,6 @@ func (c *Cluster) completeAddons() {
 		local.Path = cmp.Or(local.Path, "/var/lib/kiln/volumes")
 		c.Addons[LocalVolumes] = local
 	}
+	c.completeLoadBalancer()
 	c.NFS.complete()
 }

@@ -91,6 +91,7 @@ func (m Manifest) checkNodes(r *report) {
 		}
 	}
 	m.Cluster.Network.checkOutside(r, addresses)
+	checkLoadBalancer(r, m, addresses)
 }
 
 // census reports whether it is certain how many machines run what.

@@ -32,7 +32,7 @@ type Image struct {
 	CACertificates []string `json:"caCertificates,omitempty"`
 	// Preload is a list of container images to bake in.
 	Preload []string `json:"preload"`
-	// Addons are add-ons whose container images are baked in: metrics-server, local-volumes, or a folder of
+	// Addons are add-ons whose container images are baked in: metrics-server, local-volumes, load-balancer, or a folder of
 	// manifests or for a Helm chart, by a path that begins with ./, ../ or /. cluster.addons turns them on.
 	Addons []string `json:"addons"`
 	Debian Debian   `json:"debian,omitzero"`

@@ -15,6 +15,8 @@ const (
 	firstHost   = 11
 	// maxNodes leaves the top of the subnet free.
 	maxNodes = 200
+	// The load balancer has that top.
+	firstService, lastService = firstHost + maxNodes, 254
 )
 
 // gateways begin with the range set aside for benchmarks, which no site should

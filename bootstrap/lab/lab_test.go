@@ -120,6 +120,7 @@ func TestALabWithAMistakeInItsManifestOpens(t *testing.T) {
 }
 
 func TestOverrides(t *testing.T) {
+	const balancing = "image: {addons: [load-balancer]}\ncluster: {addons: {load-balancer: {addresses: ["
 	for _, c := range []struct {
 		name, manifest string
 		platform       Platform
@@ -135,6 +136,8 @@ func TestOverrides(t *testing.T) {
 		{"all checks ignored", "cluster: {node: {kubeadm: {ignorePreflightErrors: [all]}}}", containers, `["all"]`, "NumCPU"},
 		{"virtual IP", "image: {layers: [vip]}\ncluster: {endpoint: {mode: vip, address: 192.0.2.9}}", containers, `"address":"198.18.0.5"`, "192.0.2.9"},
 		{"outside balancer", "cluster: {endpoint: {mode: external, address: 'lb.example.com:443'}}", containers, `"address":"198.18.0.1"`, "example.com"},
+		{"load balancer", balancing + "192.0.2.200-192.0.2.220]}}}", containers, `"addresses":["198.18.0.211-198.18.0.254"]`, "192.0.2.200"},
+		{"load balancer with the lab's addresses", balancing + "198.18.0.230]}}}", containers, `"addresses":["198.18.0.230"]`, "198.18.0.211"},
 		{"pods in the lab's range", "cluster: {network: {pods: 198.18.0.0/16}}", containers, "https://192.168.249.1:7443", "198.18.0.1"},
 	} {
 		t.Run(c.name, func(t *testing.T) {

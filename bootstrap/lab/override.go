@@ -44,6 +44,7 @@ const (
 func (l *Lab) Adapt(m manifests.Manifest) (manifests.Manifest, []Override) {
 	a := adapter{m: m}
 	a.addresses(l)
+	a.serviceAddresses(l.Network)
 	a.dropInterfaces()
 	a.dropDisks()
 	if l.Platform.Driver == Container {
@@ -101,6 +102,22 @@ func (a *adapter) addresses(l *Lab) {
 			a.note("nodes."+name+".ip", "%s", node.IP)
 		}
 	}
+}
+
+// serviceAddresses keeps the load balancer's IPv4 ranges only if they all lie where the lab has room for them.
+func (a *adapter) serviceAddresses(n Network) {
+	room := manifests.AddressRange{First: n.host(firstService), Last: n.host(lastService)}
+	outside := func(r manifests.AddressRange) bool {
+		return r.First.Is4() && (!room.Contains(r.First) || !room.Contains(r.Last))
+	}
+	addon := a.m.Cluster.Addons[manifests.LoadBalancer]
+	if !slices.ContainsFunc(addon.Addresses, outside) {
+		return
+	}
+	addon.Addresses = append(slices.DeleteFunc(slices.Clone(addon.Addresses), func(r manifests.AddressRange) bool { return r.First.Is4() }), room)
+	a.m.Cluster.Addons = maps.Clone(a.m.Cluster.Addons)
+	a.m.Cluster.Addons[manifests.LoadBalancer] = addon
+	a.note("cluster.addons.load-balancer.addresses", "%s, which the lab's machines can reach", room)
 }
 
 func (a *adapter) forContainers(p Platform) {

@@ -65,9 +65,11 @@ func (p Platform) Format(seed bool) Format {
 	return CloudInit
 }
 
-// Check refuses a delivery that no machine of this image would read.
-func (p Platform) Check(f Format, seed bool, image manifests.Image) error {
-	switch {
+// Check refuses a delivery that no machine of this image would read, and a cluster that cannot work there.
+func (p Platform) Check(f Format, seed bool, m manifests.Manifest) error {
+	switch image := m.Image; {
+	case m.Cluster.HasLoadBalancer() && slices.Contains([]string{"aws", "azure", "gce"}, p.name):
+		return manifests.Inputf("the add-on %s announces addresses by ARP, which the network of %s ignores; take it out of cluster.addons, and install the cloud's controller manager", manifests.LoadBalancer, p.name)
 	case seed && p.seed == nil:
 		return manifests.Inputf("%s hands user-data to its machines itself; leave out --seed", p.name)
 	case p.name == "qemu" && f == CloudInit && !seed:

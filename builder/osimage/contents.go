@@ -44,6 +44,9 @@ const (
 const (
 	MetricsServer = "metrics-server"
 	LocalPath     = "local-path-provisioner"
+
+	MetalLBController = "metallb-controller"
+	MetalLBSpeaker    = "metallb-speaker"
 )
 
 // Repository is where the images that Kiln makes appear to come from. They are

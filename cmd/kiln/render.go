@@ -81,7 +81,7 @@ func (o renderOptions) run(cmd *cobra.Command, g *globals) error {
 	if err != nil {
 		return err
 	}
-	if err := platform.Check(format, o.seed != "", m.Image); err != nil {
+	if err := platform.Check(format, o.seed != "", m); err != nil {
 		return err
 	}
 	var machine manifests.Machine

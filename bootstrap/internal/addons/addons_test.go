@@ -144,9 +144,14 @@ func TestANewerRecordIsRefused(t *testing.T) {
 }
 
 func TestBuiltins(t *testing.T) {
-	image := osimage.Contents{Images: []osimage.Container{{Name: osimage.MetricsServer, Ref: "m:1"}, {Name: osimage.LocalPath, Ref: "l:1"}}}
-	for name, want := range map[string]string{manifests.MetricsServer: `"image":"m:1"`, manifests.LocalVolumes: `is-default-class":"true"`} {
-		text := string(must.Get(json.Marshal(must.Get(builtin(name, manifests.Addon{Path: "/var/a", Default: true}, image)))))
+	image := osimage.Contents{Images: []osimage.Container{{Name: osimage.MetricsServer, Ref: "m:1"}, {Name: osimage.LocalPath, Ref: "l:1"},
+		{Name: osimage.MetalLBController, Ref: "c:1"}, {Name: osimage.MetalLBSpeaker, Ref: "s:1"}}}
+	one := netip.MustParseAddr("192.0.2.7")
+	settings := manifests.Addon{Path: "/var/a", Default: true, Addresses: []manifests.AddressRange{{First: one, Last: one}}}
+	for name, want := range map[string]string{
+		manifests.MetricsServer: `"image":"m:1"`, manifests.LocalVolumes: `is-default-class":"true"`, manifests.LoadBalancer: `"addresses":["192.0.2.7-192.0.2.7"]`,
+	} {
+		text := string(must.Get(json.Marshal(must.Get(builtin(name, settings, image)))))
 		if !strings.Contains(text, want) || strings.Contains(text, `:"$`) {
 			t.Errorf("%s is %s", name, text)
 		}

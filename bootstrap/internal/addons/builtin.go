@@ -31,7 +31,9 @@ const helperPod = `{"metadata": {"name": "local-volumes"}, "spec": {"priorityCla
 "automountServiceAccountToken": false, "tolerations": [{"operator": "Exists"}],
 "containers": [{"name": "helper", "image": "` + osimage.ProbeRef + `", "imagePullPolicy": "IfNotPresent"}]}}`
 
-var builtinImages = map[string]string{manifests.MetricsServer: osimage.MetricsServer, manifests.LocalVolumes: osimage.LocalPath}
+var builtinImages = map[string]string{
+	manifests.MetricsServer: osimage.MetricsServer, manifests.LocalVolumes: osimage.LocalPath, manifests.LoadBalancer: osimage.MetalLBController,
+}
 
 func builtin(name string, settings manifests.Addon, contents osimage.Contents) (manifests.AddonObjects, error) {
 	objects := manifests.AddonObjects{Namespace: systemNamespace}
@@ -48,7 +50,14 @@ func builtin(name string, settings manifests.Addon, contents osimage.Contents) (
 	if err != nil {
 		return objects, err
 	}
-	values := map[string]string{"$IMAGE": image.Ref, "$HELPER": helperPod, "$PATHS": string(paths), "$DEFAULT": strconv.FormatBool(settings.Default)}
+	if name == manifests.LoadBalancer {
+		objects.Namespace, text = metalLBNamespace, append(text, metalLBDefinitions()...)
+	}
+	speaker, _ := contents.Image(osimage.MetalLBSpeaker)
+	values := map[string]string{
+		"$IMAGE": image.Ref, "$SPEAKER": speaker.Ref, "$HELPER": helperPod, "$PATHS": string(paths), "$DEFAULT": strconv.FormatBool(settings.Default),
+	}
+	lists := map[string][]string{"$ADDRESSES": metalLBRanges(settings.Addresses)}
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
@@ -56,7 +65,7 @@ func builtin(name string, settings manifests.Addon, contents osimage.Contents) (
 		} else if err != nil {
 			return objects, err
 		}
-		substitute(&document, values)
+		substitute(&document, values, lists)
 		var plain map[string]any
 		if err := document.Decode(&plain); err != nil {
 			return objects, err
@@ -70,12 +79,18 @@ func builtin(name string, settings manifests.Addon, contents osimage.Contents) (
 }
 
 // substitute replaces whole scalars after parsing, so that a value stays text.
-func substitute(n *yaml.Node, values map[string]string) {
+func substitute(n *yaml.Node, values map[string]string, lists map[string][]string) {
 	if value, ok := values[n.Value]; ok {
 		n.SetString(value)
+	} else if items, ok := lists[n.Value]; ok {
+		*n = yaml.Node{Kind: yaml.SequenceNode}
+		for _, item := range items {
+			n.Content = append(n.Content, &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: item})
+		}
+		return
 	}
 	for _, child := range n.Content {
-		substitute(child, values)
+		substitute(child, values, lists)
 	}
 }
 

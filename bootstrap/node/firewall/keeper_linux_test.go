@@ -110,6 +110,18 @@ func TestWireGuardsPortIsClosedOnlyWhileItIsUsed(t *testing.T) {
 	}
 }
 
+func TestOnlyNodesReachTheLoadBalancersSpeaker(t *testing.T) {
+	s := newSite(t)
+	s.machine.listen("192.0.2.1:7946")
+	s.keeper.Nodes.List(map[string]netip.Addr{"peer": underlay(2)[0]})
+	for _, policy := range []string{"allow", "deny"} {
+		s.desired.Set(stateFor("image: {addons: [load-balancer]}\ncluster: {addons: {load-balancer: {addresses: [192.0.2.200]}}, node: {firewall: {default: "+policy+"}}}", manifests.Worker))
+		s.settle()
+		s.peer.want("192.0.2.1:7946", "192.0.2.1:7946/udp")
+		s.stranger.want("!192.0.2.1:7946", "!192.0.2.1:7946/udp")
+	}
+}
+
 func TestEtcdAdmitsItsClientsAndItsMembers(t *testing.T) {
 	s := newSite(t)
 	o := stateFor("", manifests.ControlPlane)

@@ -43,6 +43,9 @@ func ports(o protocol.DesiredState, members []netip.Addr) []port {
 		// A revoked member stays a peer until it is removed, since the quorum may need it. Without
 		// EtcdClients the rendezvous is older than this node, and would never name a machine that is joining.
 		{match{"tcp", manifests.Ports{First: 2379, Last: 2380}}, len(o.EtcdClients) > 0, sources{subnets: hosts(slices.Concat(o.EtcdClients, members))}, true},
+		// The load balancer's speakers tell each other which of them live.
+		{tcp(7946), node && o.Cluster.HasLoadBalancer(), sources{nodes: true}, true},
+		{udp(7946), node && o.Cluster.HasLoadBalancer(), sources{nodes: true}, true},
 		// HAProxy's statistics.
 		{tcp(9000), m.Plays(manifests.LB), sources{}, true},
 

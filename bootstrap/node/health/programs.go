@@ -104,8 +104,12 @@ func (p criPod) isStatic() bool { return p.Annotations["kubernetes.io/config.sou
 
 // isAddon is true of kubeadm's add-ons and Kiln's built-in ones. Users have pods in kube-system too.
 func (p criPod) isAddon() bool {
+	name := p.Labels["app.kubernetes.io/name"]
+	if p.Metadata.Namespace == "metallb-system" {
+		return name == "load-balancer"
+	}
 	return !p.isStatic() && p.Metadata.Namespace == "kube-system" && (slices.Contains([]string{"kube-proxy", "kube-dns"}, p.Labels["k8s-app"]) ||
-		slices.Contains([]string{"metrics-server", "local-volumes"}, p.Labels["app.kubernetes.io/name"]))
+		slices.Contains([]string{"metrics-server", "local-volumes"}, name))
 }
 
 // SystemPods describes the containers of static pods, kube-proxy, CoreDNS and the built-in add-ons. Each is named POD/CONTAINER.

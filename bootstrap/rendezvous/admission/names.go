@@ -95,6 +95,8 @@ func (a *Admission) checkAddress(machine *membership.Node, address netip.Addr, l
 	switch owner := spec.ByIP[address]; {
 	case endpoint.Mode == manifests.EndpointVIP && address.String() == manifests.HostOf(endpoint.Address):
 		return refuse("is the cluster's virtual IP; give this machine another")
+	case spec.Manifest.Cluster.GivesToServices(address):
+		return refuse("is one that the add-on load-balancer gives to Services; give this machine another, and keep DHCP out of that range")
 	case HasAPIAddress(spec, machine, address):
 		return refuse("is one that the API server goes by, and its kubelet would get a certificate for it; give this machine another, or take the address out of the API's settings")
 	case owner == machine.Name:

@@ -1,6 +1,7 @@
 package formation
 
 import (
+	"fmt"
 	"net/netip"
 	"strings"
 	"testing"
@@ -248,4 +249,16 @@ func TestApply(t *testing.T) {
 	f.ok(f.Apply(f.now, parse("roles: {gpu: {runs: [worker]}, control-plane: {count: 3}}")))
 	f.restart()
 	f.ok(f.try(second))
+}
+
+func TestNoMachineHasAnAddressOfTheLoadBalancer(t *testing.T) {
+	const body = "image: {addons: [load-balancer]}\ncluster: {addons: {load-balancer: {addresses: [%s]}}}"
+	f := start(t, fmt.Sprintf(body, "192.0.2.200-192.0.2.220"))
+	plane := f.form("cp1")[0]
+	a := f.machine("worker", "w1")
+	a.Address = netip.MustParseAddr("192.0.2.220")
+	f.fails(f.try(a), refused, "gives to Services")
+	f.fails(f.Apply(f.now, parse(fmt.Sprintf(body, plane.Address))), invalid, "gives its address to Services")
+	f.ok(f.Apply(f.now, parse(fmt.Sprintf(body, "192.0.2.200"))))
+	f.ok(f.try(a))
 }

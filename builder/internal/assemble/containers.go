@@ -21,6 +21,12 @@ var builtinImages = []string{
 	osimage.APIServer, osimage.ControllerManager, osimage.Scheduler, osimage.Proxy, osimage.Etcd, osimage.CoreDNS, osimage.Pause, osimage.Probe,
 }
 
+// addonComponents are those that the built-in add-ons' images are made of.
+var addonComponents = map[string]string{
+	osimage.MetricsServer: osimage.MetricsServer, osimage.LocalPath: osimage.LocalPath,
+	osimage.MetalLBController: component.MetalLB, osimage.MetalLBSpeaker: component.MetalLB,
+}
+
 // containerImages returns the images that the root carries.
 func containerImages(ctx context.Context, c *cache.Cache, in source.Inputs, files source.Files, root *tree.Tree) ([]containers.Image, error) {
 	certificates, ok := root.Follow("/etc/ssl/certs/ca-certificates.crt")
@@ -32,7 +38,8 @@ func containerImages(ctx context.Context, c *cache.Cache, in source.Inputs, file
 		return nil, err
 	}
 	var all []containers.Image
-	addons := slices.DeleteFunc([]string{osimage.MetricsServer, osimage.LocalPath}, func(name string) bool { return in.Components[name].Name == "" })
+	addons := slices.DeleteFunc([]string{osimage.MetricsServer, osimage.LocalPath, osimage.MetalLBController, osimage.MetalLBSpeaker},
+		func(name string) bool { return in.Components[addonComponents[name]].Name == "" })
 	for _, name := range slices.Concat(builtinImages, addons) {
 		if ref, ok := in.Official[name]; ok {
 			pulled, err := underNames(name, ref, files.Images[ref])
@@ -72,8 +79,8 @@ func specOf(name string, components map[string]component.Obtained, base *tree.Tr
 	case osimage.CoreDNS:
 		c := components[component.CoreDNS]
 		return containers.CoreDNS("v"+c.Version, base, programs), programs.Add(c.Entries(containers.BinDir, "coredns")...)
-	case osimage.MetricsServer, osimage.LocalPath:
-		c := components[name]
+	case osimage.MetricsServer, osimage.LocalPath, osimage.MetalLBController, osimage.MetalLBSpeaker:
+		c := components[addonComponents[name]]
 		return containers.Addon(name, "v"+c.Version, base, programs), programs.Add(c.Entries(containers.BinDir, name)...)
 	case osimage.Etcd:
 		c := components[component.Etcd]

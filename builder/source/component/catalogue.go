@@ -25,6 +25,8 @@ const (
 	Boot = "kiln-boot"
 	// Rendezvous is a component only with the layer of that name. Like Boot, it comes with Kiln.
 	Rendezvous = "kiln-rendezvous"
+	// MetalLB is a component only with the add-on load-balancer.
+	MetalLB = "metallb"
 	// gvisorShim is a component only with the layer gvisor.
 	gvisorShim = "gvisor-shim"
 	// helm is in no image: it renders charts where the lock is made.
@@ -69,6 +71,7 @@ var catalogue = map[string]kind{
 	helm:                  {recipe: gobuild.Helm},
 	osimage.MetricsServer: {contained: []string{osimage.MetricsServer}, recipe: gobuild.MetricsServer},
 	osimage.LocalPath:     {contained: []string{osimage.LocalPath}, recipe: gobuild.LocalPathProvisioner},
+	MetalLB:               {contained: []string{osimage.MetalLBController, osimage.MetalLBSpeaker}, recipe: gobuild.MetalLB},
 
 	gvisorShim: {dir: "/usr/bin", host: []string{"containerd-shim-runsc-v1"}, recipe: gobuild.GVisorShim},
 }

@@ -72,6 +72,9 @@ func UpstreamImages(wants []Want) map[string]string {
 			refs[w.Name] = UpstreamRegistry + "/metrics-server/metrics-server:v" + w.Version
 		case w.Name == osimage.LocalPath:
 			refs[w.Name] = "docker.io/rancher/local-path-provisioner:v" + w.Version
+		case w.Name == MetalLB:
+			refs[osimage.MetalLBController] = "quay.io/metallb/controller:v" + w.Version
+			refs[osimage.MetalLBSpeaker] = "quay.io/metallb/speaker:v" + w.Version
 		}
 	}
 	return refs

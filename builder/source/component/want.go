@@ -58,6 +58,9 @@ func Wants(img manifests.Image, locked map[string]lock.Component) ([]Want, error
 	if slices.Contains(img.Addons, manifests.LocalVolumes) {
 		wants = append(wants, Want{Name: osimage.LocalPath, Version: "0.0.37", Source: lock.Source(img.Source)})
 	}
+	if slices.Contains(img.Addons, manifests.LoadBalancer) {
+		wants = append(wants, Want{Name: MetalLB, Version: "0.16.2", Source: lock.Source(img.Source)})
+	}
 	return wants, nil
 }
 

@@ -177,3 +177,12 @@ func LocalPathProvisioner(version string) Recipe {
 		Stamps:   []string{"main.VERSION=v" + version},
 	}
 }
+
+// MetalLB makes its controller and its speaker. They cannot be one program, since they import the module's internal packages.
+func MetalLB(version string) Recipe {
+	const module = "go.universe.tf/metallb"
+	return Recipe{
+		Name: "metallb", Modules: []string{module}, Version: "v" + version,
+		Programs: []Program{{"metallb-controller", module + "/controller", ""}, {"metallb-speaker", module + "/speaker", ""}},
+	}
+}

@@ -119,7 +119,8 @@ func (h *hosts) servedByAPI(host string) bool {
 func (h *hosts) clusterOwn(host string) bool {
 	n := h.o.Cluster.Network
 	if address, err := netip.ParseAddr(host); err == nil {
-		return !address.IsGlobalUnicast() || n.Pods.Contains(address) || n.Services.Contains(address) || n.IPv6.Pods.Contains(address) || n.IPv6.Services.Contains(address)
+		return !address.IsGlobalUnicast() || h.o.Cluster.GivesToServices(address) ||
+			n.Pods.Contains(address) || n.Services.Contains(address) || n.IPv6.Pods.Contains(address) || n.IPv6.Services.Contains(address)
 	}
 	return !dnsName.MatchString(host) || slices.ContainsFunc([]string{".svc", ".pod", ".localhost", "." + n.DNSDomain}, func(end string) bool { return strings.HasSuffix("."+host, end) })
 }

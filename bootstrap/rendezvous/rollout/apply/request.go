@@ -229,6 +229,8 @@ func misfit(spec *membership.Spec, n *membership.Node, full bool) string {
 		return "changes what it runs (runs)"
 	case machine.IP.IsValid() && machine.IP != n.Address, n.Infra() && owner != "" && owner != n.Name:
 		return "takes away its address (ip, under nodes)"
+	case spec.Manifest.Cluster.GivesToServices(n.Address):
+		return "gives its address to Services (cluster.addons.load-balancer)"
 	case n.HoldsKeys() && full:
 		return "has no place left for it (roles." + n.Role + ".count)"
 	}
