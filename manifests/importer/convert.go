@@ -50,6 +50,7 @@ var converters = map[string]func(use, any) any{
 	"identities":   use.identities,
 	"volume":       use.volume,
 	"audit":        use.audit,
+	"pools":        metalLBPools,
 }
 
 // word is a scalar as a flag or a label has it.

@@ -40,6 +40,27 @@ func TestWhatIsLeftOutIsNamed(t *testing.T) {
 			map[string]string{"in": onePlane, "group_vars/all.yml": `{kube_version: 1.36.99, kube_feature_gates: [Later=true]}`},
 			[]string{"Later: true", "Warnings:\n  the imported manifest:", "so it is passed on"},
 		},
+		"MetalLB's pools": {
+			"kubespray",
+			map[string]string{"in": onePlane, "group_vars/all.yml": `{metallb_enabled: true, kube_proxy_strict_arp: true, metallb_config: {layer2: [a, b], address_pools: {
+				a: {ip_range: [198.51.100.0/28, 198.51.100.50-198.51.100.99]}, b: {ip_range: [203.0.113.0/28], auto_assign: false}, c: {ip_range: [203.0.113.64/28]}}}}`},
+			[]string{"addons: [load-balancer]", "198.51.100.0/28", "198.51.100.50-198.51.100.99", "!203.0.113", "metallb_enabled mapped", "the pool b is only for", "the pool c is not listed"},
+		},
+		"MetalLB's one range": {
+			"kubespray",
+			map[string]string{"in": onePlane, "group_vars/all.yml": `{metallb_enabled: true, metallb_protocol: layer2, metallb_ip_range: [198.51.100.0/28]}`},
+			[]string{"addons: [load-balancer]", "198.51.100.0/28", "metallb_enabled mapped", "metallb_ip_range mapped", "metallb_protocol default"},
+		},
+		"MetalLB with BGP": {
+			"kubespray",
+			map[string]string{"in": onePlane, "group_vars/all.yml": `{metallb_enabled: true, metallb_protocol: bgp, metallb_ip_range: [198.51.100.0/28]}`},
+			[]string{"!addons: [load-balancer]", "!198.51.100", "metallb_enabled unsupported", "announces only on layer 2"},
+		},
+		"MetalLB with addresses that are refused": {
+			"kubespray",
+			map[string]string{"in": onePlane, "group_vars/all.yml": `{metallb_enabled: true, metallb_ip_range: [10.233.0.0/28]}`},
+			[]string{"metallb_ip_range unsupported", "cluster.network.services"},
+		},
 		"IPv6 members": {
 			"puppet",
 			map[string]string{"in": members + "a=https://[2001:db8::1]:2380"},

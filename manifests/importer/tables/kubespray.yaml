@@ -6,6 +6,7 @@ include: [common, ansible]
 groups: kube_control_plane kube_master kube-master kube_node kube-node etcd calico_rr calico-rr
 hostname: [kube_override_hostname]
 advice:
+  bgp: the built-in load balancer announces only on layer 2; for BGP, bring MetalLB as an add-on of your own
   tuning: the built-in add-on has no such setting; to have it, bring the upstream chart as an add-on of your own
 
 defaults:
@@ -374,10 +375,25 @@ rules:
     needs: local_path_provisioner_enabled
     key: cluster.addons.local-volumes.path
     value: "value | regex_replace('/+$', '')"
+  - {vars: metallb_*, if: "metallb_enabled | bool and metallb_protocol | default('layer2') != 'layer2' and metallb_config is not defined", unsupported: <bgp>}
+  - vars: metallb_ip_range
+    needs: metallb_enabled
+    key: cluster.addons.load-balancer.addresses
+    as: list
+    also: [{key: image.addons, value: "['load-balancer']"}]
+  - {vars: metallb_config, needs: metallb_enabled, key: cluster.addons.load-balancer.addresses, as: pools}
+  - {vars: metallb_enabled, if: "value | bool and (metallb_config is defined or metallb_ip_range is defined)", read: cluster.addons.load-balancer.addresses}
+  - {vars: metallb_enabled, unsupported: "it has no addresses; add load-balancer to image.addons, and give them in cluster.addons.load-balancer.addresses"}
+  - {vars: metallb_protocol, needs: metallb_enabled, if: value == 'layer2', same: the load balancer announces on layer 2}
+  - {vars: metallb_speaker_enabled metallb_auto_assign metallb_avoid_buggy_ips, needs: metallb_enabled, if: value | bool, same: the load balancer does so}
+  - {vars: metallb_speaker_enabled metallb_auto_assign, needs: metallb_enabled, if: "true", unsupported: <tuning>}
+  - {vars: metallb_version, needs: metallb_enabled, unneeded: the lock pins the release that Kiln is tested with}
+  - {vars: metallb_namespace, needs: metallb_enabled, if: value == 'metallb-system', same: that is the load balancer's namespace}
+  - {vars: metallb_protocol metallb_peers, needs: metallb_enabled, unsupported: <bgp>}
   - {vars: metrics_server_kubelet_* metrics_server_container_port, unneeded: the kubelets' certificates are signed and metrics-server checks them}
   - vars: >-
       metrics_server_enabled local_path_provisioner_enabled local_volume_provisioner_enabled cephfs_provisioner_enabled
-      rbd_provisioner_enabled ingress_*_enabled cert_manager_enabled metallb_enabled argocd_enabled dashboard_enabled
+      rbd_provisioner_enabled ingress_*_enabled cert_manager_enabled argocd_enabled dashboard_enabled
       registry_enabled gateway_api_enabled node_feature_discovery_enabled scheduler_plugins_enabled persistent_volumes_enabled
       prometheus_operator_crds_enabled csi_snapshot_controller_enabled kube_network_plugin_multus
     unsupported: <addon>
@@ -388,7 +404,7 @@ rules:
   - {vars: rbd_provisioner_*, needs: rbd_provisioner_enabled, unsupported: <addon>}
   - {vars: ingress_nginx_* ingress_publish_status_address, needs: ingress_nginx_enabled, unsupported: <addon>}
   - {vars: cert_manager_*, needs: cert_manager_enabled, unsupported: <addon>}
-  - {vars: metallb_*, needs: metallb_enabled, unsupported: <addon>}
+  - {vars: metallb_*, needs: metallb_enabled, unsupported: <tuning>}
   - {vars: argocd_*, needs: argocd_enabled, unsupported: <addon>}
   - {vars: dashboard_*, needs: dashboard_enabled, unsupported: <addon>}
   - {vars: registry_host, unneeded: <packages>}
