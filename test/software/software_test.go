@@ -80,6 +80,19 @@ func (n node) expect(script, want string) {
 	}
 }
 
+// await is expect for what takes longer. It ends the step on a failure.
+func (n node) await(limit time.Duration, script, want string) {
+	n.t.Helper()
+	began := time.Now()
+	harness.Eventually(n.t, limit, script, func() error {
+		if got := n.sh(script); got != want {
+			return fmt.Errorf("got %q, want %q", got, want)
+		}
+		return nil
+	})
+	n.t.Logf("%q after %.0f s", want, time.Since(began).Seconds())
+}
+
 func TestSoftware(t *testing.T) {
 	t.Run("listed packages", func(t *testing.T) {
 		n := node{harness.New(t, fmt.Sprintf(manifest, "{layers: [iscsi, ./no-iscsid], packages: ["+listed+"]}", 1)), t, plane}
