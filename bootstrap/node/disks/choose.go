@@ -113,7 +113,7 @@ func (e *entry) findOwn(cluster string, disks []Disk) error {
 	case !whole[0].mark.madeFor(e.DataDisk):
 		return faultf("give the entry its old settings, or attach a blank disk", "was not made as %s, and was left as it is: %s", fixed(e.DataDisk), describe(own))
 	case len(own) < e.Count() && e.RAID.Level == manifests.Stripe:
-		return faultf("attach the others again", "has only %d of its %d disks: %s", len(own), e.Count(), describe(own))
+		return faultf("attach the others again; or accept the loss, erase these and set ephemeral", "has only %d of its %d disks: %s", len(own), e.Count(), describe(own))
 	}
 	e.own = own
 	return nil

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/manifests"
 )
 
@@ -36,6 +37,35 @@ func readMounts() (mounts, error) {
 
 func (all mounts) at(point string) mounts {
 	return slices.DeleteFunc(slices.Clone(all), func(m mount) bool { return m.point != point })
+}
+
+func (all mounts) within(folder string) mounts {
+	return slices.DeleteFunc(slices.Clone(all), func(m mount) bool { return !strings.HasPrefix(m.point+"/", folder+"/") })
+}
+
+// lend reports whether the kubelet has given a device to a pod, which need not have it open.
+func (all mounts) lend(device os.FileInfo) bool {
+	return slices.ContainsFunc(all, func(m mount) bool {
+		if !strings.Contains(m.point, "/volumeDevices/") {
+			return false
+		}
+		info, err := os.Stat(m.point)
+		return err == nil && os.SameFile(info, device)
+	})
+}
+
+// isBound reports whether a container has the folder. It would go on writing below a new mount.
+func isBound(point string) bool {
+	tables, _ := filepath.Glob("/proc/[0-9]*/mountinfo") // The pattern is valid.
+	for _, table := range tables {
+		text, _ := os.ReadFile(table) // The process may have ended.
+		for line := range strings.Lines(string(text)) {
+			if fields := strings.Fields(line); len(fields) > 3 && strings.HasSuffix(fields[3], point) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // covers has the mount points by entry.
@@ -74,6 +104,18 @@ func makeFolder(root, point string) (hasFiles bool, err error) {
 	}
 	files, err := os.ReadDir(folder)
 	return len(files) > 0, err
+}
+
+// eraseHidden deletes the files that a cover hides on the system's disk.
+func eraseHidden(root, folder string) error {
+	top, rest, _ := strings.Cut(strings.TrimPrefix(folder, root+"/"), "/")
+	// The clone has none of the mounts below it.
+	fd, err := unix.OpenTree(unix.AT_FDCWD, root+"/"+top, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
+		return fmt.Errorf("looking below %s: %w", folder, err)
+	}
+	defer unix.Close(fd)
+	return host.Erase([]string{fmt.Sprintf("/proc/self/fd/%d/%s", fd, rest)}, nil)
 }
 
 // cover takes the folder's owner and mode, which a new file system then gets too.

@@ -34,6 +34,7 @@ type Keeper struct {
 	// settled are the entries that need no further look at the disks.
 	settled map[string]settled
 	raised  map[string]error
+	offers  offers
 }
 
 type settled struct {
@@ -74,9 +75,11 @@ func (k *Keeper) pass(ctx context.Context, o protocol.DesiredState) (map[string]
 	if err != nil {
 		return faults, err
 	}
+	k.offers = k.offers.keep(entries)
 	pending, err := k.pending(entries)
+	var disks []Disk
 	if err == nil && len(pending) > 0 {
-		err = k.survey(ctx, o.ClusterName, entries)
+		disks, err = k.survey(ctx, o.ClusterName, entries)
 	}
 	if err != nil {
 		return faults, err
@@ -87,6 +90,7 @@ func (k *Keeper) pass(ctx context.Context, o protocol.DesiredState) (map[string]
 		}
 	}
 	for _, e := range pending {
+		k.offers.screen(e, disks, k.Ready.Get() && o.Machine.InKubernetes())
 		if err := k.settle(ctx, o.ClusterName, r, e); err != nil {
 			faults[e.name] = err
 		}

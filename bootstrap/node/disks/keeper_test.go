@@ -20,6 +20,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/manifests"
 	"github.com/kiln/kiln/test/must"
 	"github.com/kiln/kiln/test/need"
 )
@@ -89,7 +90,7 @@ func (r *rig) attach(serial string, mib int64) Disk {
 func (r *rig) want(ready bool, words ...string) {
 	r.Helper()
 	o := protocol.DesiredState{ClusterName: "demo"}
-	o.Machine.Disks = r.manifest
+	o.Machine.Disks, o.Machine.Runs = r.manifest, []manifests.Duty{manifests.Worker}
 	r.show(must.Get(r.pass(r.Context(), o)))
 	problems := r.Status.Report.Get().Problems
 	lacks := func(word string) bool { return !strings.Contains(fmt.Sprint(problems), word) }

@@ -18,13 +18,13 @@ type Machine struct {
 	List func(context.Context) ([]Disk, error)
 }
 
-// survey gives the entries their disks.
-func (m Machine) survey(ctx context.Context, cluster string, entries []*entry) error {
+// survey gives the entries their disks, and returns all that the machine has.
+func (m Machine) survey(ctx context.Context, cluster string, entries []*entry) ([]Disk, error) {
 	disks, err := m.List(ctx)
 	if err == nil {
 		choose(cluster, entries, look(disks))
 	}
-	return err
+	return disks, err
 }
 
 // bringUp mounts an entry's disk, which it first formats if it is new. inUse says that programs run, whose files must stay where they are.
@@ -60,8 +60,9 @@ func (v volume) mount(ctx context.Context, cluster string, all mounts, inUse boo
 			return v.postpone(ctx, later)
 		}
 	}
-	if covered && covers[v.name] == "" {
-		return faultf("take that out of the user-data, or the entry out of the manifest", "cannot be mounted at %s, where %s is", v.Mount, all.at(v.folder())[0].source)
+	// A move would leave such a mount's files out, and the disk would hide them.
+	if others := all.within(v.folder()); len(others) > 0 && covers[v.name] == "" {
+		return faultf("take that out of the user-data, or the entry out of the manifest", "cannot be mounted at %s, since %s is mounted at %s", v.Mount, others[0].source, others[0].point)
 	}
 	hasFiles, err := makeFolder(v.root, v.Mount)
 	switch {
@@ -69,7 +70,10 @@ func (v volume) mount(ctx context.Context, cluster string, all mounts, inUse boo
 		return err
 	case hasFiles && v.Mount == manifests.EtcdFolder && len(v.own) > 0 && v.own[0].mark.set() != v.known.Set:
 		return faultf("erase that disk, or attach a blank one", "would hide this machine's etcd behind what an earlier one left on %s", describe(v.own))
-	case inUse && !covered && (hasFiles || v.HoldsCluster()):
+	case inUse && !covered && (hasFiles || v.HoldsCluster() || isBound(v.Mount)):
+		if hasFiles && len(v.own) > 0 {
+			later.message += ", and will hide the files there"
+		}
 		return v.postpone(ctx, later)
 	case !covered && !hasFiles:
 		if err := cover(v.name, v.folder()); err != nil {
@@ -80,21 +84,17 @@ func (v volume) mount(ctx context.Context, cluster string, all mounts, inUse boo
 		if v.err != nil {
 			return v.err
 		}
-		if err := v.format(ctx, cluster); err != nil {
+		if err := v.format(ctx, cluster, hasFiles); err != nil {
 			return err
 		}
 	}
-	moved := v.known.Formatting && v.known.Set == v.own[0].mark.set()
 	if err := v.open(ctx); err != nil {
 		return err
 	}
 	if err := v.check(ctx); err != nil {
 		return err
 	}
-	if hasFiles && moved {
-		err = host.Erase([]string{v.folder()}, nil)
-	}
-	if hasFiles && err == nil {
+	if err = v.finishMove(); hasFiles && err == nil {
 		err = cover(v.name, v.folder())
 	}
 	if err == nil {
@@ -137,7 +137,7 @@ func (v volume) open(ctx context.Context) error {
 	return v.record.note(v.entry)
 }
 
-// Wipe deletes the files on etcd's and containerd's disks. It leaves all others alone.
+// Wipe deletes the files on etcd's and containerd's disks, and those that any disk hides. It leaves all other disks alone.
 func (m Machine) Wipe(ctx context.Context, cluster string) error {
 	r, err := readRecord(m.Root + recordPath)
 	if err != nil {
@@ -150,7 +150,7 @@ func (m Machine) Wipe(ctx context.Context, cluster string) error {
 		e, folder := &entry{name: name, DataDisk: k.Entry, known: k}, m.Root+k.Entry.Mount
 		e.Ephemeral = false
 		// The machine may have restarted since it was told.
-		why := m.survey(ctx, cluster, []*entry{e})
+		_, why := m.survey(ctx, cluster, []*entry{e})
 		if e.spare = nil; why == nil {
 			why = m.bringUp(ctx, cluster, r, e, false)
 		}
@@ -166,5 +166,9 @@ func (m Machine) Wipe(ctx context.Context, cluster string) error {
 			}
 		}
 	}
-	return nil
+	all, err := readMounts()
+	for _, folder := range all.covers(m.Root) {
+		err = errors.Join(err, eraseHidden(m.Root, folder))
+	}
+	return err
 }

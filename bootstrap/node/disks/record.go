@@ -29,6 +29,8 @@ type known struct {
 	Set   id                 `json:"set"`
 	// Formatting lasts until the disk is known to be whole.
 	Formatting bool `json:"formatting,omitempty"`
+	// Copied is the folder whose files the format took, until they are deleted there. No program runs meanwhile.
+	Copied string `json:"copied,omitempty"`
 	// Current are the disks that have all the data of a mirror which lacks some.
 	Current []id `json:"current,omitempty"`
 }
@@ -50,6 +52,12 @@ func readRecord(path string) (*record, error) {
 		r.Disks = map[string]known{}
 	}
 	return r, nil
+}
+
+// Recorded reports whether the machine has data disks. etcd's stays when it leaves the manifest.
+func (m Machine) Recorded() bool {
+	r, err := readRecord(m.Root + recordPath)
+	return err != nil || len(r.Disks) > 0
 }
 
 func (r *record) note(e *entry) error {

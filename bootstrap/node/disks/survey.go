@@ -31,11 +31,14 @@ type Disk struct {
 	Transport string `json:"tran"`
 	Model     string `json:"model"`
 	Serial    string `json:"serial"`
+	WWN       string `json:"wwn"`
 
 	// links are udev's.
 	links  []string
 	system bool
-	mark   mark
+	// multipath says that the machine has the same disk under another name too.
+	multipath bool
+	mark      mark
 	// unreadable is why nothing is known of what it holds.
 	unreadable error
 }
@@ -55,7 +58,7 @@ func List(ctx context.Context) ([]Disk, error) {
 	if err := host.Run(ctx, "udevadm", "settle"); err != nil {
 		return nil, err
 	}
-	out, err := host.Command{Args: []string{"lsblk", "--json", "--bytes", "--nodeps", "--output", "NAME,TYPE,SIZE,LOG-SEC,RO,ROTA,TRAN,MODEL,SERIAL"}}.Output(ctx)
+	out, err := host.Command{Args: []string{"lsblk", "--json", "--bytes", "--nodeps", "--output", "NAME,TYPE,SIZE,LOG-SEC,RO,ROTA,TRAN,MODEL,SERIAL,WWN"}}.Output(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -86,6 +89,7 @@ func parseList(lsblk []byte) ([]Disk, error) {
 func look(disks []Disk) []Disk {
 	for i := range disks {
 		d := &disks[i]
+		d.multipath = d.WWN != "" && len(where(disks, func(other Disk) bool { return other.WWN == d.WWN && other.Serial == d.Serial })) > 1
 		f, err := os.Open(d.path())
 		if d.unreadable = err; err == nil {
 			d.unreadable = d.readMark(f)

@@ -59,10 +59,12 @@ func (v volume) checkBlank(ctx context.Context, d Disk) error {
 		return faultf(mendMatch, "matches %s, which is too small for a file system", d)
 	case d.mark.whole:
 		return faultf(remedy, "matches %s, which has the data of another entry or cluster and was left as it is", d)
+	case d.multipath:
+		return faultf("leave it one path, or "+mendMatch, "matches %s, which is one of several paths to one disk and was left as it is", d)
 	case d.mark.claimed:
 		return nil
 	}
-	f, err := os.OpenFile(d.path(), os.O_RDONLY|os.O_EXCL, 0)
+	f, err := openUnused(d)
 	if errors.Is(err, unix.EBUSY) {
 		return faultf(mendMatch, "matches %s, which is in use and was left as it is", d)
 	} else if err != nil {
@@ -84,7 +86,28 @@ func (v volume) checkBlank(ctx context.Context, d Disk) error {
 	return nil
 }
 
+// openUnused fails with EBUSY if the kernel or a pod has the disk.
+func openUnused(d Disk) (*os.File, error) {
+	device, errStat := os.Stat(d.path())
+	all, errMounts := readMounts()
+	if err := cmp.Or(errStat, errMounts); err != nil {
+		return nil, err
+	}
+	if all.lend(device) {
+		return nil, unix.EBUSY
+	}
+	return os.OpenFile(d.path(), os.O_RDONLY|os.O_EXCL, 0)
+}
+
+// layerTools show that the running image has a layer, which so far only the manifest may have.
+var layerTools = map[string]string{manifests.XFS: "mkfs.xfs", manifests.RAIDLayer: "mdadm"}
+
 func (v volume) checkSpares(ctx context.Context) error {
+	for _, layer := range v.Layers() {
+		if _, err := exec.LookPath(layerTools[layer]); err != nil {
+			return faultf("take the entry out until kiln build and kiln upgrade have brought the layer", "needs the layer %s, which the running image lacks", layer)
+		}
+	}
 	for _, d := range v.spare {
 		if err := v.checkBlank(ctx, d); err != nil {
 			return err
@@ -124,13 +147,16 @@ func (v volume) dismantle(ctx context.Context, d Disk) error {
 }
 
 // format also copies the folder, so that a disk which is whole has all of its files.
-func (v volume) format(ctx context.Context, cluster string) error {
+func (v volume) format(ctx context.Context, cluster string, hasFiles bool) error {
 	set := newSet(cluster, v.DataDisk)
 	if err := v.claimSpares(ctx, set); err != nil {
 		return err
 	}
 	slog.Info(fmt.Sprintf("formatting the data disk %s as %s: %s", v.name, v.Layout(), describe(v.spare)))
 	v.known, v.own, v.spare = known{Set: set, Formatting: true}, v.spare, nil
+	if hasFiles {
+		v.known.Copied = v.Mount
+	}
 	if err := v.record.note(v.entry); err != nil {
 		return err
 	}
@@ -156,6 +182,20 @@ func (v volume) format(ctx context.Context, cluster string) error {
 	}
 	err := cmp.Or(host.Run(ctx, "cp", "--archive", "--one-file-system", "--no-target-directory", v.folder(), scratch), host.SyncFilesystem(scratch))
 	return errors.Join(err, unix.Unmount(scratch, 0))
+}
+
+// finishMove deletes the files that the format has copied, and no others.
+func (v volume) finishMove() error {
+	switch v.known.Copied {
+	case "":
+		return nil
+	case v.Mount:
+		if err := errors.Join(host.Erase([]string{v.folder()}, nil), host.SyncFilesystem(v.folder())); err != nil {
+			return err
+		}
+	}
+	v.known.Copied = ""
+	return v.record.note(v.entry)
 }
 
 // finishTables makes the disks whole, if a format has only just ended.
