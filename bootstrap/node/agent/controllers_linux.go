@@ -82,7 +82,9 @@ func (s *shared) everyMachine(m manifests.Machine) control.List {
 		only(m.Plays(manifests.Etcd), etcdKeeper{
 			status: s.status, desired: s.desired, image: s.image, healthy: daemons.EtcdHealthy, hasData: daemons.EtcdHasData, join: joinEtcd,
 			// The user-data may mount a disk that has the data.
-			certify: func(ctx context.Context) error { return cmp.Or(firstboot.Await(ctx), certifyEtcd(ctx, s.link)) },
+			certify: func(ctx context.Context) error {
+				return cmp.Or(firstboot.Await(ctx), certifyEtcd(ctx, s.link, s.desired.Get()))
+			},
 			restore: func(ctx context.Context, o protocol.DesiredState) error { return restoreEtcd(ctx, s.link, o, o.Etcd) },
 			ensure:  func(ctx context.Context, o protocol.DesiredState) error { return daemons.Etcd(o).Ensure(ctx) },
 		}),
@@ -97,6 +99,7 @@ func (s *shared) everyMachine(m manifests.Machine) control.List {
 			upgrader{
 				status: s.status, link: s.link, memory: s.memory, desired: s.desired, serving: &s.serving, gate: s.gate, image: s.image,
 				slots: s.slots, importImages: containerd.ImportFrom, kubeadm: runKubeadmUpgrade, detour: detourEtcd, reboot: slot.Reboot, workingUnits: vitals.WorkingUnits,
+				hasDataDisks: dataDisks.Recorded,
 			},
 		),
 	}

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -17,6 +18,8 @@ import (
 
 // catchUp is how long a new member is left alone before its start is tried again.
 const catchUp = 30 * time.Second
+
+var errAnotherEtcd = errors.New(kubeadm.EtcdDataDir + " holds the data of another etcd; give the machine an empty volume, or delete the folder member in it")
 
 // etcdKeeper runs the machine's member of an etcd that kubeadm does not run. On any other cluster it waits for ever.
 type etcdKeeper struct {
@@ -102,9 +105,13 @@ func joinEtcd(ctx context.Context, o protocol.DesiredState) error {
 	}
 }
 
-func certifyEtcd(ctx context.Context, l *link) error {
+func certifyEtcd(ctx context.Context, l *link, o protocol.DesiredState) error {
 	if host.Exists(daemons.EtcdCert) {
 		return nil
+	}
+	// No member has run here yet. What a disk has brought would take the place of the snapshot, or of a new cluster.
+	if (o.Restore != nil || len(o.ControlPlanes) == 0) && daemons.EtcdHasData(o) {
+		return errAnotherEtcd
 	}
 	csr, keyPEM, err := newRequest()
 	if err != nil {

@@ -36,7 +36,7 @@ func (k kubeadmInstaller) install(ctx context.Context, o protocol.DesiredState) 
 	}
 	// A failed try is wiped, and that must not take data which it did not make.
 	if k.memory.Get().Stage == stageNew && o.Machine.Plays(manifests.ControlPlane) && len(o.Etcd) == 0 && host.Exists(kubeadm.EtcdDataDir+"/member") {
-		return fmt.Errorf("%s holds the data of another etcd; give the machine an empty volume, or delete the folder member in it", kubeadm.EtcdDataDir)
+		return errAnotherEtcd
 	}
 	if o.Step == protocol.StepInit {
 		return k.init(ctx, o)

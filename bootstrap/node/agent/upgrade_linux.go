@@ -85,6 +85,7 @@ type upgrader struct {
 	detour       func(context.Context, protocol.DesiredState) (end func(), err error)
 	reboot       func(context.Context) error
 	workingUnits func(context.Context) ([]string, error)
+	hasDataDisks func() bool
 }
 
 func (u upgrader) Run(ctx context.Context) {
@@ -176,7 +177,7 @@ func (u upgrader) stage(ctx context.Context, s *upgradeStep) error {
 	if err != nil && !errors.Is(err, slot.ErrRefused) {
 		return notYet{err}
 	}
-	if err == nil && len(o.Machine.Disks) > 0 {
+	if err == nil && (len(o.Machine.Disks) > 0 || u.hasDataDisks()) {
 		err = u.withIdle(s, knowsDataDisks)
 	}
 	if err != nil || !o.Machine.InKubernetes() {

@@ -26,6 +26,7 @@ func (f *fixture) startUpgrader(step protocol.UpgradeStep) {
 		status: f.status, link: f.link, memory: f.memory, desired: f.desired, serving: &f.serving, gate: f.gate, image: f.image,
 		slots: fakeSlots{f, &protocol.Slots{Running: "old", Idle: "new"}, dir}, detour: f.detour, reboot: f.does("reboot"),
 		workingUnits: func(context.Context) ([]string, error) { return []string{"iscsid.service"}, nil },
+		hasDataDisks: func() bool { return f.desired.Get().Machine.Name == "with-disks" },
 		importImages: func(context.Context, string, osimage.Contents, protocol.DesiredState) error { return f.call("import") },
 		kubeadm:      func(context.Context, kubeadm.Upgrade, osimage.Contents, *upgradeStep) error { return f.call("kubeadm") },
 	})
