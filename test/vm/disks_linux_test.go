@@ -96,6 +96,8 @@ func TestDataDisks(t *testing.T) {
 	m = s.boot(c)
 	wantData()
 	m.until(`grep -F '[UU]' /proc/mdstat`, "[2/2]")
+	// Until the agent has seen that too, it takes the new disk to be out of date.
+	m.until("! grep -q current /var/lib/kiln/disks.json && echo seen", "seen")
 	harness.Must(t, m.PowerOff())
 
 	t.Log("an upgrade, with only the mirror's new disk")

@@ -37,6 +37,14 @@ const (
 	booted = "kiln: starting systemd"
 )
 
+// timeLeft is patience, or less, so that a test fails and shows its console before go test ends it.
+func timeLeft(t *testing.T) time.Duration {
+	if deadline, ok := t.Deadline(); ok {
+		return min(patience, time.Until(deadline)-10*time.Second)
+	}
+	return patience
+}
+
 // onlyShell are kernel arguments with which systemd starts a root shell on the console and nothing else.
 var onlyShell = []string{"systemd.unit=debug-shell.service", "systemd.debug_shell=ttyS0"}
 
@@ -120,7 +128,7 @@ func (m *machine) expect(pattern string) string {
 	want, fatal := regexp.MustCompile(pattern), regexp.MustCompile(`kiln: restarting|Kernel panic|No bootable option`)
 	off := make(chan error, 1)
 	go func() { off <- m.Wait() }()
-	for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
+	for began, limit := time.Now(), timeLeft(m.t); ; time.Sleep(100 * time.Millisecond) {
 		isOff := len(off) > 0
 		text := m.printed()[m.seen:]
 		if at := want.FindStringSubmatchIndex(text); at != nil {
@@ -131,7 +139,7 @@ func (m *machine) expect(pattern string) string {
 		if isOff {
 			m.t.Fatalf("the machine went off before %q: %v", pattern, <-off)
 		}
-		if fatal.MatchString(text) || time.Since(began) > patience {
+		if fatal.MatchString(text) || time.Since(began) > limit {
 			m.t.Fatalf("the console did not show %q", pattern)
 		}
 	}

@@ -74,7 +74,7 @@ func (s *yard) boot(c qemu.Config) *machine {
 // awaitStatus waits until kiln status has all the words.
 func (s *yard) awaitStatus(words ...string) {
 	s.t.Helper()
-	harness.Eventually(s.t, patience, fmt.Sprintf("the status to say %q", words), func() error {
+	harness.Eventually(s.t, timeLeft(s.t), fmt.Sprintf("the status to say %q", words), func() error {
 		status := strings.Join(strings.Fields(s.Try("status").Stdout), " ")
 		for _, word := range words {
 			if !strings.Contains(status, word) {
@@ -90,7 +90,7 @@ func (s *yard) awaitStatus(words ...string) {
 // shell waits for the shell of a machine that also does other things, which may have scrolled its prompt away.
 func (m *machine) shell() *machine {
 	m.t.Helper()
-	harness.Eventually(m.t, patience, "the shell", func() error {
+	harness.Eventually(m.t, timeLeft(m.t), "the shell", func() error {
 		if !strings.Contains(m.printed(), ":/# ") {
 			return io.ErrNoProgress
 		}
