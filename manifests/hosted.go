@@ -78,9 +78,9 @@ type Bucket struct {
 	URL string `json:"url,omitempty"`
 	// Region is what requests are signed for. It defaults to the one in an AWS host's name, or us-east-1.
 	Region string `json:"region,omitempty"`
-	// AccessKey defaults to {env: AWS_ACCESS_KEY_ID}.
+	// AccessKey defaults to {env: KILN_S3_ACCESS_KEY}.
 	AccessKey Secret `json:"accessKey,omitzero"`
-	// SecretKey defaults to {env: AWS_SECRET_ACCESS_KEY}.
+	// SecretKey defaults to {env: KILN_S3_SECRET_KEY}.
 	SecretKey Secret `json:"secretKey,omitzero"`
 	// CA is a certificate authority to trust for the host, in PEM.
 	CA string `json:"ca,omitempty"`
@@ -125,7 +125,8 @@ func completeHosting(m *Manifest, r *report) {
 	}
 	if s := &b.S3; s.URL != "" {
 		s.URL = strings.TrimRight(s.URL, "/")
-		s.AccessKey, s.SecretKey = cmp.Or(s.AccessKey, Secret{Env: "AWS_ACCESS_KEY_ID"}), cmp.Or(s.SecretKey, Secret{Env: "AWS_SECRET_ACCESS_KEY"})
+		// Not AWS's own variables, or each kiln apply would give the cluster the login of whoever runs it.
+		s.AccessKey, s.SecretKey = cmp.Or(s.AccessKey, Secret{Env: "KILN_S3_ACCESS_KEY"}), cmp.Or(s.SecretKey, Secret{Env: "KILN_S3_SECRET_KEY"})
 		if found := awsRegion.FindStringSubmatch(s.URL); found != nil {
 			s.Region = cmp.Or(s.Region, found[1])
 		}

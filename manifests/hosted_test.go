@@ -50,7 +50,7 @@ func TestBackupSettings(t *testing.T) {
 		return Parse("cluster.yaml", []byte(hostedHead+"rendezvous: {hosted: true}\ncluster: {backup: {"+strings.ReplaceAll(backup, "KEY", "recipients: ["+recipient+"]")+"}}"), nil)
 	}
 	m, err := parse(`KEY, s3: {url: "https://s3.eu-west-1.amazonaws.com/bucket/demo/"}`)
-	want := Bucket{URL: "https://s3.eu-west-1.amazonaws.com/bucket/demo", Region: "eu-west-1", AccessKey: Secret{Env: "AWS_ACCESS_KEY_ID"}, SecretKey: Secret{Env: "AWS_SECRET_ACCESS_KEY"}}
+	want := Bucket{URL: "https://s3.eu-west-1.amazonaws.com/bucket/demo", Region: "eu-west-1", AccessKey: Secret{Env: "KILN_S3_ACCESS_KEY"}, SecretKey: Secret{Env: "KILN_S3_SECRET_KEY"}}
 	if b := m.Cluster.Backup; err != nil || b.S3 != want || b.Every != "6h" || b.Keep != 28 {
 		t.Errorf("got %+v, %v", b, err)
 	}

@@ -95,7 +95,7 @@ rendezvous: {hosted: true}
 cluster: {backup: {every: 30s, keep: 2, recipients: [%s], s3: {url: "http://%s/backups/of/hosted"}}}
 roles: {control-plane: {count: 3}, worker: {count: 2}}
 `, identity.Recipient(), s3Address)), t}
-	c.Env = []string{"AWS_ACCESS_KEY_ID=" + s3AccessKey, "AWS_SECRET_ACCESS_KEY=" + s3SecretKey}
+	c.Env = []string{"KILN_S3_ACCESS_KEY=" + s3AccessKey, "KILN_S3_SECRET_KEY=" + s3SecretKey}
 	harness.Must(t, os.WriteFile(c.Path("identity"), []byte(identity.String()), 0o600))
 	if !c.stage("form", form) {
 		return
