@@ -154,7 +154,9 @@ func checkHosting(m Manifest, r *report) {
 	case b.Folder == "":
 		b.S3.check(r, backupPath.key("s3"))
 	case !path.IsAbs(b.Folder) || strings.ContainsFunc(b.Folder, unprintable):
-		r.fail(backupPath.key("folder"), "%s is not a full path; write it like /mnt/backups", quote(b.Folder))
+		r.fail(backupPath.key("folder"), "%s is not a full path; write it like /var/mnt/backups", quote(b.Folder))
+	case m.onDataDisk(b.Folder):
+		r.fail(backupPath.key("folder"), "%s is on a control plane's own data disk, and the backups would be lost with the machine; name shared storage, or use s3", quote(b.Folder))
 	}
 	r.checkSpan(backupPath.key("every"), b.Every, 30*time.Second, usualCertificateLife, "6h")
 	for i, recipient := range b.Recipients {
@@ -163,6 +165,19 @@ func checkHosting(m Manifest, r *report) {
 			r.fail(backupPath.key("recipients").index(i), "is not a public key of age; give the age1... that age-keygen prints")
 		}
 	}
+}
+
+// onDataDisk reports whether any control plane has the folder on one of its disks.
+func (m Manifest) onDataDisk(folder string) bool {
+	return m.count(func(g group) bool {
+		disks := m.roleMachine(g.role).Disks
+		if g.node != "" {
+			disks = m.nodeMachine(g.node).Disks
+		}
+		return g.plays(ControlPlane) && slices.ContainsFunc(sortedKeys(disks), func(name string) bool {
+			return disks[name].Mount != "" && isWithin(path.Clean(folder), disks[name].Mount)
+		})
+	}) > 0
 }
 
 func (s Bucket) check(r *report, p keyPath) {

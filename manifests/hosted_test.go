@@ -81,3 +81,17 @@ func TestBackupSettings(t *testing.T) {
 		}
 	}
 }
+
+func TestBackupsAreNotKeptOnADataDisk(t *testing.T) {
+	const disks = "disks: {data: {match: {minSize: 1GiB}, mount: /var/mnt/data}}"
+	for machines, refused := range map[string]bool{
+		"roles: {control-plane: {count: 3, " + disks + "}}":                     true,
+		"nodes: {cp1: {role: control-plane, " + disks + "}}":                    true,
+		"roles: {control-plane: {count: 1}, worker: {count: 1, " + disks + "}}": false,
+	} {
+		_, err := Parse("cluster.yaml", []byte(hostedHead+"cluster: {backup: {folder: /var/mnt/data/backups, recipients: ["+recipient+"]}}\n"+machines), nil)
+		if (err != nil) != refused || refused && !strings.Contains(err.Error(), "own data disk") {
+			t.Errorf("%s: got %v", machines, err)
+		}
+	}
+}

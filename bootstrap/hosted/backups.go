@@ -118,12 +118,15 @@ func backUp(ctx context.Context, f folder, url string, job protocol.BackupJob) (
 
 // checkMounted refuses a folder whose backups would be lost with the machine.
 func checkMounted(dir string, own folder) error {
-	var place, disk syscall.Stat_t
-	if err := errors.Join(syscall.Stat(dir, &place), syscall.Stat(string(own), &disk)); err != nil {
+	var place, local syscall.Stat_t
+	if err := syscall.Stat(dir, &place); err != nil {
 		return fmt.Errorf("cluster.backup.folder %s: %w", dir, err)
 	}
-	if place.Dev == disk.Dev {
-		return fmt.Errorf("cluster.backup.folder %s is on this machine's own disk; mount shared storage there", dir)
+	// These are the file systems that a node can write to from the start.
+	for _, path := range []string{string(own), "/etc", "/tmp", "/run", "/dev", "/dev/shm"} {
+		if syscall.Stat(path, &local) == nil && place.Dev == local.Dev {
+			return fmt.Errorf("cluster.backup.folder %s is on this machine's own disk or in its memory; mount shared storage there", dir)
+		}
 	}
 	return nil
 }
