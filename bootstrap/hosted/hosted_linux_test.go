@@ -50,7 +50,7 @@ func wantOneInit(t *testing.T, machines ...*machine) {
 
 func TestOneClusterHoweverUpIsRun(t *testing.T) {
 	s := newSite(t, 3, "")
-	other := s.elsewhere(must.Get(s.ring.ExportServer()))
+	other, onlooker := s.elsewhere(must.Get(s.ring.ExportServer())), s.elsewhere(must.Get(s.ring.ExportServer()))
 	planes := s.bootPlanes(2)
 	impostor := s.boot("worker", 3)
 	err := s.up(5 * time.Second)
@@ -72,6 +72,7 @@ func TestOneClusterHoweverUpIsRun(t *testing.T) {
 	ups.Wait()
 	founder := s.awaitMembers(3, planes...).Founder
 	harness.Must(t, s.up(patience))
+	harness.Must(t, onlooker.operator().NoteFormed(t.Context()))
 
 	stopAll(planes)
 	for _, m := range planes {
@@ -84,7 +85,7 @@ func TestOneClusterHoweverUpIsRun(t *testing.T) {
 
 	stopAll(planes)
 	fresh := s.bootPlanes(3)
-	for _, from := range []*site{s, other} {
+	for _, from := range []*site{s, other, onlooker} {
 		says(t, from.up(patience), "would start a second one")
 	}
 	if slices.ContainsFunc(fresh, (*machine).hasKeys) {
@@ -275,6 +276,23 @@ func (s *site) serve(host int) (stop func()) {
 	stop = func() { cancel(); running.Wait() }
 	s.t.Cleanup(stop)
 	return stop
+}
+
+func TestACopyThatMeetsTheClusterOfKilnServeStartsNoOther(t *testing.T) {
+	s := newSite(t, 1, "")
+	stale := s.elsewhere(must.Get(s.ring.ExportServer()))
+	s.manifest.Rendezvous.Hosted, s.manifest.Rendezvous.URLs = false, []string{protocol.HostURL(s.address(100))}
+	stop, plane := s.serve(100), s.boot("control-plane", 1)
+	s.await("a cluster", func(status protocol.Status) bool { return status.Ready == 1 })
+	stop()
+	// It reads only every few seconds that it has joined, and at its start.
+	plane.stop()
+	plane.start()
+	says(t, stale.up(patience), "start kiln serve")
+
+	plane.stop()
+	s.boot("control-plane", 1)
+	says(t, stale.up(patience), "would start a second one")
 }
 
 func TestTheRendezvousMovesInAndOut(t *testing.T) {

@@ -25,6 +25,9 @@ const namedNodes = 10
 // lookTimeout is how long kiln up looks for a rendezvous that runs already.
 const lookTimeout = 12 * time.Second
 
+// noteTimeout is for a rendezvous that has just answered.
+const noteTimeout = 3 * time.Second
+
 // UpOptions say how a rendezvous is founded.
 type UpOptions struct {
 	// Manifest has its secrets and add-ons.
@@ -82,6 +85,20 @@ func (c *Cluster) PlanUp(ctx context.Context, o UpOptions) (UpPlan, error) {
 		return p, o.Folder.Busy
 	}
 	return p, nil
+}
+
+// NoteFormed tells a copy of the server's keys, made before the cluster was, that they are in use, so that it starts no second one.
+func (c *Cluster) NoteFormed(ctx context.Context) error {
+	if server, _ := c.Keyring.Server(); server == nil || server.Formed || !c.Manifest.Rendezvous.Hosted {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, noteTimeout)
+	defer cancel()
+	// Without an answer, the next command asks again.
+	if move, _ := client.Move(ctx, c.Rendezvous, protocol.MoveRequest{DryRun: true}); !move.Hosted {
+		return nil
+	}
+	return c.Keyring.MarkFormed()
 }
 
 // requireWhole refuses a manifest that no rendezvous could start from.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -47,7 +48,12 @@ func (g *globals) asOperator(run func(cmd *cobra.Command, o connection, args []s
 		if err := o.RenewCertificate(cmd.Context()); err != nil {
 			fmt.Fprintln(cmd.ErrOrStderr(), "warning: the operator's certificate is past half of its life, and was not renewed:", err)
 		}
-		err = run(cmd, o, args)
+		if err = run(cmd, o, args); !errors.Is(err, client.ErrUnreachable) {
+			// A watch ends by an interrupt.
+			if err := o.NoteFormed(context.WithoutCancel(cmd.Context())); err != nil {
+				fmt.Fprintln(cmd.ErrOrStderr(), "warning: the state folder could not note that its keys have formed a cluster:", err)
+			}
+		}
 		switch {
 		case protocol.CodeOf(err) == protocol.CodeInvalid:
 			return manifests.Inputf("%w", err)

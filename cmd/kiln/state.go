@@ -80,6 +80,9 @@ func (o exportOptions) run(cmd *cobra.Command, g *globals) error {
 	if err != nil {
 		return err
 	}
+	if server, _ := ring.Server(); keyring.Part(o.part) == keyring.Server && !server.Formed && m.Rendezvous.Hosted && len(m.Rendezvous.URLs) > 0 {
+		fmt.Fprintln(cmd.ErrOrStderr(), "warning: with this export, kiln up can start a cluster on any fresh control planes; once one runs, export again and replace every copy")
+	}
 	if o.file != "" {
 		return payload.WriteFile(o.file, data)
 	}

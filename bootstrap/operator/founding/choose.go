@@ -88,6 +88,9 @@ func (g Goal) Choose(sightings *Sightings, used bool, noted protocol.Founding) (
 		return Choice{Waiting: "waiting for more than half of the members of the rendezvous, which has been founded; if they are lost for good, run kiln restore"}, nil
 	case len(seen) < g.Planes, !sightings.together():
 		return Choice{Waiting: fmt.Sprintf("waiting for the control planes: %d of %d have answered", len(seen), g.Planes)}, nil
+	case g.Purpose == New && sightings.Joined():
+		return Choice{}, manifests.Inputf("the control planes are part of a cluster whose rendezvous does not answer. " +
+			"To move it onto them, start kiln serve and run this again. If it is lost, run kiln restore --rendezvous-only")
 	case g.Purpose == New && used:
 		return Choice{}, manifests.Inputf("these keys are those of a cluster, and the control planes that answer are not its own, so they would start a second one. " +
 			"To bring the cluster back on them, run kiln restore. For a new cluster, use a new state folder and render the user-data again")

@@ -54,7 +54,7 @@ func (f *Founder) Round(ctx context.Context) (lines []string, done bool, err err
 		defer conn.Close()
 		answers = append(answers, conn.Hello)
 	}
-	if f.seen.Add(time.Now(), answers...); !server.Formed && f.seen.Keyed() {
+	if f.seen.Add(time.Now(), answers...); !server.Formed && (f.seen.Keyed() || f.seen.Joined()) {
 		// Another copy of the keys has been used, so this one must never start a cluster either.
 		if err := f.Keyring.MarkFormed(); err != nil {
 			return nil, false, err

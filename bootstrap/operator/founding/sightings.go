@@ -53,6 +53,11 @@ func (s *Sightings) together() bool {
 	return !slices.ContainsFunc(slices.Collect(maps.Values(s.byAddress)), func(x sighting) bool { return x.round <= s.newest })
 }
 
+// Joined reports whether any machine is part of a Kubernetes cluster.
+func (s *Sightings) Joined() bool {
+	return slices.ContainsFunc(s.all(), func(h protocol.Hello) bool { return h.Joined })
+}
+
 // Keyed reports whether any machine has the keys.
 func (s *Sightings) Keyed() bool {
 	return slices.ContainsFunc(s.all(), func(h protocol.Hello) bool { return h.Keyed })
