@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -67,7 +68,12 @@ you interrupt it; running the command again follows it.`,
 // manifestToServe is the user's manifest: for a lab, with the lab's overrides.
 func (g *globals) manifestToServe(cmd *cobra.Command, o connection) (m manifests.Manifest, err error) {
 	if o.lab == nil {
-		m, err = g.manifestWithSecrets(cmd)
+		var doc manifests.Document
+		doc, err = manifests.OpenWithSecrets(g.file, g.sets, os.Getenv)
+		// kiln serve has taken this manifest for its own, and nobody has asked for a move.
+		if m = warnOf(cmd, doc); doc.Undecided() && o.Keyring.LocalURL() != "" {
+			m.Rendezvous.Hosted = false
+		}
 	} else {
 		m, err = g.portableManifest()
 	}

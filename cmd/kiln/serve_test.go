@@ -104,6 +104,17 @@ func (s served) machine(role, name, address string) func() (*client.Client, erro
 	}
 }
 
+func TestTheStarterStaysWithKilnServe(t *testing.T) {
+	s := served{t, filepath.Join(t.TempDir(), "cluster.yaml")}
+	s.check(os.WriteFile(s.file, []byte(manifests.Starter()), 0o600))
+	s.await(s.background("serve", "--listen", "127.0.0.1:0"), "msg=serving")
+	s.prints(`already serves`, "apply")
+	// Keys that are marked as used would refuse this store at the next start.
+	if keys, err := os.ReadFile(filepath.Join(filepath.Dir(s.file), ".kiln", "keys.json")); err != nil || bytes.Contains(keys, []byte(`"formed"`)) {
+		t.Errorf("the keys are marked as used, or unreadable: %v", err)
+	}
+}
+
 func TestOperatorsVerbs(t *testing.T) {
 	s := served{t, filepath.Join(t.TempDir(), "cluster.yaml")}
 	s.check(os.WriteFile(s.file, []byte("{apiVersion: kiln/v1, name: demo, rendezvous: {admission: {approval: manual}}}"), 0o600))
