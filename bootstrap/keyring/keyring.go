@@ -71,7 +71,7 @@ func Load(dir string, m manifests.Manifest) (*Keyring, error) {
 	case errors.Is(err, fs.ErrNotExist) && pin != "":
 		return nil, manifests.Inputf("rendezvous.pin is set but there is no state (%w); name its folder with --state, or bring it here with kiln state import", err)
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, manifests.Inputf("there is no state yet (%w); start kiln serve or kiln lab up, name the folder with --state, or bring it here with kiln state import", err)
+		return nil, manifests.Inputf("there is no state yet (%w); run kiln render, kiln serve or kiln lab up, name the folder with --state, or bring it here with kiln state import", err)
 	case err != nil:
 		return nil, err
 	case pin != "" && pin != r.Pin():

@@ -45,7 +45,7 @@ var operatorName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,47}$`)
 func (r *Keyring) ExportOperator(name string, now time.Time, life time.Duration) ([]byte, error) {
 	switch {
 	case r.keys.Server == nil:
-		return nil, manifests.Inputf("only the server's keys can sign for an operator, and %s does not have them; export on the machine that runs kiln serve", r.Dir)
+		return nil, manifests.Inputf("only the server's keys can sign for an operator, and %s does not have them; export where kiln serve runs, or where kiln up was run", r.Dir)
 	case !operatorName.MatchString(name) || name == OwnerName:
 		return nil, manifests.Inputf("%q cannot name an operator; use up to 48 letters, digits and ._@- other than %q", name, OwnerName)
 	case life <= 0:

@@ -57,10 +57,11 @@ func (c *Cluster) PlanUp(ctx context.Context, o UpOptions) (UpPlan, error) {
 	defer cancel()
 	server, lacking := c.Keyring.Server()
 	if lacking != nil {
-		if _, err := c.Rendezvous.Status(looking, ""); protocol.CodeOf(err) == protocol.CodeRetry && hosted {
-			return p, fmt.Errorf("no rendezvous answers (%w), and none can be started from here: %w", err, lacking)
+		_, err := c.Rendezvous.Status(looking, "")
+		if protocol.CodeOf(err) == protocol.CodeRetry && hosted {
+			err = fmt.Errorf("no rendezvous answers (%w), and none can be started from here: %w", err, lacking)
 		}
-		return p, nil
+		return p, err
 	}
 	move, err := client.Move(looking, c.Rendezvous, protocol.MoveRequest{DryRun: true})
 	switch {

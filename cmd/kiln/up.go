@@ -158,7 +158,11 @@ func (up *labUp) handOver(cmd *cobra.Command, l *lab.Lab, on []string) error {
 	held := func(n lab.Node) bool {
 		return slices.Contains(n.Runs, manifests.ControlPlane) && !slices.Contains(on, n.Name)
 	}
-	if len(l.Rendezvous) > 0 || slices.ContainsFunc(l.Nodes, held) {
+	if len(l.Rendezvous) > 0 {
+		return nil
+	}
+	if slices.ContainsFunc(l.Nodes, held) {
+		fmt.Fprintln(cmd.ErrOrStderr(), "A control plane is held. A new cluster forms only once all are on, and kiln up has run.")
 		return nil
 	}
 	op, err := connectLab(l)

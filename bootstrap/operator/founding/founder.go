@@ -69,6 +69,10 @@ func (f *Founder) Round(ctx context.Context) (lines []string, done bool, err err
 	case choice.Done:
 		return nil, true, nil
 	case choice.Waiting != "":
+		// An endpoint leads to them all.
+		if len(f.URLs) < f.Planes && f.Manifest.Cluster.Endpoint.Address == "" {
+			lines = append(lines, fmt.Sprintf("there are addresses for %d of them; unless one is a balancer's, name the others with --address", len(f.URLs)))
+		}
 		return append([]string{choice.Waiting}, lines...), false, nil
 	}
 	if err := f.Keyring.NoteFounding(choice.Founding); err != nil || f.Keyring.Founding().ID() != choice.Founding.ID() {
