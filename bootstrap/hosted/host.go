@@ -48,7 +48,9 @@ type Options struct {
 	StepClock func(time.Duration) (stepped bool, err error)
 	// Trouble, if set, is told why the machine cannot serve, and nil once it does.
 	Trouble func(error)
-	Log     *slog.Logger
+	// Now is the rendezvous' clock.
+	Now func() time.Time
+	Log *slog.Logger
 }
 
 // daemon is one loop, and the hand-overs that come in beside it.

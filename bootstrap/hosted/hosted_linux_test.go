@@ -188,6 +188,36 @@ func TestAMemberThatLosesItsStoreGetsANewSeat(t *testing.T) {
 	says(t, errorOf(s.operator().AwaitUp(ctx, nil)), "run kiln restore")
 }
 
+func TestCertificatesRenewWithoutTheStateFolder(t *testing.T) {
+	const year = 365 * 24 * time.Hour
+	s := newSite(t, 3, "")
+	machines := append(s.bootPlanes(3), s.boot("worker", 10))
+	harness.Must(t, s.up(patience))
+	s.awaitMembers(3, machines...)
+	alice := s.elsewhere(must.Get(s.ring.ExportOperator("alice", time.Now(), 10*year)))
+	harness.Must(t, os.RemoveAll(s.ring.Dir))
+
+	// The second skip ends the first certificates, so that a member that held on to its own would be down.
+	for range 2 {
+		s.skipped.Add(int64(year * 3 / 4))
+		since := s.now()
+		alice.await("every machine to call with a new certificate", func(status protocol.Status) bool {
+			// The rendezvous takes a second to notice that a member's last call is old.
+			return status.Ready == 4 && !slices.ContainsFunc(status.Nodes, func(n protocol.NodeStatus) bool { return n.Seen.Sub(since) < 3*time.Second })
+		})
+		alice.awaitMembers(3, machines...)
+	}
+
+	// All are off for longer than their certificates last.
+	stopAll(machines)
+	s.skipped.Add(int64(2 * year))
+	for _, m := range machines {
+		m.start()
+	}
+	alice.awaitMembers(3, machines...)
+	wantOneInit(t, machines...)
+}
+
 func errorOf[T any](_ T, err error) error { return err }
 
 func (s *site) restore(path string, key backup.Key, rendezvousOnly bool) error {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"time"
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/bootstrap/protocol"
@@ -13,7 +14,7 @@ import (
 // OnThisMachine are the options of a real control plane. It listens on every address, since a virtual IP comes and goes.
 func OnThisMachine(log *slog.Logger) Options {
 	return Options{
-		Dir: protocol.HostDir, Listen: fmt.Sprint(":", protocol.RendezvousPort), StepClock: host.StepClock, Log: log,
+		Dir: protocol.HostDir, Listen: fmt.Sprint(":", protocol.RendezvousPort), StepClock: host.StepClock, Now: time.Now, Log: log,
 		Trouble: func(trouble error) {
 			// The log has it too.
 			if trouble == nil {

@@ -93,7 +93,7 @@ func (d *daemon) open(r record) (*rendezvous.Options, error) {
 	if err != nil {
 		return nil, err
 	}
-	o := &rendezvous.Options{State: ring, Store: d.relay, HandOver: d.handOver, Lease: cmp.Or(r.Lease, rendezvous.DefaultLease), Now: time.Now, Log: d.Log}
+	o := &rendezvous.Options{State: ring, Store: d.relay, HandOver: d.handOver, Lease: cmp.Or(r.Lease, rendezvous.DefaultLease), Now: d.Now, Log: d.Log}
 	if r.Manifest != nil {
 		o.Manifest = *r.Manifest
 	}

@@ -71,7 +71,11 @@ type site struct {
 	subnet   byte
 	manifest manifests.Manifest
 	ring     *keyring.Keyring
+	// skipped is how far the machines' clocks are ahead.
+	skipped *atomic.Int64
 }
+
+func (s *site) now() time.Time { return time.Now().Add(time.Duration(s.skipped.Load())) }
 
 // newSite looks for the control planes at the hosts 1 to planes.
 func newSite(t *testing.T, planes int, more string) *site {
@@ -79,7 +83,7 @@ func newSite(t *testing.T, planes int, more string) *site {
 		need.Missing(t, "this machine allows no user namespace")
 	}
 	t.Parallel()
-	s := &site{t: t, subnet: byte(subnets.Add(1))}
+	s := &site{t: t, subnet: byte(subnets.Add(1)), skipped: new(atomic.Int64)}
 	var urls []string
 	for host := range planes {
 		urls = append(urls, protocol.HostURL(s.address(host+1)))
@@ -209,7 +213,7 @@ func (m *machine) start() {
 	running.Go(func() {
 		if err := hosted.Run(ctx, hosted.Options{
 			Dir: m.dir, Listen: fmt.Sprint(m.get().Address, ":", protocol.RendezvousPort), Log: slog.New(slog.NewTextHandler(t.Output(), nil)).With("on", m.name),
-			Config: func() (protocol.HostConfig, error) { return m.get(), nil },
+			Config: func() (protocol.HostConfig, error) { return m.get(), nil }, Now: m.site.now,
 		}); err != nil {
 			t.Error(err)
 		}
@@ -228,14 +232,14 @@ func (m *machine) start() {
 func (m *machine) work(ctx context.Context) error {
 	config := m.get()
 	urls := slices.Concat(config.URLs, config.Ticket.URLs)
-	if config.Certificate == "" {
+	if old, err := pki.ParseCertificate(config.Certificate); err != nil || old.NotAfter.Sub(m.site.now()) < pki.Life(old)/3 {
 		c := must.Get(client.New(urls, config.Ticket.Pin, nil))
 		defer c.Close()
 		id, err := c.Enrol(ctx, protocol.Enrolment{
 			Credential: config.Ticket.Credential, Hostname: m.name, Address: config.Address, Kubernetes: m.kubernetes,
 			CSR: must.Get(pki.NewCSR(must.Get(pki.ParseKey(config.Key)))),
 		})
-		m.update(func(c *protocol.HostConfig) { c.Certificate = id.Certificate })
+		m.update(func(c *protocol.HostConfig) { c.Certificate = cmp.Or(id.Certificate, c.Certificate) })
 		return err
 	}
 	c := must.Get(client.New(urls, config.Ticket.Pin, must.Get(pki.Pair{Certificate: config.Certificate, Key: config.Key}.TLS())))
@@ -260,7 +264,7 @@ func (m *machine) work(ctx context.Context) error {
 			m.inits.Add(1)
 		}
 	}
-	report := protocol.Report{Phase: protocol.PhaseWaiting, Address: config.Address, Time: time.Now(), Whereabouts: o.Rendezvous.Digest()}
+	report := protocol.Report{Phase: protocol.PhaseWaiting, Address: config.Address, Time: m.site.now(), Whereabouts: o.Rendezvous.Digest()}
 	if o.Step == protocol.StepRun {
 		m.update(func(c *protocol.HostConfig) { c.Joined = true })
 		report.Phase, report.Serving = protocol.PhaseReady, o.Machine.Plays(manifests.ControlPlane)

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"filippo.io/age"
 
@@ -164,6 +165,25 @@ roles: {control-plane: {count: 3}, worker: {count: 2}}
 		c.says(2, "would start a second one", "up", "--timeout", patience.String())
 		wantKeys(c, nil, planes...)
 	})
+}
+
+func TestRenewal(t *testing.T) {
+	const life = 2 * time.Minute
+	c := cluster{harness.New(t, header+"image: {layers: [rendezvous]}\ncluster: {certificateLife: 2m}\nroles: {control-plane: {count: 1}, worker: {count: 1}}\n"), t}
+	c.Up()
+	kept := c.mark()
+	loseLaptop(c)
+	// Every short certificate that was made before has ended by then.
+	time.Sleep(life)
+	c.await("only certificates that are valid, and last minutes", func(s protocol.Status) bool {
+		return !slices.ContainsFunc(s.Nodes, func(n protocol.NodeStatus) bool {
+			return len(n.Certificates) < 2 || slices.ContainsFunc(n.Certificates, func(cert protocol.Certificate) bool {
+				return time.Until(cert.Expires) <= 0 || time.Until(cert.Expires) > life
+			})
+		})
+	})
+	c.awaitWhole(2, one)
+	kept(c)
 }
 
 func TestMove(t *testing.T) {
