@@ -55,23 +55,23 @@ func leaveCards(laterPath, podPath string, cards []card, own string) (changed bo
 		return strings.FieldsFunc(string(text), func(r rune) bool { return strings.ContainsRune("=! \n", r) })
 	}
 	booted, known := words(laterPath), words(podPath)
-	names, macs := []string{own}, []string{}
+	names, macs, kept := []string{own}, []string{}, []string{""}
 	for _, c := range cards {
-		switch {
-		case c.name == own:
-		case slices.Contains(known, c.mac) || len(booted) > 0 && !slices.Contains(booted, c.name):
+		if c.name != own && (slices.Contains(known, c.mac) || len(booted) > 0 && !slices.Contains(booted, c.name)) {
 			macs = append(macs, c.mac)
-		default:
-			names = append(names, c.name)
+		} else {
+			names, kept = append(names, c.name), append(kept, c.mac)
 		}
 	}
+	// Azure attaches a second card with the address of the first, which would then match too.
+	macs = slices.DeleteFunc(macs, func(mac string) bool { return slices.Contains(kept, mac) })
 	// A card that is gone for now keeps its place.
 	if i := slices.Index(booted, "Name"); i >= 0 {
 		names = append(names, booted[i+1:slices.Index(booted, "[Link]")]...)
 	}
 	unmanaged := section("Link", "Unmanaged", "yes")
 	changed, err = writeUnit(laterPath, section("Match", "Type", "ether", "Kind", "!*", "Name", "!"+strings.Join(slices.Compact(slices.Sorted(slices.Values(names))), " ")), unmanaged)
-	switch macs = slices.DeleteFunc(macs, func(mac string) bool { return mac == "" }); {
+	switch {
 	case err != nil:
 	case len(macs) > 0:
 		_, err = writeUnit(podPath, section("Match", "PermanentMACAddress", strings.Join(macs, " ")), unmanaged)

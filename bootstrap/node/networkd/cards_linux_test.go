@@ -17,6 +17,7 @@ func TestCardsThatComeLaterAreLeftAlone(t *testing.T) {
 		attached bool
 	}{
 		{"the first boot", true, []card{own, storage}, "ens5 ens6", false},
+		{"each gets a twin of its MAC address", false, []card{own, storage, {"enP1s1", own.mac}, {"enP2s2", storage.mac}}, "ens5 ens6", false},
 		{"a card is attached", false, []card{own, storage, eni}, "ens5 ens6", true},
 		{"a boot with that card", true, []card{own, storage, eni}, "ens5 ens6", true},
 		{"both others go", false, []card{own}, "ens5 ens6", false},
