@@ -1,12 +1,15 @@
 package firewall
 
 import (
+	"cmp"
+	"errors"
 	"maps"
 	"net"
 	"net/netip"
 	"slices"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/bootstrap/node/firewall/gate"
@@ -31,7 +34,22 @@ func exits(own netip.Addr, targets ...netip.Addr) map[int]string {
 	return links
 }
 
-// setGate puts it on the links that lead to its targets. The built-in network needs none.
+// defaultLinks are those of every routing table's default route. A pod network may give pods a table and a card of their own, as Cilium does on AWS.
+func defaultLinks() (indexes []int, err error) {
+	err = netlink.RouteListFilteredIter(netlink.FAMILY_ALL, &netlink.Route{Type: unix.RTN_UNICAST}, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_TYPE, func(r netlink.Route) bool {
+		if bits, _ := cmp.Or(r.Dst, &net.IPNet{}).Mask.Size(); bits > 0 {
+			return true
+		}
+		indexes = append(indexes, r.LinkIndex)
+		for _, hop := range r.MultiPath {
+			indexes = append(indexes, hop.LinkIndex)
+		}
+		return true
+	})
+	return indexes, err
+}
+
+// setGate puts it on the links that may lead to its targets. The built-in network needs none.
 func setGate(g gate.Gate, o protocol.DesiredState, own netip.Addr) error {
 	if o.Cluster.Network.Plugin != manifests.PluginNone {
 		return nil
@@ -42,5 +60,6 @@ func setGate(g gate.Gate, o protocol.DesiredState, own netip.Addr) error {
 			targets = append(targets, t.Address)
 		}
 	}
-	return g.Set(slices.Collect(maps.Keys(exits(own, slices.Compact(targets)...)))...)
+	indexes, err := defaultLinks()
+	return errors.Join(err, g.Set(slices.AppendSeq(indexes, maps.Keys(exits(own, slices.Compact(targets)...)))...))
 }

@@ -2,6 +2,7 @@ package firewall
 
 import (
 	"errors"
+	"maps"
 	"testing"
 
 	"github.com/cilium/ebpf"
@@ -65,6 +66,29 @@ func TestRedirectedPodsAreKeptFromTheService(t *testing.T) {
 	pod.want("!" + service)
 	allow(`["*"]`)
 	pod.want(service, service6)
+}
+
+func TestACardForPodsHasTheGateToo(t *testing.T) {
+	c := newCloud(t)
+	c.desired.Set(stateFor("cluster: {network: {plugin: none}}", manifests.Worker))
+	gates := map[string]int{}
+	c.machine.do(func() error {
+		veth := netlink.NewVeth(netlink.NewLinkAttrs())
+		veth.Name, veth.PeerName = "eni", "unrouted"
+		must.Do(netlink.LinkAdd(veth))
+		must.Do(netlink.LinkSetUp(veth))
+		must.Do(netlink.RouteAdd(&netlink.Route{LinkIndex: veth.Index, Table: 11, Dst: must.Get(netlink.ParseIPNet("0.0.0.0/0"))}))
+		must.Do(c.guard.pass(t.Context()))
+		for _, l := range must.Get(netlink.LinkList()) {
+			if n := len(must.Get(link.QueryPrograms(link.QueryOptions{Target: l.Attrs().Index, Attach: ebpf.AttachTCXEgress})).Programs); n > 0 {
+				gates[l.Attrs().Name] = n
+			}
+		}
+		return nil
+	})
+	if want := map[string]int{"eth0": 1, "eni": 1}; !maps.Equal(gates, want) {
+		t.Errorf("the gates are %v, want %v", gates, want)
+	}
 }
 
 func TestRedirectedPodsAreKeptFromEtcdAndNFS(t *testing.T) {
