@@ -1,6 +1,7 @@
 package rootfs
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -84,8 +85,15 @@ func place(t *tree.Tree, set layers.Set, l layers.Layer, e tree.Entry) error {
 	}
 	conflict := &tree.ConflictError{Old: old, New: e}
 	other, fromLayer := layerOf(set, old)
-	switch {
-	case len(t.Under(e.Path)) > 0:
+	switch inside := t.Under(e.Path); {
+	case l.BuiltIn && e.Kind == tree.Symlink && old.Kind == tree.Dir && strings.HasPrefix(old.Origin, "package "):
+		// A package's files go where the link leads, as dpkg would put them.
+		err := t.Replace(e)
+		for _, moved := range inside {
+			err = cmp.Or(err, t.Add(detach(t, moved)))
+		}
+		return err
+	case len(inside) > 0:
 		return manifests.Inputf("%s would put a file or link in place of the folder %s and all in it", l.Origin(), e.Path)
 	case strings.HasPrefix(old.Origin, "package "), fromLayer && wins(l, other):
 		return t.Replace(e)

@@ -75,6 +75,16 @@ func TestWhoWinsAPath(t *testing.T) {
 	expectRefusal(t, Input{Layers: layers.Set{writes("a")}, Components: entries("component x", strs{"/usr/lib/f": ""})}, "component x and layer a")
 }
 
+func TestAPackagesFilesFollowABuiltInLink(t *testing.T) {
+	in := Input{
+		Layers:   layers.Set{{Name: "kubelet", BuiltIn: true, Links: strs{"/usr/libexec/plugins": "../../var/lib/plugins"}}},
+		Packages: []debian.Unpacked{pkg("vendor", strs{"/usr/libexec/plugins/exec/driver": "program"})},
+	}
+	expect(t, mustBuild(t, in).Tree, strs{"/usr/libexec/plugins": "->../../var/lib/plugins", "/var/lib/plugins/exec/driver": "program"})
+	in.Layers[0].BuiltIn = false
+	expectRefusal(t, in, "in place of the folder /usr/libexec/plugins")
+}
+
 func TestRefusals(t *testing.T) {
 	for name, want := range (strs{
 		"/lib":                  "/lib is a folder",
