@@ -87,7 +87,7 @@ var answers = map[string]model{
 	`false pidof pgrep aa-enabled aa-status selinuxenabled mountpoint findmnt runlevel tty`: always(failure),
 	`ischroot`: always(success),
 	`hostname dnsdomainname date df du ps lsmod md5sum sha1sum sha256sum sha512sum od wc diff locale getconf nproc
-	lsb_release systemd-detect-virt ucfq uuidgen base64 getcap fold fmt seq`: {raw, call.opaque, true},
+	lsb_release systemd-detect-virt uuidgen base64 getcap fold fmt seq`: {raw, call.opaque, true},
 }
 
 func (sh *shell) call(args []string) status {

@@ -17,6 +17,13 @@ var dpkgCommands = map[string]model{
 	"dpkg-trigger":        {"no-await await by-package= check-supported", trigger, false},
 	"update-alternatives": {raw, updateAlternatives, false},
 	"ucf":                 {"three-way debconf-ok p|purge v|verbose sum-file= s|src-dir= state-dir= Z", ucf, false},
+	// A new system has no file on record, and in this form there is no heading.
+	"ucfq": {"w|with-colons", func(c call) status {
+		if !c.has("w") {
+			return c.opaque()
+		}
+		return success
+	}, true},
 	"add-shell": {"", func(c call) status {
 		text, _ := c.read("/etc/shells")
 		for _, name := range c.operands {

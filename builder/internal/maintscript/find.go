@@ -17,7 +17,7 @@ func find(c call) status {
 	}
 	expr := c.operands[first:]
 	acts := slices.ContainsFunc(expr, func(arg string) bool { return strings.HasPrefix(arg, "-exec") || arg == "-delete" })
-	if !acts && !slices.Contains(expr, "-print") && !slices.Contains(expr, "-print0") {
+	if !acts && !slices.ContainsFunc(expr, func(arg string) bool { return strings.HasPrefix(arg, "-print") }) {
 		expr = append(slices.Clone(expr), "-print")
 	}
 	giveUp := c.opaque
@@ -34,7 +34,7 @@ func find(c call) status {
 		}
 		for _, e := range c.all(top) {
 			rest := strings.TrimPrefix(e.Path, top.Path)
-			if c.steps++; c.steps > maxSteps || !(found{c, e, strings.TrimSuffix(root, "/") + rest, strings.Count(rest, "/")}).visit(expr) {
+			if c.steps++; c.steps > maxSteps || !(found{c, e, strings.TrimSuffix(root, "/") + rest, rest}).visit(expr) {
 				return giveUp()
 			}
 		}
@@ -45,8 +45,8 @@ func find(c call) status {
 type found struct {
 	call
 	entry tree.Entry
-	shown string
-	level int
+	// rest is the part of shown below the folder that is searched.
+	shown, rest string
 }
 
 // visit reports whether it has understood as much of the expression as it had to.
@@ -62,9 +62,9 @@ func (f found) visit(expr []string) bool {
 			negated, expr = !negated, expr[1:]
 			continue
 		case "-maxdepth":
-			holds = f.level <= n
+			holds = strings.Count(f.rest, "/") <= n
 		case "-mindepth":
-			holds = f.level >= n
+			holds = strings.Count(f.rest, "/") >= n
 		case "-name":
 			holds, _ = path.Match(value, path.Base(f.shown))
 		case "-type":
@@ -78,6 +78,8 @@ func (f found) visit(expr []string) bool {
 		case "-print", "-print0":
 			used = 1
 			f.println(f.shown)
+		case "-printf":
+			f.print(strings.NewReplacer("%p", f.shown, "%P", strings.TrimPrefix(f.rest, "/"), "%f", path.Base(f.shown), `\n`, "\n", "%", unknown, `\`, unknown).Replace(value))
 		case "-exec":
 			if used = slices.IndexFunc(expr, func(arg string) bool { return arg == ";" || arg == "+" }) + 1; used < 3 {
 				return false

@@ -52,6 +52,7 @@ var portable = []string{
 	`printf 'a b\na b\nc  d\n' | uniq | awk '{print $2}' | tail -n 1; echo a:b | awk -F: '{ print $3 }'; true | awk '/x/ {print}'; echo 'echo e' | sh`,
 	`printf 'a\nb\na\nc\na\n' >f; sed '0,/a/ s/a/1/' f; sed -n '1,\|a|p' f; sed '/b/,/c/{s/a/2/;/c/d}' f; sed '2,1d;/c/!{p}' f; ls; ls -A none; expr abc : 'a\(.\)'; expr abc : x`,
 	`echo a:b:c | cut -d: -f2 | tr a-z A-Z; printf 'b\na\nb\n' | sort -u | head -n 1; basename /a/b.c .c; dirname /a/b/; mkdir d; touch d/f; find d -type f -name 'f*'`,
+	`mkdir -p d/e; touch d/e/f; find d/ -type f -printf '%p %P %f\n'; find d -mindepth 1 -maxdepth 1`,
 }
 
 func TestAgreesWithDash(t *testing.T) {
@@ -89,6 +90,7 @@ var installations = []struct{ script, what, want, left string }{
 	{"echo 'u u -' | systemd-sysusers -; adduser u adm; usermod -aG nogroup u", "/etc/group", "root:x:0:\nadm:x:4:u\nnogroup:x:65534:u\nu:x:949:\n", ""},
 	{"dpkg-statoverride --list /usr/bin/a || dpkg-statoverride --update --add root adm 2755 /usr/bin/a", "/usr/bin/a", "2755 0:4 ", ""},
 	{"ucf --three-way /usr/share/p/default.conf /etc/p.conf", "/etc/p.conf", "755 0:0 default\n", ""},
+	{`for f in $(find /usr/share/p -type f -printf '%P\n'); do [ -n "$(ucfq -w /etc/$f)" ] || ucf /usr/share/p/$f /etc/$f; done`, "/etc/default.conf", "755 0:0 default\n", ""},
 	{". /usr/share/debconf/confmodule; db_get p/port; echo $RET >/etc/port", "/etc/port", "644 0:0 80\n", ""},
 	{`dpkg --compare-versions "$2" lt-nl 2 && touch /old; dpkg --compare-versions "$2" lt 2 || touch /old`, "/old", "absent", ""},
 	{"deb-systemd-helper enable p.service q.timer; systemctl disable q.timer; deb-systemd-helper debian-installed r && systemctl enable r", "units", "[{p.service p false}]", ""},
@@ -101,6 +103,7 @@ var installations = []struct{ script, what, want, left string }{
 	{`[ "$(uname -r)" = x ] && rm -f /none; vendor=$(hostname); echo $vendor; touch /done`, "/done", "644 0:0 ", ""},
 
 	{"vendor keygen -o /etc/key", "/etc/key", "absent", "`vendor keygen -o /etc/key`"},
+	{"find /usr/bin/a -printf '%T@' >/etc/age", "/etc/age", "absent", "writing /etc/age"},
 	{"t=$(mktemp); hostname >$t; mv $t /etc/name", "/etc/name", "absent", "writing /etc/name"},
 	{"head -c 8 /dev/urandom >>/usr/share/p/default.conf", "/usr/share/p/default.conf", "755 0:0 default\n", "writing /usr/share/p/default.conf"},
 	{`if [ "$(uname -r)" = x ]; then adduser --system u; else systemctl enable p; fi`, "u", "absent", "`adduser --system u`;`systemctl enable p`"},
