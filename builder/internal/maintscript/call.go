@@ -83,9 +83,10 @@ var answers = map[string]model{
 	// These keep dpkg's own records, caches that programs can do without, or indexes of manuals and menus.
 	`dpkg-maintscript-helper ucfr py3compile pypy3compile py3clean helpztags install-info mandb update-menus update-mime update-mime-database
 	update-icon-caches update-desktop-database fc-cache update-catalog update-xmlcatalog install-docs vgcfgbackup`: always(success),
-	// Nothing runs, and nothing is mounted.
-	`false pidof pgrep aa-enabled aa-status selinuxenabled mountpoint findmnt runlevel tty`: always(failure),
-	`ischroot`: always(success),
+	// Nothing runs, and nothing is mounted but /proc, without which Java's script gives up.
+	`false pidof pgrep aa-enabled aa-status selinuxenabled findmnt runlevel tty`: always(failure),
+	`mountpoint`: {"q|quiet", func(c call) status { return statusOf(c.resolve(c.operand(0)) == "/proc") }, true},
+	`ischroot`:   always(success),
 	`hostname dnsdomainname date df du ps lsmod md5sum sha1sum sha256sum sha512sum od wc diff locale getconf nproc
 	lsb_release systemd-detect-virt uuidgen base64 getcap fold fmt seq`: {raw, call.opaque, true},
 }

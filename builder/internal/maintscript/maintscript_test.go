@@ -97,6 +97,7 @@ var installations = []struct{ script, what, want, left string }{
 	{"for o in 'a 20' 'b 10'; do update-alternatives --install /usr/bin/x x /usr/bin/$o; done", "/etc/alternatives/x", "777 0:0 /usr/bin/a", ""},
 	{"for o in 'a 20' 'b 10'; do update-alternatives --install /usr/bin/x x /usr/bin/$o; done; update-alternatives --set x /usr/bin/b", "/etc/alternatives/x", "777 0:0 /usr/bin/b", ""},
 	{`chmod 4755 /usr/bin/vendor; cd /; [ -d / ]`, "/usr/bin/vendor", "4755 0:0 \x7fELF" + unknown, ""},
+	{"mountpoint -q /proc || exit 1; mountpoint -q /work || touch /done", "/done", "644 0:0 ", ""},
 	{"/usr/lib/p/plain word", "/etc/plain", "644 0:0 word\n", ""},
 	{"t=$(mktemp); echo a >$t; cp $t /tmp/kept", "/tmp/kept", "absent", ""},
 	{"echo theirs >/etc/own; rm /etc/own; chgrp adm /etc/own", "/etc/own", "755 0:4 mine\n", ""},
