@@ -83,7 +83,7 @@ func (i *installation) configure(earlier []lock.Package) (err error) {
 	if i.system.Accounts, err = collectAccounts(i.tree, i.Layers, i.Accounts); err != nil {
 		return err
 	}
-	if len(i.listed) == 0 && !slices.ContainsFunc(i.Packages, func(p debian.Unpacked) bool { return len(p.Scripts) > 0 && !i.covered(p.Name) }) {
+	if !ListsPackages(i.Layers, i.Image) && !slices.ContainsFunc(i.Packages, func(p debian.Unpacked) bool { return len(p.Scripts) > 0 && !i.covered(p.Name) }) {
 		return nil
 	}
 	if i.system.Accounts.Customary, err = layers.CustomaryIDs(); err != nil {
@@ -95,8 +95,13 @@ func (i *installation) configure(earlier []lock.Package) (err error) {
 	for _, p := range i.Packages {
 		if i.covered(p.Name) {
 			// Every image has some packages whose services stay off, such as apparmor. Whoever lists one wants it on.
+			// A layer that enables some has chosen, though: timesyncd's other unit would wait for ever on a node without a time server.
+			ships := func(unit string) bool {
+				e, _ := i.tree.Get("/usr/lib/systemd/system/" + unit)
+				return e.Origin == "package "+p.Name
+			}
 			chosen := slices.ContainsFunc(i.Layers, func(l layers.Layer) bool {
-				return l.StandsInFor(p.Name) && (!l.BuiltIn || slices.Contains(i.Image.Layers, l.Name))
+				return l.StandsInFor(p.Name) && (!l.BuiltIn || slices.Contains(i.Image.Layers, l.Name) || slices.ContainsFunc(l.Enable, ships))
 			})
 			err = cmp.Or(err, i.system.Skip(p, !chosen && slices.Contains(i.Image.Packages, p.Name)))
 		}

@@ -92,6 +92,20 @@ func TestListingAStandardPackageEnablesItsService(t *testing.T) {
 	expect(t, mustBuild(t, in).Tree, strs{wanted: "->/usr/lib/systemd/system/mawk.service"})
 	in.Image.Layers = []string{"base"}
 	expect(t, mustBuild(t, in).Tree, strs{wanted: "absent"})
+
+	alone := Input{Image: manifests.Image{Packages: []string{"a-mawk"}}, Layers: in.Layers, Packages: in.Packages[:1]}
+	alone.Layers[0].Packages = []string{"a-mawk", "base-files", "base-passwd", "linux"}
+	alone.Packages[0].Entries = append(alone.Packages[0].Entries, entries("package a-mawk", strs{"/usr/lib/systemd/system/mawk.service": "[Install]\nWantedBy=multi-user.target\n"})...)
+	expect(t, mustBuild(t, alone).Tree, strs{wanted: "->/usr/lib/systemd/system/mawk.service"})
+}
+
+func TestListingAStandardPackageKeepsItsLayersChoice(t *testing.T) {
+	in := agent()
+	in.Image.Packages, in.Layers[0].Enable = []string{"agent", "a-mawk"}, []string{"chosen.service"}
+	in.Packages[0].Entries = append(in.Packages[0].Entries, entries("package a-mawk", strs{"/usr/lib/systemd/system/chosen.service": "[Install]\nWantedBy=a.target\n"})...)
+	expect(t, mustBuild(t, in).Tree, strs{
+		localUnits + "/a.target.wants/chosen.service": "->/usr/lib/systemd/system/chosen.service", localUnits + "/multi-user.target.wants/mawk.service": "absent",
+	})
 }
 
 func TestAnotherTimeDaemonTakesOver(t *testing.T) {
