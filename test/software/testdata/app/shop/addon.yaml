@@ -1,0 +1,2 @@
+apiVersion: kiln/v1
+skipImages: [kiln.invalid/]
