@@ -25,11 +25,16 @@ http {
 }
 `
 
+// busyboxShell is busybox's, whose messages a test expects. Debian's build drops variables with a dash in their names, so bash takes those.
+const busyboxShell = `#!/bin/bash
+env | grep -q '^[^=]*-[^=]*=' && exec -a "$0" bash "$@"
+exec -a "$0" busybox "$@"
+`
+
 // baseLayer has every tool that the suite's scripts call, so that a node unpacks them once.
 func baseLayer(t *testing.T) v1.Layer {
 	files := standin.Debian(t, "bash", "busybox-static", "bind9-dnsutils", "curl", "iproute2", "libc-bin", "netcat-openbsd", "nginx", "socat")
 	for _, e := range []tree.Entry{
-		// Debian's busybox shell drops variables with a dash in their names.
 		standin.Link("/bin/sh", "bash"),
 		standin.Link("/bin/nc", "nc.openbsd"),
 		standin.Text("/etc/nginx/nginx.conf", nginxConfig),
@@ -78,7 +83,7 @@ func images(t *testing.T, source string, programs map[string]string) standin.Ima
 	}
 	byName := map[string]v1.Image{
 		"agnhost":           image("/agnhost", "pause", agnhost),
-		"busybox":           image("", "sh"),
+		"busybox":           image("", "sh", standin.Layer(t, standin.Text("/usr/bin/sh", busyboxShell))),
 		"etcd":              image("", "etcd", program("etcd", 0o755)),
 		"glibc-dns-testing": image("", "bash"),
 		"kitten":            animal("kitten"),

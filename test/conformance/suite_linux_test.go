@@ -31,9 +31,10 @@ var focus = flag.String("focus", "", "run only the conformance tests that match 
 const (
 	upstreamRegistry = "registry.k8s.io"
 	mirror           = "198.18.0.1:5000"
-	manifest         = `apiVersion: kiln/v1
+	// The mirror also refuses what the suite means to be missing. A pull that waited for the internet would hold up a node's other pulls.
+	manifest = `apiVersion: kiln/v1
 name: conformance
-cluster: {registries: {` + upstreamRegistry + `: {mirrors: ["http://` + mirror + `"], mirrorsOnly: true}}}
+cluster: {registries: {"*": {mirrors: ["http://` + mirror + `"], mirrorsOnly: true}}}
 roles: {control-plane: {count: 1}, worker: {count: 2}}
 `
 )
