@@ -77,7 +77,9 @@ func admit(ctx context.Context) error {
 }
 
 func inject(ctx context.Context) error {
-	manager, err := ctrl.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{})
+	config := ctrl.GetConfigOrDie()
+	config.UserAgent = "cert-manager-cainjector" // It names the owner of what is injected.
+	manager, err := ctrl.NewManager(config, ctrl.Options{})
 	if err != nil {
 		return err
 	}
