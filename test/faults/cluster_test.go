@@ -31,6 +31,8 @@ var planes = []string{"control-plane-1", "control-plane-2", "control-plane-3"}
 type cluster struct {
 	*harness.Project
 	t *testing.T
+	// frozen has the URLs of members that hang. To wait for one would miss the moment that a scenario is after.
+	frozen map[string]bool
 }
 
 func example(t *testing.T, name string) string {
@@ -55,7 +57,7 @@ func (c cluster) boot(flags ...string) {
 }
 
 // in returns the cluster as a subtest uses it.
-func (c cluster) in(t *testing.T) cluster { return cluster{c.For(t), t} }
+func (c cluster) in(t *testing.T) cluster { return cluster{c.For(t), t, c.frozen} }
 
 // do is kiln lab VERB, without the time that a process takes to start.
 func (c cluster) do(verb supervisor.Verb, names ...string) []supervisor.State {
@@ -75,7 +77,7 @@ func (c cluster) await(what string, reached func(protocol.Status) bool) protocol
 	harness.Must(c.t, err)
 	cert, err := st.Operator(time.Now())
 	harness.Must(c.t, err)
-	rendezvous, err := client.New(c.Lab().URLs(), st.Pin(), cert)
+	rendezvous, err := client.New(slices.DeleteFunc(c.Lab().URLs(), func(url string) bool { return c.frozen[url] }), st.Pin(), cert)
 	harness.Must(c.t, err)
 	defer rendezvous.Close()
 	ctx, cancel := context.WithTimeout(c.t.Context(), patience)

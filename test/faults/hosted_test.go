@@ -26,7 +26,7 @@ func project(t *testing.T, manifest string) cluster {
 		m.Image.Layers, m.Rendezvous.Hosted = append(m.Image.Layers, manifests.RendezvousLayer), true
 		manifest = string(must.Get(json.Marshal(m)))
 	}
-	return cluster{harness.New(t, manifest), t}
+	return cluster{harness.New(t, manifest), t, map[string]bool{}}
 }
 
 // foundAlone lets the first control plane form the cluster while the others are held.
@@ -53,13 +53,17 @@ func (c cluster) stopMembers(numbers ...int) (start func()) {
 	for _, number := range numbers {
 		if members := c.Lab().Rendezvous; *hosted {
 			names = append(names, planes[number-1])
+			c.frozen[c.Lab().URLs()[number-1]] = true
 		} else if number <= len(members) {
 			names = append(names, members[number-1].Name)
 		}
 	}
 	if *hosted {
 		c.signalMembers("STOP", names...)
-		return func() { c.signalMembers("KILL", names...) }
+		return func() {
+			c.signalMembers("KILL", names...)
+			clear(c.frozen)
+		}
 	}
 	c.do(supervisor.Stop, names...)
 	return func() { c.do(supervisor.Start, names...) }
