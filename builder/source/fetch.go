@@ -82,7 +82,8 @@ func fetchTools(ctx context.Context, archive *debian.Archive, identity lock.Dige
 	if err != nil {
 		return Tools{}, err
 	}
-	key := fmt.Sprintln("container layer", identity, request.Packages, pins)
+	// A pin prints as its name and version, which all architectures share.
+	key := fmt.Sprintf("container layer %s %q %#v", identity, request.Packages, pins)
 	entries, err := archive.Download.Cache.Entries(ctx, key, func(tree.Store) ([]tree.Entry, error) {
 		unpacked, err := archive.Unpack(ctx, pins)
 		if err != nil {
