@@ -46,6 +46,11 @@ func TestDataDisks(t *testing.T) {
 	etcd.Bus = qemu.NVMe
 	harness.Must(t, exec.Command(need.Tool(t, "mke2fs"), "-q", "-t", "ext4", "-d", ".", theirs.Path).Run())
 	theirData := checksum(t, theirs.Path)
+	defer func() {
+		if checksum(t, theirs.Path) != theirData {
+			t.Error("somebody's disk has changed")
+		}
+	}()
 	c := qemu.Config{Dir: t.TempDir(), Drives: []qemu.Drive{
 		{Path: system}, etcd, volumes, theirs, extra, drive("stripe1", 1024), drive("stripe2", 1024), drive("mirror1", 100), drive("mirror2", 100),
 	}}
@@ -121,9 +126,6 @@ func TestDataDisks(t *testing.T) {
 		if harness.Must(t, err); bytes.Contains(files, []byte("kept")) != want || bytes.Contains(list, []byte("/040700/0/0/member/")) || len(list) == 0 {
 			t.Errorf("the disk %s holds %s", d.Serial, list)
 		}
-	}
-	if checksum(t, theirs.Path) != theirData {
-		t.Error("somebody's disk has changed")
 	}
 }
 
