@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/kiln/kiln/bootstrap/node/agent"
+	"github.com/kiln/kiln/bootstrap/node/console"
 	"github.com/kiln/kiln/bootstrap/node/early"
 	"github.com/kiln/kiln/bootstrap/node/reserve"
 	"github.com/kiln/kiln/bootstrap/node/sshd"
@@ -60,7 +61,8 @@ func run() error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	slog.SetDefault(slog.New(journal{os.Stdout}))
-	if err := agent.Run(ctx); ctx.Err() == nil {
+	if err := agent.Run(ctx); ctx.Err() == nil && err != nil {
+		console.Print(console.ErrorLine(err.Error()))
 		return err
 	}
 	return nil

@@ -5,6 +5,7 @@ package vm
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -92,7 +93,13 @@ func start(t *testing.T, c qemu.Config) *machine {
 		c.KVM = kvmWorks.yes
 	}
 	// With two, QEMU 7.2 now and then runs code that the kernel has just patched away.
-	c.CPUs, c.MemoryMiB, c.Console = 1, 2048, m
+	c.CPUs, c.MemoryMiB = 1, 2048
+	// io.Discard asks for a machine without a serial port.
+	if c.Console == io.Discard {
+		c.Console = nil
+	} else {
+		c.Console = m
+	}
 	var err error
 	m.Machine, err = qemu.Start(c)
 	harness.Must(t, err)

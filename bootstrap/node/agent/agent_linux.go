@@ -15,6 +15,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/internal/balancer"
 	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/bootstrap/node/agent/control"
+	"github.com/kiln/kiln/bootstrap/node/console"
 	"github.com/kiln/kiln/bootstrap/node/etcdadmin"
 	"github.com/kiln/kiln/bootstrap/node/firewall"
 	"github.com/kiln/kiln/bootstrap/node/repair"
@@ -95,6 +96,8 @@ func newShared(image osimage.Contents, m *memory, key *ecdsa.PrivateKey) *shared
 
 func (s *shared) live(ctx context.Context) error {
 	s.status.Enter(protocol.PhasePreparing, "")
+	// Before anything that can be stuck.
+	go console.Board{Report: &s.status.Report, Desired: s.desired, Machine: console.ThisMachine, Print: console.Print}.Run(ctx)
 	if err := s.status.Until(ctx, "undoing a change", func(ctx context.Context) error { return undoInterrupted(ctx, s.memory, host.Systemctl) }); err != nil {
 		return err
 	}

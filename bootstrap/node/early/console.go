@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/kiln/kiln/bootstrap/internal/host"
 )
 
 // console is every terminal that the kernel prints on. /dev/console is only the
@@ -18,8 +20,8 @@ type console struct {
 
 func openConsole() console {
 	c := console{kernelLog: io.Discard}
-	for _, name := range strings.Fields(attribute("/sys/class/tty/console/active")) {
-		if f, err := os.OpenFile("/dev/"+name, os.O_RDWR|unix.O_NOCTTY, 0); err == nil {
+	for _, path := range host.Consoles() {
+		if f, err := os.OpenFile(path, os.O_RDWR|unix.O_NOCTTY, 0); err == nil {
 			c.terminals = append(c.terminals, f)
 		}
 	}

@@ -43,7 +43,7 @@ func (l *Linux) Look() (v protocol.Vitals, err error) {
 }
 
 func (l *Linux) clockKeeper() protocol.ClockKeeper {
-	if host.Exists("/run/systemd/container") {
+	if host.InContainer() {
 		return protocol.ClockHost
 	}
 	var timex unix.Timex
