@@ -24,6 +24,8 @@ type Config struct {
 	CPUs, MemoryMiB int
 	// UUID is the SMBIOS product UUID.
 	UUID string
+	// Maker is what else SMBIOS says of the machine.
+	Maker Maker
 	// KernelArgs reach the boot loader by SMBIOS, and follow the image's own.
 	KernelArgs []string
 	// FirmwareFiles are the paths of the files that fw_cfg offers, by key.
@@ -32,6 +34,8 @@ type Config struct {
 	Drives []Drive
 	// MAC gives the machine a network card, whose cable is Machine.Cable.
 	MAC net.HardwareAddr
+	// SecondMAC gives a machine that has one card another, whose cable is Machine.SecondCable.
+	SecondMAC net.HardwareAddr
 	// SecureBoot chooses firmware that supports it, in setup mode at first.
 	SecureBoot bool
 	// BIOS starts an amd64 machine by SeaBIOS in place of UEFI.
@@ -42,6 +46,18 @@ type Config struct {
 	Console io.Writer
 	// Screen gives the machine a display, and is the path of a Unix socket at which QEMU's monitor listens.
 	Screen string
+}
+
+// Maker holds the values by which a guest knows its platform. An empty one stays QEMU's.
+type Maker struct{ Vendor, Product, Serial, AssetTag string }
+
+func (m Maker) arguments() (args []string) {
+	for _, field := range [][2]string{{"1,manufacturer", m.Vendor}, {"1,product", m.Product}, {"1,serial", m.Serial}, {"3,asset", m.AssetTag}} {
+		if field[1] != "" {
+			args = append(args, "-smbios", "type="+field[0]+"="+escape(field[1]))
+		}
+	}
+	return args
 }
 
 // Drive is a disk image.
@@ -65,6 +81,7 @@ const (
 	SATA
 	USB
 	CDROM
+	SCSI
 )
 
 type platform struct {
@@ -111,7 +128,7 @@ func (c Config) locate() (program string, f firmware, err error) {
 	return program, f, err
 }
 
-// arguments expects the console at descriptor 3 and the cable at 4.
+// arguments expects the console at descriptor 3 and the cables from 4 on.
 func (c Config) arguments(f firmware, variables string) []string {
 	p := platforms[c.Arch]
 	machine, accel, cpu := p.machine, "tcg,thread=multi,tb-size=1024", p.emulatedCPU
@@ -152,6 +169,7 @@ func (c Config) arguments(f firmware, variables string) []string {
 	if c.UUID != "" {
 		args = append(args, "-uuid", c.UUID)
 	}
+	args = append(args, c.Maker.arguments()...)
 	if len(c.KernelArgs) > 0 {
 		args = append(args, "-smbios", "type=11,value=io.systemd.stub.kernel-cmdline-extra="+escape(strings.Join(c.KernelArgs, " ")))
 	}
@@ -161,6 +179,9 @@ func (c Config) arguments(f firmware, variables string) []string {
 	if c.MAC != nil {
 		// Without its ROM the card does not try to boot from the network.
 		args = append(args, "-netdev", "socket,id=cable,fd=4", "-device", "virtio-net-pci,netdev=cable,romfile=,mac="+c.MAC.String())
+	}
+	if c.SecondMAC != nil {
+		args = append(args, "-netdev", "socket,id=second,fd=5", "-device", "virtio-net-pci,netdev=second,romfile=,mac="+c.SecondMAC.String())
 	}
 	for i, d := range c.Drives {
 		args = append(args, d.arguments(i)...)
@@ -186,6 +207,9 @@ func (d Drive) arguments(index int) []string {
 		device = fmt.Sprintf("ide-hd,bus=ide.%d", index)
 	case CDROM:
 		device = fmt.Sprintf("ide-cd,bus=ide.%d", index)
+	case SCSI:
+		args = append(args, "-device", fmt.Sprintf("virtio-scsi-pci,id=scsi%d", index))
+		device = fmt.Sprintf("scsi-hd,bus=scsi%d.0", index)
 	case USB:
 		args = append(args, "-device", fmt.Sprintf("qemu-xhci,id=usb%d", index))
 		device = fmt.Sprintf("usb-storage,bus=usb%d.0,removable=on", index)

@@ -23,7 +23,7 @@ import (
 type Machine struct {
 	// Cable carries the network card's frames. It is nil without a card, and
 	// otherwise the caller's to close.
-	Cable net.Conn
+	Cable, SecondCable net.Conn
 
 	console net.Conn
 	process *os.Process
@@ -50,6 +50,9 @@ func Start(c Config) (*Machine, error) {
 	sockets := []*net.Conn{&m.console}
 	if c.MAC != nil {
 		sockets = append(sockets, &m.Cable)
+	}
+	if c.SecondMAC != nil {
+		sockets = append(sockets, &m.SecondCable)
 	}
 	for _, ours := range sockets {
 		var theirs *os.File

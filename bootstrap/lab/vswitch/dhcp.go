@@ -38,7 +38,11 @@ func (s *Switch) answerDHCP(frame header.Ethernet, lease netip.Addr) []byte {
 	}
 	s.mu.Lock()
 	reply.BootFileName = s.bootFile
+	shape := s.shape
 	s.mu.Unlock()
+	if shape != nil {
+		shape(request, reply)
+	}
 	if request.IsBroadcast() {
 		lease = netip.AddrFrom4([4]byte{255, 255, 255, 255})
 	}
@@ -51,6 +55,13 @@ func (s *Switch) OfferBoot(file string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.bootFile = file
+}
+
+// ShapeLeases lets shape change each answer of DHCP before it is sent.
+func (s *Switch) ShapeLeases(shape func(request, reply *dhcpv4.DHCPv4)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.shape = shape
 }
 
 // udpPayload returns the data of a frame that is a UDP datagram to port.

@@ -52,14 +52,13 @@ func (s *Switch) startGateway() error {
 	if err != nil {
 		return err
 	}
-	clock, err := gonet.DialUDP(st, new(fullAddress(netip.AddrPortFrom(s.gateway.Addr(), ntpPort))), nil, ipv4.ProtocolNumber)
-	if err != nil {
+	s.stack = st
+	if err := s.startClock(s.gateway.Addr()); err != nil {
 		st.Destroy()
 		return err
 	}
-	go serveTime(clock)
 	ctx, cancel := context.WithCancel(context.Background())
-	s.stack, s.stop = st, func() { cancel(); clock.Close(); st.Close() }
+	s.stop = func() { cancel(); st.Close() }
 	if s.uplink != nil {
 		s.openUplink(ctx)
 	}
@@ -77,6 +76,24 @@ func (s *Switch) startGateway() error {
 		}
 	}()
 	return nil
+}
+
+// startClock serves the time until the stack closes.
+func (s *Switch) startClock(address netip.Addr) error {
+	conn, err := s.ListenPacket(netip.AddrPortFrom(address, ntpPort))
+	if err == nil {
+		go serveTime(conn)
+	}
+	return err
+}
+
+// AddAddress gives the gateway one more address, outside its subnet, and serves the time there too. It exists on this switch alone.
+func (s *Switch) AddAddress(address netip.Addr) error {
+	own := tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: stackAddress(address).WithPrefix()}
+	if err := s.stack.AddProtocolAddress(nic, own, stack.AddressProperties{PEB: stack.NeverPrimaryEndpoint}); err != nil {
+		return fmt.Errorf("giving the lab's gateway the address %s: %s", address, err)
+	}
+	return s.startClock(address)
 }
 
 // admit says whether a frame is for the gateway.
@@ -114,11 +131,25 @@ func inject(link *channel.Endpoint, frame []byte) {
 
 // Listen accepts the machines' TCP connections to a port of the gateway.
 func (s *Switch) Listen(port uint16) (net.Listener, error) {
-	l, err := gonet.ListenTCP(s.stack, fullAddress(netip.AddrPortFrom(s.gateway.Addr(), port)), ipv4.ProtocolNumber)
+	return s.ListenAt(netip.AddrPortFrom(s.gateway.Addr(), port))
+}
+
+// ListenAt is Listen for any of the gateway's addresses.
+func (s *Switch) ListenAt(at netip.AddrPort) (net.Listener, error) {
+	l, err := gonet.ListenTCP(s.stack, fullAddress(at), ipv4.ProtocolNumber)
 	if err != nil {
 		return nil, err
 	}
 	return l, nil
+}
+
+// ListenPacket is ListenAt for UDP.
+func (s *Switch) ListenPacket(at netip.AddrPort) (net.PacketConn, error) {
+	conn, err := gonet.DialUDP(s.stack, new(fullAddress(at)), nil, ipv4.ProtocolNumber)
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
 }
 
 // Dial connects from the gateway to a machine.

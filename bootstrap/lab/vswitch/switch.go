@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/insomniacslk/dhcp/dhcpv4"
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
@@ -36,6 +37,7 @@ type Switch struct {
 	known    map[tcpip.LinkAddress]*port
 	island   []netip.Addr
 	bootFile string
+	shape    func(request, reply *dhcpv4.DHCPv4)
 }
 
 type port struct {

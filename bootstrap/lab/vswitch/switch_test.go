@@ -206,3 +206,14 @@ func TestDHCPGivesTheFixedLease(t *testing.T) {
 		t.Error(ack.Summary())
 	}
 }
+
+func TestAFurtherAddressExistsOnOneSwitch(t *testing.T) {
+	at := netip.MustParseAddrPort("192.0.2.1:7")
+	s := newSwitch(t, nil)
+	must(t, s.AddAddress(at.Addr()))
+	l, err := s.ListenAt(at)
+	must(t, err)
+	go echo(l)
+	wantEcho(t, true, newGuest(t, s, 2).dial, at.String())
+	wantEcho(t, false, newGuest(t, newSwitch(t, nil), 2).dial, at.String())
+}
