@@ -40,6 +40,38 @@ fallback._get_data()
 print(DataSourceOpenStack.DataSourceOpenStack(config, None, paths).get_url_params().max_wait_seconds, util.load_yaml(fallback.userdata_raw))
 `
 
+// bonded has network data of version 2, since the stand-ins in test/vm have only version 1. The card old has had a lease under networkd's own identifier.
+const (
+	bonded = `
+import main
+from cloudinit import util
+from cloudinit.net import network_state, networkd
+util.write_file("/tmp/network/10-cloud-init-old.network", "[Network]\nDHCP=ipv4\n")
+network_state.get_interfaces_by_mac = dict
+networkd.Renderer({"network_conf_dir": "/tmp/network/"}).render_network_state(network_state.parse_net_config_data(util.load_yaml("""
+version: 2
+ethernets: {left: {match: {macaddress: "52:54:00:00:00:01"}, set-name: eth0}, old: {dhcp4: true}}
+bonds: {bond0: {interfaces: [left], parameters: {mode: 4, lacp-rate: fast, mii-monitor-interval: 1s, primary: left}}}
+vlans: {vlan7: {id: 7, link: bond0, dhcp4: true}}
+""")))
+`
+	bondedFiles = `
+Kind=bond
+LACPTransmitRate=fast
+MIIMonitorSec=1s
+Mode=802.3ad
+VLAN=vlan7
+ClientIdentifier=mac
+Bond=bond0
+PrimarySlave=yes
+PermanentMACAddress=52:54:00:00:00:01
+ClientIdentifier=mac
+Kind=vlan
+Id=7
+ClientIdentifier=mac
+`
+)
+
 // checkPlatforms runs parts of the image's own cloud-init on files that stand for a platform. They have no network.
 func checkPlatforms(t *testing.T, root string) {
 	write := func(name, text string) {
@@ -82,9 +114,13 @@ func checkPlatforms(t *testing.T, root string) {
 	want("kiln True", python, azureLogin)
 	want("120 {'ssh_deletekeys': False}", python, whenUnanswered)
 
+	want(strings.TrimSpace(bondedFiles), python+"; cd /tmp/network; grep -hE '^(Bond|VLAN|Id|Kind|Mode|MII|LACP|Primary|Permanent|Client)' *", bonded)
+
 	// Only a machine that has no seed waits for its network cards.
 	write("tmp/bin/udevadm", "#!/bin/sh\necho $1\n")
+	write("tmp/bin/systemctl", "#!/bin/sh\n")
 	want("settle", "sh /usr/lib/kiln/cloud-init/before.sh")
+	want("FallbackNTP=169.254.169.123\nserver 169.254.169.123 iburst", "grep -h 169 /run/systemd/timesyncd.conf.d/* /run/chrony-dhcp/*")
 	write("run/cloud-init/cloud.cfg", "datasource_list: [ NoCloud, None ]\n")
 	want("", "sh /usr/lib/kiln/cloud-init/before.sh")
 
