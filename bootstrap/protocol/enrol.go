@@ -55,6 +55,9 @@ type Enrolment struct {
 	Hostname string `json:"hostname"`
 	// Address is the one that peers should dial, unless the manifest gives one.
 	Address netip.Addr `json:"address"`
+	// ProviderID and Zone are what the machine's cloud calls it and its place. Nothing proves them.
+	ProviderID string `json:"providerID,omitempty"`
+	Zone       string `json:"zone,omitempty"`
 	// Kubernetes is the version in the node's image.
 	Kubernetes string `json:"kubernetes"`
 	// Fence is set by a control plane that is a member of a cluster, to that of its commit,

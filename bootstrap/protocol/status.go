@@ -79,6 +79,9 @@ type NodeStatus struct {
 	Kubernetes string           `json:"kubernetes"`
 	Step       Step             `json:"step"`
 	Phase      Phase            `json:"phase"`
+	// ProviderID and Zone are those that the machine enrolled with.
+	ProviderID string `json:"providerID,omitempty"`
+	Zone       string `json:"zone,omitempty"`
 	// Since is when Phase began.
 	Since  time.Time `json:"since"`
 	Detail string    `json:"detail,omitempty"`

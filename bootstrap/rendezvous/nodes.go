@@ -29,7 +29,7 @@ func (c nodeCall) enrol(e protocol.Enrolment) (protocol.Identity, error) {
 	}
 	a := admission.Application{Claim: claim, Key: key, Source: c.source, Enrolment: protocol.Enrolment{
 		Name: line(e.Name, maxWord), Hostname: line(e.Hostname, maxWord), Address: e.Address.WithZone(""), Kubernetes: line(e.Kubernetes, maxWord),
-		Fence: e.Fence,
+		Fence: e.Fence, ProviderID: line(e.ProviderID, maxError), Zone: line(e.Zone, maxWord),
 	}}
 	var life time.Duration
 	if err := c.do(func(s *formation.State, now time.Time) (err error) {

@@ -1,6 +1,9 @@
 package host
 
 import (
+	"errors"
+	"fmt"
+	"net"
 	"net/netip"
 	"runtime"
 	"strings"
@@ -39,5 +42,22 @@ func TestAddressByLinkOrSubnet(t *testing.T) {
 	}
 	if _, err := Address("eth2", netip.Prefix{}); err == nil || !strings.Contains(err.Error(), "192.0.2.1 on eth0") {
 		t.Errorf("by a missing link: %v", err)
+	}
+}
+
+func TestTheAddressDoesNotGoByWhoseLeaseCameFirst(t *testing.T) {
+	need.Root(t)
+	runtime.LockOSThread()
+	for _, order := range [][]int{{0, 1, 2}, {2, 1, 0}, {1, 0, 2}} {
+		err := unix.Unshare(unix.CLONE_NEWNET)
+		for _, n := range order {
+			link := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: []string{"ens10", "ens3", "ens2"}[n]}}
+			address, _ := netlink.ParseAddr(fmt.Sprintf("198.18.%d.9/24", n))
+			err = errors.Join(err, netlink.LinkAdd(link), netlink.LinkSetUp(link), netlink.AddrAdd(link, address))
+			err = errors.Join(err, netlink.RouteAppend(&netlink.Route{LinkIndex: link.Index, Gw: net.IPv4(198, 18, byte(n), 1), Priority: 100 + n/2}))
+		}
+		if got, errAddress := Address("", netip.Prefix{}); err != nil || got.String() != "198.18.1.9" {
+			t.Errorf("in the order %v: %v, %v", order, got, errors.Join(err, errAddress))
+		}
 	}
 }

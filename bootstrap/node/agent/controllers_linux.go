@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net"
+	"net/netip"
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/internal/addons"
@@ -44,13 +45,16 @@ func (s *shared) enter(phase protocol.Phase, detail string) control.Step {
 
 // atBoot runs before the machine knows what it is.
 func (s *shared) atBoot() control.List {
-	userData := &userData{status: s.status, desired: s.desired}
+	userData := &userData{status: s.status, memory: s.memory, desired: s.desired}
 	return control.List{
 		only(s.slots != nil, trialKeeper{status: s.status, memory: s.memory, desired: s.desired, image: s.image, slots: s.slots, objection: vitals.Objection}),
 		vitals.Watcher{Status: s.status, Machine: &vitals.Linux{}, TryState: s.memory.tryOpen, Duties: func() vitals.Duties { return duties(s.desired.Get(), s.status.Report.Get().Phase) }},
 		repair.Keeper{Status: s.status, Spares: s.spares},
 		firstboot.Watcher{Status: s.status},
-		addressFinder{status: s.status, desired: s.desired, address: &s.address, awaitTicket: userData.await, linkOf: host.Interface, choose: host.Address},
+		addressFinder{
+			status: s.status, memory: s.memory, desired: s.desired, address: &s.address,
+			awaitTicket: userData.await, linkOf: host.Interface, choose: host.Address, cardAwaited: host.CardWithoutAddress,
+		},
 		rendezvousHost{status: s.status, memory: s.memory, address: &s.address, awaitTicket: userData.await, run: runRendezvous, erase: eraseRendezvous},
 		vipTurns{status: s.status, memory: s.memory, address: &s.address, awaitTicket: userData.await, holder: host.Holder, hold: host.Borrow},
 		// The images take longest and need no user-data, so they come first.
@@ -143,7 +147,7 @@ func (s *shared) member(o protocol.DesiredState) control.List {
 		control.Step(policies.Run),
 		worker.Hold,
 		control.Step(only(o.Machine.Plays(manifests.ControlPlane), s.revocations()...).Run),
-		kubeletStarter{status: s.status, address: &s.address, writeEnv: writeKubeletEnv, systemctl: host.Systemctl},
+		kubeletStarter{status: s.status, address: &s.address, writeEnv: func(a netip.Addr) (bool, error) { return writeKubeletEnv(a, s.memory.Get()) }, systemctl: host.Systemctl},
 		preloaded.Keeper{Status: s.status, Image: s.image, Desired: s.desired},
 		membershipKeeper{status: s.status, link: s.link, memory: s.memory, desired: s.desired, systemctl: host.Systemctl},
 		clusterReader{status: s.status, memory: s.memory, request: requestReader, watchers: append(policyWatchers, worker.Watch, s.watchNodesForFirewall, apiServerList{s.status, s.memory}.watch)},

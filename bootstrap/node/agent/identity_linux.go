@@ -45,8 +45,9 @@ func (i identity) enrol(ctx context.Context, t protocol.Ticket) error {
 	if err != nil {
 		return err
 	}
+	instance := i.memory.Get().Instance
 	granted, err := c.Enrol(ctx, protocol.Enrolment{
-		Credential: t.Credential, Name: t.Name, Hostname: hostname,
+		Credential: t.Credential, Name: t.Name, Hostname: instance.Name(hostname), ProviderID: instance.ProviderID, Zone: instance.Zone,
 		Address: i.address.Get(), Kubernetes: i.kubernetes, CSR: csr, Fence: i.memory.Get().committed(),
 	})
 	if err != nil {

@@ -31,7 +31,7 @@ type kubeadmInstaller struct {
 }
 
 func (k kubeadmInstaller) install(ctx context.Context, o protocol.DesiredState) error {
-	if _, err := writeKubeletEnv(k.address.Get()); err != nil {
+	if _, err := writeKubeletEnv(k.address.Get(), k.memory.Get()); err != nil {
 		return err
 	}
 	// A failed try is wiped, and that must not take data which it did not make.

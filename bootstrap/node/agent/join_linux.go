@@ -156,7 +156,7 @@ func (k kubeadmInstaller) resume(ctx context.Context) error {
 		}
 		verb = "restart"
 	}
-	if _, err := writeKubeletEnv(k.address.Get()); err != nil {
+	if _, err := writeKubeletEnv(k.address.Get(), f); err != nil {
 		return err
 	}
 	return host.Systemctl(ctx, verb, kubeletUnit)

@@ -59,11 +59,12 @@ func (k kubeletStarter) Run(ctx context.Context) {
 }
 
 // writeKubeletEnv keeps the address out of kubeadm's files, since a worker's may change.
-func writeKubeletEnv(address netip.Addr) (changed bool, err error) {
+func writeKubeletEnv(address netip.Addr, f facts) (changed bool, err error) {
 	if !address.IsValid() {
 		return false, errors.New("the machine has no address yet")
 	}
-	env := host.EnvironmentFile(map[string]string{"KUBELET_EXTRA_ARGS": "--node-ip=" + address.String()})
+	flags := append([]string{"--node-ip=" + address.String()}, f.Instance.KubeletFlags(f.DesiredState.Machine)...)
+	env := host.EnvironmentFile(map[string]string{"KUBELET_EXTRA_ARGS": strings.Join(flags, " ")})
 	return host.WriteFile("/run/kiln/kubelet.env", env, 0o644)
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/bootstrap/node/agent/control"
+	"github.com/kiln/kiln/bootstrap/node/platform"
 	"github.com/kiln/kiln/bootstrap/pki"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
@@ -49,6 +50,8 @@ type facts struct {
 	Attempt uint64 `json:"attempt,omitempty"`
 	// Identity is the node's towards the rendezvous.
 	Identity pki.Pair `json:"identity"`
+	// Instance is learnt before the first enrolment, so an upgrade never changes what a node is known by.
+	Instance platform.Instance `json:"instance,omitzero"`
 	// Reader is kiln-boot's read-only identity in the cluster.
 	Reader    pki.Pair `json:"reader,omitzero"`
 	ClusterCA string   `json:"clusterCA,omitempty"`

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/node/agent/control"
 	"github.com/kiln/kiln/bootstrap/node/firstboot"
 	"github.com/kiln/kiln/bootstrap/node/networkd"
+	"github.com/kiln/kiln/bootstrap/node/platform"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/manifests"
 )
@@ -22,6 +24,7 @@ const ticketPatience = 5 * time.Minute
 // userData is taken in once, by whichever controller asks first.
 type userData struct {
 	status  *control.Status
+	memory  *memory
 	desired desiredInput
 
 	mu     sync.Mutex
@@ -54,6 +57,9 @@ func (u *userData) take(ctx context.Context) (protocol.Ticket, error) {
 		return protocol.Ticket{}, err
 	}
 	ticket, err := readTicket(protocol.TicketPath)
+	if errors.Is(err, errNoTicket) {
+		err = cmp.Or(firstboot.Unanswered(), err)
+	}
 	if err == nil {
 		err = networkd.Apply(ctx, ticket.Network.Interfaces)
 	}
@@ -61,12 +67,24 @@ func (u *userData) take(ctx context.Context) (protocol.Ticket, error) {
 	if err == nil && !named(u.desired.Get()) {
 		err = setServers(ctx, ticket.Network)
 	}
+	if err == nil && u.memory.Get().Identity.Certificate == "" {
+		err = u.meetPlatform(ctx)
+	}
 	if err != nil {
 		return ticket, err
 	}
 	slog.Info("read the ticket of the role " + ticket.Role + " in cluster " + ticket.Cluster)
 	u.ticket = &ticket
 	return ticket, nil
+}
+
+func (u *userData) meetPlatform(ctx context.Context) error {
+	firstboot.AwaitName(ctx)
+	instance, err := platform.Learn(ctx)
+	if err != nil || instance == u.memory.Get().Instance {
+		return err
+	}
+	return u.memory.remember(func(f *facts) { f.Instance = instance })
 }
 
 func setServers(ctx context.Context, n manifests.HostNetwork) error {

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/kiln/kiln/bootstrap/internal/host"
@@ -19,6 +20,9 @@ const (
 	instanceDir         = "/var/lib/cloud/instance"
 	// patience is how long a fragment may hold the ticket back.
 	patience = 2 * time.Minute
+
+	// namePatience is how long cloud-init may take from the ticket to the host name.
+	namePatience = 30 * time.Second
 
 	replaceIt = "correct userData in the manifest, render it again and replace the machine; a reboot only hides this"
 )
@@ -40,14 +44,34 @@ func RescueTicket() error {
 	if text, _ := os.ReadFile(protocol.TicketPath); json.Valid(text) {
 		return nil
 	}
-	// The first is as it was given, and the second has the parts of a MIME message merged.
-	for _, name := range []string{"/user-data.txt", "/cloud-config.txt"} {
+	// The first is as it was given, and the second has the parts of a MIME message merged. The third is how Proxmox passes it.
+	for _, name := range []string{"/user-data.txt", "/cloud-config.txt", "/vendor-data.txt"} {
 		text, _ := os.ReadFile(instanceDir + name)
 		if ticket := cloudConfigTicket(text); ticket != nil {
 			return placeTicket(ticket)
 		}
 	}
 	return nil
+}
+
+// searchBegan is when cloud-init was first seen at work. A slow machine takes minutes to get there.
+var searchBegan = sync.OnceValue(time.Now)
+
+// Unanswered returns an error if cloud-init has been asking the platform for long.
+func Unanswered() error {
+	if s := readCloudInitStatus(); s == nil || s["init"].Finished != 0 || time.Since(searchBegan()) < patience || host.Exists(instanceDir) {
+		return nil
+	}
+	return errors.New("the platform's metadata service has not answered yet; check that it is turned on, and that the machine gets an address")
+}
+
+// AwaitName returns once cloud-init has named the machine, which it does after it has passed the ticket on.
+func AwaitName(ctx context.Context) {
+	for start := time.Now(); host.Exists("/run/cloud-init/enabled") && time.Since(start) < namePatience; {
+		if readCloudInitStatus()["init"].Finished != 0 || host.Exists(instanceDir+"/sem/config_users_groups") || !control.Sleep(ctx, 50*time.Millisecond) {
+			return
+		}
+	}
 }
 
 func placeTicket(ticket []byte) error {
@@ -80,7 +104,7 @@ func (w Watcher) Run(ctx context.Context) {
 			w.Status.Raise("cloud-init", protocol.Problem{
 				Kind: protocol.ProblemUserData, Message: "cloud-init did not apply all of the user-data: " + strings.Join(failures, "; "), Remedy: replaceIt,
 			})
-		case s != nil && s["init"].Finished == 0 && time.Since(began) > patience:
+		case s != nil && s["init"].Finished == 0 && time.Since(began) > patience && host.Exists(instanceDir):
 			w.Status.Raise("cloud-init", hanging("cloud-init", "a bootcmd that does not end"))
 		default:
 			w.Status.Clear("cloud-init")

@@ -128,7 +128,7 @@ func (a *Admission) admit(now time.Time, name string, app Application) error {
 	n := &membership.Node{
 		Identity: membership.Identity{
 			Name: name, Role: machine.Role, Runs: machine.Runs, Key: app.Key, Address: cmp.Or(machine.IP, app.Address),
-			Kubernetes: app.Kubernetes, Member: spec.Member(machine),
+			Kubernetes: app.Kubernetes, ProviderID: app.ProviderID, Zone: app.Zone, Member: spec.Member(machine),
 		},
 		Progress: membership.Progress{Phase: protocol.PhaseEnrolled, Since: now},
 		Observed: membership.Observed{Seen: now, Heard: true, Source: app.Source},

@@ -69,6 +69,8 @@ type Identity struct {
 	Key        string           `json:"key"`
 	Address    netip.Addr       `json:"address"`
 	Kubernetes string           `json:"kubernetes"`
+	ProviderID string           `json:"providerID,omitempty"`
+	Zone       string           `json:"zone,omitempty"`
 	// Member means a member of an etcd that kubeadm does not run.
 	Member bool `json:"member,omitempty"`
 	// Late marks a Member that was admitted after the first ones were told of each other.
