@@ -34,6 +34,7 @@ var platforms = []Platform{
 	{"hetzner", 32768, nil},
 	{"vsphere", seedLimit, nil},
 	{"metal", seedLimit, noCloudDisk},
+	{"proxmox", seedLimit, nil},
 }
 
 // guestinfoLimit is for one value, as it is encoded.
