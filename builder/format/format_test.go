@@ -53,6 +53,9 @@ var checks = map[string]func(t *testing.T, file, raw string){
 		if strings.TrimSpace(sizes) != fmt.Sprint(len(vmdk), 20*osimage.GiB) {
 			t.Error(sizes)
 		}
+		if uuids := fixture.Run(t, "xmllint", "--xpath", `string(//*[@*="disk.EnableUUID"]/@*[local-name()="value"])`, dir+"/kiln.ovf"); strings.TrimSpace(uuids) != "TRUE" {
+			t.Errorf("disk.EnableUUID is %q", uuids)
+		}
 		checkVirtual(t, "vmdk", dir+"/kiln.vmdk", raw)
 	},
 	"gce": func(t *testing.T, file, raw string) {

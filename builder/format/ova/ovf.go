@@ -61,6 +61,8 @@ func describe(fileSize, capacity int64) ([]byte, error) {
 		item(7, 15, "CD drive for a seed disk", fields{"AddressOnParent": "0", "AutomaticAllocation": "false", "Parent": "6"}),
 		config("firmware", "efi"),
 		config("bootOptions.efiSecureBootEnabled", "false"),
+		// vSphere's CSI driver finds a volume by its UUID.
+		tag("vmw:ExtraConfig", fields{"ovf:required": "false", "vmw:key": "disk.EnableUUID", "vmw:value": "TRUE"}),
 	)
 	envelope := tag("Envelope", fields{
 		"xmlns": ovf, "xmlns:ovf": ovf, "xmlns:vmw": "http://www.vmware.com/schema/ovf",
