@@ -1,6 +1,10 @@
 package manual
 
-import "github.com/kiln/kiln/test/registry"
+import (
+	"slices"
+
+	"github.com/kiln/kiln/test/registry"
+)
 
 // standIns replace the pages' hosts and this machine's own folders. The variables are set in shell_linux_test.go.
 var standIns = []string{
@@ -41,12 +45,21 @@ var notRun = []excuse{
 	{"contributing/README.md", "it tags the checkout; make test-vm packs a copy", []string{"git tag"}},
 	{install, "they need a release, and install it on this machine; make test-vm does the like in a folder", []string{"sha256sum", "sudo tar", "sudo apt", "go install"}},
 	{golden, "it downloads a database; make test-vm runs it with one of its own", []string{"grype"}},
-	{platforms, "they need a hypervisor or a cloud's account", []string{"qemu-system", "virt-install", "qm ", "openstack ", "aws "}},
+	{platforms, "they need a hypervisor or a cloud's account", []string{"qemu-system", "virt-install"}},
+	{"guides/aws.md", noPlatform, []string{"aws "}},
+	{"guides/azure.md", noPlatform, []string{"az ", "azcopy ", "options="}},
+	{"guides/gce.md", noPlatform, []string{"gcloud ", "options="}},
+	{"guides/hetzner.md", noPlatform, []string{"hcloud ", "options="}},
+	{"guides/openstack.md", noPlatform, []string{"openstack "}},
+	{"guides/proxmox.md", noPlatform, []string{"qm "}},
+	{"guides/vsphere.md", noPlatform, []string{"govc "}},
 	{"reference/network.md", "it is typed on a node, with the layer debug", []string{"ping"}},
 	{rendezvous, "they change this machine's users and services", []string{"sudo useradd", "sudo install -d", "sudo cp", "sudo systemctl"}},
 	{looking, "it needs a terminal; test/health runs it on one", []string{"kubectl debug"}},
 	{secureBoot, "it is a fragment; make test-vm boots so", []string{"qemu-system"}},
 }
+
+const noPlatform = "they need the platform; make test-vm boots on stand-ins for most"
 
 const passphrase = "twelve characters or more"
 
@@ -60,6 +73,20 @@ var (
 // planUp only plans a page's kiln up. test/hosted gives it machines.
 func planUp(page string) step {
 	return doc(page, "kiln up").with("kiln up", "kiln up --dry-run").says("give them the rendezvous' keys")
+}
+
+// guide follows a platform's guide with the page's own manifest, as far as that needs no machine.
+func guide(platform, image, userData string) []step {
+	page := "guides/" + platform + ".md"
+	return []step{
+		own("rm -rf .kiln out user-data kiln.lock; sed -n '/^```yaml/,/^```$/{/```/!p}' \"$SOURCE/docs/" + page + "\" > cluster.yaml"),
+		doc(page, "kiln build").says("out/demo." + image),
+		doc(page, "kiln render"), own("test -s " + userData),
+		// The page's addresses are not this test's to dial.
+		own(`sed -i "s/, publicName: cp1.example.com//; s|hosted: true|&, urls: [\"https://$HOST1\"]|" cluster.yaml`),
+		own(`grep -q "$HOST1" cluster.yaml && ! grep publicName cluster.yaml`),
+		planUp(page),
+	}
 }
 
 var scenes = []scene{
@@ -124,12 +151,16 @@ var scenes = []scene{
 		own("kiln build"),
 		doc(platforms, "kiln render --role worker --seed"), own("test -s worker-seed.img"),
 		doc(platforms, "cp --sparse"), own("rm w1.raw"),
-		doc(platforms, "kiln build --format qcow2").says("out/demo.qcow2"),
-		own(`mkdir -p "$WORK/var/lib/vz/snippets"`), doc(platforms, "kiln render --role worker >"),
-		doc(platforms, "kiln render --all --platform openstack"), own("grep '#cloud-config' user-data/role-worker.yaml"),
-		doc(platforms, "kiln build --format vmdk").says("out/demo.vmdk"),
-		doc(platforms, "kiln render --all --platform aws"), own("grep '#cloud-config' user-data/role-worker.yaml"),
 	}},
+	{name: "platforms", folder: "platforms", builds: true, steps: slices.Concat(
+		guide("aws", "vmdk", "user-data/node-cp1.yaml"),
+		guide("azure", "vhd", "user-data/node-cp1.yaml"),
+		guide("gce", "gce.tar.gz", "user-data/node-cp1.yaml"),
+		guide("hetzner", "raw.zst", "user-data/node-cp1.yaml"),
+		guide("openstack", "qcow2", "user-data/node-cp1.yaml"),
+		guide("proxmox", "qcow2", `"$WORK/var/lib/vz/snippets/node-cp1.yaml"`),
+		guide("vsphere", "ova", "user-data/node-cp1.guestinfo"),
+	)},
 	{name: "images", folder: "demo", builds: true, tools: []string{"sfdisk", "jq", "fsck.vfat", "mcopy", "veritysetup", "unsquashfs", "sbverify"}, steps: []step{
 		own("rm -rf out old secureboot"),
 		doc(golden, "kiln lock"),
