@@ -47,6 +47,8 @@ type Admission struct {
 	Revocations *Revocations
 	OtherCA     *OtherCA
 	Logouts     *Logouts
+	// Succeeded is told of a worker that has left the roster to its successor.
+	Succeeded func(*membership.Node)
 
 	journal  *journal.Journal
 	stored   *Stored
@@ -133,7 +135,7 @@ func (a *Admission) admit(now time.Time, name string, app Application) error {
 		Progress: membership.Progress{Phase: protocol.PhaseEnrolled, Since: now},
 		Observed: membership.Observed{Seen: now, Heard: true, Source: app.Source},
 	}
-	seat, err := a.findSeat(now, n)
+	seat, err := a.findSeat(now, n, app)
 	if err != nil {
 		return err
 	}
@@ -153,7 +155,11 @@ func (a *Admission) admit(now time.Time, name string, app Application) error {
 	case spec.Manifest.Rendezvous.Admission.Approval == manifests.ApprovalManual:
 		return protocol.Errorf(protocol.CodePending, "rendezvous.admission.approval is manual; admit it with kiln node approve %s", name)
 	}
-	if seat.leaving != nil {
+	if seat.succeeds {
+		a.journal.Note("replaced", name, "key %s is dead, and the machine was made anew", membership.ShortKey(seat.leaving.Key))
+		a.evict(seat.leaving)
+		a.Succeeded(seat.leaving)
+	} else if seat.leaving != nil {
 		a.journal.Note("replaced", seat.leaving.Name, "it went before its commit, and %s takes its place", name)
 		a.evict(seat.leaving)
 	} else if seat.vacated {
@@ -181,16 +187,21 @@ type seat struct {
 	leaving *membership.Node
 	// vacated means that the seat needs approval.
 	vacated bool
+	// succeeds means that leaving is a dead worker, whose certificates must end.
+	succeeds bool
 }
 
-func (a *Admission) findSeat(now time.Time, n *membership.Node) (seat, error) {
+func (a *Admission) findSeat(now time.Time, n *membership.Node, app Application) (seat, error) {
 	spec, formed := a.roster.Spec(), a.election.Formed()
 	place, free := spec.Place(n)
 	if old := a.roster.Named(n.Name); old != nil {
+		if a.maySucceed(old, n, app) {
+			return seat{leaving: old, succeeds: true}, a.awaitDeath(now, old)
+		}
 		if old.Role != n.Role || !a.displaceable(now, old) {
 			return seat{}, protocol.Refusef("the name %s is taken by the machine with key %s at %s; give this one another name, or if that one is gone for good, run kiln node remove %[1]s", n.Name, membership.ShortKey(old.Key), old.Address)
 		}
-		return seat{place, old, formed && !old.Absent}, nil
+		return seat{place: place, leaving: old, vacated: formed && !old.Absent}, nil
 	}
 	if !n.HoldsKeys() {
 		return seat{}, a.checkRoom(n)
@@ -208,11 +219,11 @@ func (a *Admission) findSeat(now time.Time, n *membership.Node) (seat, error) {
 	case free > a.stored.Vacant[place]:
 		return seat{place: place}, nil
 	case gone != nil && (!formed || gone.Absent):
-		return seat{place, gone, false}, nil
+		return seat{place: place, leaving: gone}, nil
 	case free > 0:
-		return seat{place, nil, true}, nil
+		return seat{place: place, vacated: true}, nil
 	case gone != nil:
-		return seat{place, gone, true}, nil
+		return seat{place: place, leaving: gone, vacated: true}, nil
 	}
 	return seat{}, protocol.Refusef("every place of the role %s is filled or kept for a named node (count: %d); raise the count and run kiln apply, or free a place with kiln node remove", n.Role, spec.Manifest.Roles[n.Role].Count)
 }

@@ -108,6 +108,8 @@ func assemble(lease time.Duration) *State {
 	})
 	s.core = rollout.New(s.journal, &s.record.rolloutFields, s.roster, s.election, lease)
 	s.admission = admission.New(s.journal, &s.record.admissionFields, s.roster, s.election, s.core.Evict)
+	// A dead machine has no connection to close.
+	s.admission.Succeeded = func(n *membership.Node) { s.revocation.Node(n, true) }
 	s.backups = &Backups{core: s.core}
 	return s
 }

@@ -106,6 +106,9 @@ type Observed struct {
 	Seated, SeatDown bool
 	// Spared is when the cluster last vouched for it, though it is silent.
 	Spared time.Time
+	// Claimed is when a machine that may succeed it last asked to, and Cleared means that the cluster has since given it up for dead.
+	Claimed time.Time
+	Cleared bool
 }
 
 // ApplyStep lets a node take up new settings: its own, or with Shared the cluster's.
@@ -149,8 +152,10 @@ type RemovalStep struct {
 	// Wiped means that the machine has said so.
 	Wiped bool `json:"wiped,omitempty"`
 	// Restored marks an uncordon that a restore has asked for, and no operator.
-	Restored bool   `json:"restored,omitempty"`
-	Waiting  string `json:"-"`
+	Restored bool `json:"restored,omitempty"`
+	// Claimed marks a forgetting that keeps the name for a successor.
+	Claimed bool   `json:"claimed,omitempty"`
+	Waiting string `json:"-"`
 	// Silent is the node's, as the executor was last told.
 	Silent bool `json:"-"`
 }

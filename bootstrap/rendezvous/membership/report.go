@@ -70,6 +70,7 @@ func (r *Roster) Hear(now time.Time, n *Node) {
 		r.journal.StatusChanged()
 	}
 	n.Seen, n.Heard, n.Silent, n.Called, n.Missed = now, true, false, time.Time{}, false
+	n.Claimed, n.Cleared = time.Time{}, false
 	if n.Absent || n.LastSilence != nil {
 		n.Absent, n.LastSilence, n.LastSighting = false, nil, nil
 		r.Save(n)

@@ -62,6 +62,10 @@ func (p *Planner) finish(n *membership.Node) {
 	switch next := slices.Index(steps, n.Leaving.Step) + 1; {
 	case n.RemovalAt(protocol.RemovalUncordon):
 		p.keep(n)
+	case n.RemovalAt(protocol.RemovalForget) && n.Leaving.Claimed:
+		// It keeps the name until its successor next asks, so that no other machine can slip in.
+		n.Cleared = !n.Live()
+		p.keep(n)
 	case n.RemovalAt(protocol.RemovalForget):
 		// Its key is not shut out: a machine that was only away enrols again, and loses nothing.
 		p.core.Journal.Note("forgotten", n.Name, "it was gone for longer than its role's forgetAfter")
@@ -214,7 +218,7 @@ func (p *Planner) Tick(now time.Time) {
 		}
 	}
 	due := p.roster.Select(func(n *membership.Node) bool {
-		return n.Silent && (p.roster.Wiped() || n.RemovalAt(protocol.RemovalWipe) || p.forgettable(now, n))
+		return n.Silent && (p.roster.Wiped() || n.RemovalAt(protocol.RemovalWipe) || p.forgettable(now, n) || p.claimed(now, n))
 	})
 	// A departure writes several records.
 	for _, n := range due[:min(len(due), rollout.PerTick/2)] {
@@ -224,7 +228,10 @@ func (p *Planner) Tick(now time.Time) {
 		case n.Leaving != nil:
 			p.finish(n)
 		default:
+			claimed := p.claimed(now, n)
 			p.enter(n, protocol.RemovalForget)
+			n.Leaving.Claimed = claimed
+			p.roster.Save(n)
 		}
 	}
 }
@@ -233,9 +240,21 @@ func (p *Planner) Tick(now time.Time) {
 // manifest allows forgetAfter only for a role that runs nothing else.
 func (p *Planner) forgettable(now time.Time, n *membership.Node) bool {
 	spec := p.roster.Spec()
-	if spec.Declares(n.Name) || n.Leaving != nil || !p.roster.Serving() {
+	if spec.Declares(n.Name) || n.Leaving != nil || now.Sub(n.Claimed) < claimLife || !p.roster.Serving() {
 		return false
 	}
 	patience := spec.Manifest.Roles[n.Role].Patience()
 	return patience > 0 && now.Sub(n.Seen) >= patience && now.Sub(n.Spared) >= patience
+}
+
+const (
+	// claimLife is several of a refused machine's pauses.
+	claimLife = time.Minute
+	// askAgain is the pause after the cluster has vouched for a worker whose name is claimed.
+	askAgain = 15 * time.Second
+)
+
+// claimed reports whether to ask the cluster if a silent worker is gone, for a successor that waits.
+func (p *Planner) claimed(now time.Time, n *membership.Node) bool {
+	return now.Sub(n.Claimed) < claimLife && !n.Cleared && n.Leaving == nil && now.Sub(n.Spared) >= askAgain && p.roster.Serving()
 }

@@ -122,6 +122,8 @@ func (p *Planner) cancel(n *membership.Node, r protocol.RemoveRequest) (protocol
 	switch {
 	case n.Leaving == nil:
 		plan.Steps, plan.Done = []string{}, true
+	case n.RemovalAt(protocol.RemovalForget) && n.Leaving.Claimed:
+		return plan, protocol.Refusef("%s is silent, and a new machine is taking its place; power that one off to prevent it", n.Name)
 	case n.RemovalAt(protocol.RemovalForget):
 		return plan, protocol.Refusef("%s was gone for longer than its role's forgetAfter, and is being forgotten; if it returns, it enrols again", n.Name)
 	case !n.RemovalAt(protocol.RemovalDrain, protocol.RemovalUncordon):
