@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"regexp"
 	"slices"
 
 	"github.com/vishvananda/netlink"
@@ -38,46 +37,30 @@ func Address(link string, subnet netip.Prefix) (netip.Addr, error) {
 	return netip.Addr{}, fmt.Errorf("no address fits ipFrom %s, for the machine has only %q; correct ipFrom and render the user-data again", cmp.Or(link, subnet.String()), has)
 }
 
-// digits are padded, so that ens3 comes before ens10.
-var digits = regexp.MustCompile(`\d+`)
-
-// CardWithoutAddress reports whether a card or a bond that serves no other link has no IPv4 address.
-func CardWithoutAddress() bool {
-	links, errLinks := netlink.LinkList()
-	addrs, err := netlink.AddrList(nil, netlink.FAMILY_V4)
-	return errLinks == nil && err == nil && slices.ContainsFunc(links, func(link netlink.Link) bool {
-		a := link.Attrs()
-		return (link.Type() == "device" || link.Type() == "bond" && a.Flags&net.FlagUp != 0) && a.EncapType == "ether" && a.MasterIndex == 0 &&
-			!slices.ContainsFunc(links, func(other netlink.Link) bool { return other.Type() == "vlan" && other.Attrs().ParentIndex == a.Index }) &&
-			!slices.ContainsFunc(addrs, func(addr netlink.Addr) bool { return addr.LinkIndex == a.Index })
+// defaultRoutes lists the best first.
+func defaultRoutes() ([]netlink.Route, error) {
+	routes, err := netlink.RouteList(nil, netlink.FAMILY_V4)
+	if err != nil {
+		return nil, fmt.Errorf("listing routes: %w", err)
+	}
+	routes = slices.DeleteFunc(routes, func(r netlink.Route) bool { return r.Dst != nil && !r.Dst.IP.IsUnspecified() })
+	// The kernel's order among equals is that in which their leases came.
+	slices.SortStableFunc(routes, func(a, b netlink.Route) int {
+		return cmp.Or(cmp.Compare(a.Priority, b.Priority), compareNames(linkName(a.LinkIndex), linkName(b.LinkIndex)))
 	})
+	return routes, nil
 }
 
 func defaultAddress() (netip.Addr, error) {
-	routes, err := netlink.RouteList(nil, netlink.FAMILY_V4)
+	routes, err := defaultRoutes()
 	if err != nil {
-		return netip.Addr{}, fmt.Errorf("listing routes: %w", err)
+		return netip.Addr{}, err
 	}
-	links, err := net.Interfaces()
-	if err != nil {
-		return netip.Addr{}, fmt.Errorf("listing links: %w", err)
-	}
-	names := map[int]string{}
-	for _, link := range links {
-		names[link.Index] = digits.ReplaceAllStringFunc(link.Name, func(n string) string { return fmt.Sprintf("%015s", n) })
-	}
-	// The kernel's order among equals is that in which their leases came.
-	slices.SortStableFunc(routes, func(a, b netlink.Route) int {
-		return cmp.Or(cmp.Compare(a.Priority, b.Priority), cmp.Compare(names[a.LinkIndex], names[b.LinkIndex]))
-	})
 	addrs, err := netlink.AddrList(nil, netlink.FAMILY_V4)
 	if err != nil {
 		return netip.Addr{}, fmt.Errorf("listing addresses: %w", err)
 	}
 	for _, r := range routes {
-		if r.Dst != nil && !r.Dst.IP.IsUnspecified() {
-			continue
-		}
 		if src, ok := netip.AddrFromSlice(r.Src); ok {
 			return src.Unmap(), nil
 		}

@@ -25,7 +25,8 @@ type addressFinder struct {
 	awaitTicket func(context.Context) (protocol.Ticket, error)
 	linkOf      func(netip.Addr) (net.Interface, error)
 	choose      func(link string, subnet netip.Prefix) (netip.Addr, error)
-	cardAwaited func() bool
+	// anyCardAwaited may bring the admitted address back, and betterCardAwaited a better first one.
+	anyCardAwaited, betterCardAwaited func() bool
 }
 
 func (f addressFinder) Run(ctx context.Context) {
@@ -64,7 +65,7 @@ func (f addressFinder) settled(ctx context.Context, from manifests.IPFrom) (neti
 			return admitted, nil
 		}
 		// Asked first, so that no lease can come unseen between the two.
-		awaited := from == manifests.IPFrom{} && f.cardAwaited()
+		awaited := from == manifests.IPFrom{} && (admitted.IsValid() && f.anyCardAwaited() || !admitted.IsValid() && f.betterCardAwaited())
 		address, err := f.choose(from.Interface, from.Subnet)
 		if err != nil || !awaited || address == f.address.Get() || time.Since(start) >= cardPatience || !control.Sleep(ctx, control.FirstPause) {
 			return address, err

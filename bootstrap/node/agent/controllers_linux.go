@@ -53,7 +53,8 @@ func (s *shared) atBoot() control.List {
 		firstboot.Watcher{Status: s.status},
 		addressFinder{
 			status: s.status, memory: s.memory, desired: s.desired, address: &s.address,
-			awaitTicket: userData.await, linkOf: host.Interface, choose: host.Address, cardAwaited: host.CardWithoutAddress,
+			awaitTicket: userData.await, linkOf: host.Interface, choose: host.Address,
+			anyCardAwaited: host.CardWithoutAddress, betterCardAwaited: host.BetterCardWithoutAddress,
 		},
 		rendezvousHost{status: s.status, memory: s.memory, address: &s.address, awaitTicket: userData.await, run: runRendezvous, erase: eraseRendezvous},
 		vipTurns{status: s.status, memory: s.memory, address: &s.address, awaitTicket: userData.await, holder: host.Holder, hold: host.Borrow},

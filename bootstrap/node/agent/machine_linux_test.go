@@ -23,7 +23,7 @@ func TestAddressFinderPrefersTheAdmittedAddress(t *testing.T) {
 	scenario(t, func(f *fixture) {
 		f.change(func(o *protocol.DesiredState) { o.Machine.Name, o.Machine.IP = "w1", at(1) })
 		f.start(addressFinder{
-			status: f.status, memory: f.memory, desired: f.desired, address: &f.address, cardAwaited: func() bool { return false },
+			status: f.status, memory: f.memory, desired: f.desired, address: &f.address, anyCardAwaited: func() bool { return false },
 			linkOf: func(netip.Addr) (net.Interface, error) { return net.Interface{}, f.call("link") },
 			choose: func(string, netip.Prefix) (netip.Addr, error) { return at(2), nil },
 		})
@@ -42,24 +42,26 @@ func TestAddressFinderPrefersTheAdmittedAddress(t *testing.T) {
 func TestAddressFinderWaitsForASlowCard(t *testing.T) {
 	private := netip.MustParsePrefix("198.18.0.3/32")
 	for name, c := range map[string]struct {
-		lease, look time.Duration
-		private     netip.Prefix
-		want        netip.Addr
+		lease, look    time.Duration
+		private        netip.Prefix
+		admitted, want netip.Addr
 	}{
 		"its lease comes":              {lease: 5 * time.Second, look: 6 * time.Second, want: at(1)},
 		"it may still come":            {lease: time.Hour, look: cardPatience - time.Second},
-		"it has no cable":              {lease: time.Hour, look: cardPatience + time.Second, want: at(2)},
+		"the admitted card is slow":    {lease: 5 * time.Second, look: 4 * time.Second, admitted: at(1)},
+		"it gets no lease":             {lease: time.Hour, look: cardPatience + time.Second, want: at(2)},
 		"the platform names the range": {lease: time.Hour, look: time.Second, private: private, want: private.Addr()},
 	} {
 		scenario(t, func(f *fixture) {
-			f.change(func(o *protocol.DesiredState) { o.Machine.Name = "w1" })
+			f.change(func(o *protocol.DesiredState) { o.Machine.Name, o.Machine.IP = "w1", c.admitted })
 			f.remember(func(f *facts) { f.Instance.Private = c.private })
 			f.address.Set(netip.Addr{})
 			leased := time.Now().Add(c.lease)
 			f.start(addressFinder{
 				status: f.status, memory: f.memory, desired: f.desired, address: &f.address,
-				cardAwaited: func() bool { return time.Now().Before(leased) },
-				linkOf:      func(netip.Addr) (net.Interface, error) { return net.Interface{}, errBroken },
+				anyCardAwaited:    func() bool { return c.admitted.IsValid() && time.Now().Before(leased) },
+				betterCardAwaited: func() bool { return !c.admitted.IsValid() && time.Now().Before(leased) },
+				linkOf:            func(netip.Addr) (net.Interface, error) { return net.Interface{}, errBroken },
 				choose: func(_ string, subnet netip.Prefix) (netip.Addr, error) {
 					switch {
 					case subnet.IsValid():

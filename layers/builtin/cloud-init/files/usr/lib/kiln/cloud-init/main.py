@@ -2,10 +2,11 @@
 
 import logging
 import os
+import re
 import sys
 import time
 
-from cloudinit import sources, util
+from cloudinit import dmi, sources, util
 from cloudinit.cmd import main
 from cloudinit.net import networkd
 
@@ -14,6 +15,8 @@ LOG = logging.getLogger("cloudinit.kiln")
 # With either, the machine has had its user-data, and boots without its platform.
 SERVED = ("/etc/kiln/ticket.json", "/var/lib/cloud/data/instance-id")
 PAUSE = 5
+# These read a disk or the hypervisor's variables, and a second try would find no more.
+WITHOUT_SERVICE = ("ConfigDrive", "OpenNebula", "OVF", "VMware")
 
 # A bond's parameters, as networkd's keys.
 BOND = {
@@ -43,16 +46,25 @@ NUMBERED = {
 find_once = sources.find_source
 
 
+def can_be_late(name):
+    if name == "NoCloud":
+        return re.search(r"\b(s|seedfrom)=\w+://", f"{util.get_cmdline()} {dmi.read_dmi_data('system-serial-number')}")
+    return name not in WITHOUT_SERVICE
+
+
 def find_patiently(config, distro, paths, stage, names, packages, reporter):
     """Asks the platform until it answers, where cloud-init would go on without user-data."""
     platform = [name for name in names if name != "None"]
     later = [sources.DEP_FILESYSTEM, sources.DEP_NETWORK]
     last_chance = sources.DEP_NETWORK in stage or not sources.list_sources(platform, later, packages)
-    while last_chance and sources.list_sources(platform, stage, packages) and not any(map(os.path.exists, SERVED)):
+    patient = last_chance and any(map(can_be_late, platform)) and sources.list_sources(platform, stage, packages)
+    while patient and not any(map(os.path.exists, SERVED)):
         try:
             return find_once(config, distro, paths, stage, platform, packages, reporter)
         except sources.DataSourceNotFoundException:
             LOG.warning("No answer from %s; asking again", ", ".join(platform))
+            # If the ticket has come another way meanwhile, the platform has had its try.
+            names = [name for name in names if name not in platform]
             time.sleep(PAUSE)
     return find_once(config, distro, paths, stage, names, packages, reporter)
 

@@ -1,0 +1,69 @@
+package host
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"regexp"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+)
+
+// firstMetrics are those of a static default route, of the first card's on AWS and Azure, and of the first card's in other network data.
+var firstMetrics = []int{0, 100, 1000}
+
+// CardWithoutAddress reports whether a card may yet get an IPv4 address.
+func CardWithoutAddress() bool { return len(bareCards()) > 0 }
+
+// BetterCardWithoutAddress reports whether a card with a cable may yet bring a better default route than the machine has.
+func BetterCardWithoutAddress() bool {
+	routes, err := defaultRoutes()
+	if err != nil || len(routes) == 0 {
+		// The first lease may come before the caller's next look.
+		return true
+	}
+	return slices.ContainsFunc(bareCards(), func(card *netlink.LinkAttrs) bool {
+		return outranks(card, Exists("/etc/systemd/network/10-cloud-init-"+card.Name+".network"), linkName(routes[0].LinkIndex), routes[0].Priority)
+	})
+}
+
+// outranks takes whether the platform's network data lists the card, and the link and the metric of the best default route.
+func outranks(card *netlink.LinkAttrs, listed bool, best string, metric int) bool {
+	return card.Flags&net.FlagRunning != 0 && !slices.Contains(firstMetrics, metric) && (listed || compareNames(card.Name, best) < 0)
+}
+
+// bareCards are the cards, bonds and VLANs that serve no other link, and have no IPv4 address.
+func bareCards() (cards []*netlink.LinkAttrs) {
+	links, errLinks := netlink.LinkList()
+	addrs, err := netlink.AddrList(nil, netlink.FAMILY_V4)
+	if errLinks != nil || err != nil {
+		return nil
+	}
+	for _, link := range links {
+		a := link.Attrs()
+		if slices.Contains([]string{"device", "bond", "vlan"}, link.Type()) && a.Flags&net.FlagUp != 0 && a.EncapType == "ether" && a.MasterIndex == 0 &&
+			!slices.ContainsFunc(links, func(other netlink.Link) bool { return other.Type() == "vlan" && other.Attrs().ParentIndex == a.Index }) &&
+			!slices.ContainsFunc(addrs, func(addr netlink.Addr) bool { return addr.LinkIndex == a.Index }) {
+			cards = append(cards, a)
+		}
+	}
+	return cards
+}
+
+// linkName is empty for a route with several paths, and for a link that has gone.
+func linkName(index int) string {
+	link, err := net.InterfaceByIndex(index)
+	if err != nil {
+		return ""
+	}
+	return link.Name
+}
+
+var digits = regexp.MustCompile(`\d+`)
+
+// compareNames puts ens3 before ens10.
+func compareNames(a, b string) int {
+	pad := func(number string) string { return fmt.Sprintf("%015s", number) }
+	return cmp.Compare(digits.ReplaceAllStringFunc(a, pad), digits.ReplaceAllStringFunc(b, pad))
+}
