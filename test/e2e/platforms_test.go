@@ -40,6 +40,26 @@ fallback._get_data()
 print(DataSourceOpenStack.DataSourceOpenStack(config, None, paths).get_url_params().max_wait_seconds, util.load_yaml(fallback.userdata_raw))
 `
 
+// askedAgain prints whom each search asks, on platforms that never answer. The ticket comes another way after the second.
+const askedAgain = `
+import logging, main
+from cloudinit import sources, util
+logging.disable()
+main.PAUSE, main.SERVED, main.dmi.read_dmi_data = 0, ["/tmp/served"], str
+def find(*args):
+    asked.append("+".join(args[4]))
+    if len(asked) == 2:
+        util.write_file("/tmp/served", "")
+    if "None" not in args[4]:
+        raise sources.DataSourceNotFoundException()
+main.find_once = find
+for name, cmdline in ("GCE", ""), ("NoCloud", ""), ("NoCloud", "ds=nocloud;s=http://seed/"), ("VMware", ""):
+    asked, util.get_cmdline = [], lambda: cmdline
+    sources.find_source({}, None, None, [sources.DEP_FILESYSTEM, sources.DEP_NETWORK], [name, "None"], ["cloudinit.sources"], None)
+    util.del_file("/tmp/served")
+    print(*asked)
+`
+
 // bonded has network data of version 2, since the stand-ins in test/vm have only version 1. The card old has had a lease under networkd's own identifier.
 const (
 	bonded = `
@@ -113,6 +133,7 @@ func checkPlatforms(t *testing.T, root string) {
 	const python = `export $(sed -n 's/^Environment=\(PYTHONPATH=\)/\1/p' /usr/lib/systemd/system/cloud-init-main.service.d/*); python3 -c "$1"`
 	want("kiln True", python, azureLogin)
 	want("120 {'ssh_deletekeys': False}", python, whenUnanswered)
+	want("GCE GCE None\nNoCloud+None\nNoCloud NoCloud None\nVMware+None", python, askedAgain)
 
 	want(strings.TrimSpace(bondedFiles), python+"; cd /tmp/network; grep -hE '^(Bond|VLAN|Id|Kind|Mode|MII|LACP|Primary|Permanent|Client)' *", bonded)
 
