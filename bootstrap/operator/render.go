@@ -71,7 +71,7 @@ func (r Renderer) All() (all []File, _ error) {
 }
 
 func (r Renderer) userData(machine manifests.Machine) ([]byte, payload.Meta, error) {
-	if err := r.Platform.CheckMachine(r.Manifest.Cluster, machine); err != nil {
+	if err := r.Platform.CheckMachine(r.Manifest.Cluster.Endpoint, machine); err != nil {
 		return nil, payload.Meta{}, err
 	}
 	used, other, key := machine.UserData.CloudInit, machine.UserData.Ignition, "ignition"

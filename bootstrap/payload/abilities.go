@@ -21,11 +21,8 @@ var routedNetworks = map[string]routedNetwork{
 	"hetzner": {maxMTU: 1500},
 }
 
-// announcesNothing is the label of a Node that takes no Service's address.
-const announcesNothing = "node.kubernetes.io/exclude-from-external-load-balancers"
-
 // CheckMachine refuses settings that cannot work on the platform. It looks at one machine, since a cluster may span platforms.
-func (p Platform) CheckMachine(cluster manifests.Cluster, m manifests.Machine) error {
+func (p Platform) CheckMachine(endpoint manifests.Endpoint, m manifests.Machine) error {
 	if p.name == "proxmox" && m.UserData.CloudInit["users"] != nil {
 		return manifests.Inputf("on proxmox, the platform's own list of users replaces userData.cloudInit.users; render with --platform nocloud, and pass that as --cicustom user=")
 	}
@@ -33,11 +30,8 @@ func (p Platform) CheckMachine(cluster manifests.Cluster, m manifests.Machine) e
 	if !routed {
 		return nil
 	}
-	if cluster.Endpoint.Mode == manifests.EndpointVIP && m.Plays(manifests.ControlPlane) {
+	if endpoint.Mode == manifests.EndpointVIP && m.Plays(manifests.ControlPlane) {
 		return manifests.Inputf("%s does not let machines move an address between them, so a virtual IP cannot work there; set cluster.endpoint.mode to local, or to external with the cloud's load balancer", p.name)
-	}
-	if _, excluded := m.Labels[announcesNothing]; cluster.HasLoadBalancer() && m.Plays(manifests.Worker) && !excluded {
-		return manifests.Inputf("%s does not let machines announce a Service's address, so the add-on load-balancer cannot work there; use the cloud's load balancer, or give this machine the label %s", p.name, announcesNothing)
 	}
 	for _, name := range slices.Sorted(maps.Keys(m.Network.Interfaces)) {
 		switch link := m.Network.Interfaces[name]; {

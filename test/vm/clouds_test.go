@@ -53,7 +53,7 @@ func TestFirstBootOnEachPlatform(t *testing.T) {
 		"late": late,
 		"hetzner": {
 			platform: "hetzner", image: "raw.zst", userData: "ignition", standIn: cloud.Hetzner,
-			name: "w1", address: "10.0.1.2", providerID: "hcloud://19633573", zone: "fsn1-dc14", timeServer: `ntp\d.hetzner.\w+`, search: `\.`, mtu: "1450",
+			name: "w1", address: "10.0.1.2", providerID: "hcloud://19633573", zone: "fsn1-dc14", timeServer: "ntp1.hetzner.de ntp2.hetzner.com ntp3.hetzner.net", search: `\.`, mtu: "1450",
 		},
 		"openstack": {
 			platform: "openstack", image: "qcow2", userData: "ignition", standIn: cloud.OpenStack,
@@ -101,12 +101,16 @@ func (c firstBoot) run(t *testing.T) {
 	patterns := append(c.more, `(?m)^search `+c.search+`$`, `mtu `+c.mtu+` .*\n(?: +altname .*\n)* +inet `+c.address+`/`, `"errors": \[\]`, "ignored: 0")
 	if c.timeServer != "" {
 		script += "for i in $(seq 90); do [ -e /run/systemd/timesync/synchronized ] || sleep 1; done; ls /run/systemd/timesync; timedatectl show-timesync | cat; "
-		patterns = append(patterns, `(?m)^ServerName=`+c.timeServer+`$`, `(?m)^synchronized$`)
+		// timesyncd names no present server for a while after the network has changed.
+		patterns = append(patterns, `(?m)^\w+NTPServers=`+c.timeServer+`$`, `(?m)^synchronized$`)
 	}
 	m.enter("")
 	// One write, so that no line of the journal comes between.
-	wantAll(t, m.run("{ "+script+"ip -4 address; ip route; cat /run/systemd/resolve/resolv.conf /run/cloud-init/result.json /proc/net/bonding/*; "+
-		"echo ignored: $(journalctl -b -u systemd-networkd | grep -ci 'cloud-init.*ignoring'); } > /run/report 2>&1; cat /run/report"), patterns...)
+	report := m.run("{ " + script + "ip -4 address; ip route; cat /run/systemd/resolve/resolv.conf /run/cloud-init/result.json /proc/net/bonding/*; " +
+		"journalctl -b -o short-monotonic | grep -E 'Cloud-init v|Online'; systemctl show -p Result systemd-networkd-wait-online | cat; " +
+		"echo ignored: $(journalctl -b -u systemd-networkd | grep -ci 'cloud-init.*ignoring'); } > /run/report 2>&1; cat /run/report")
+	t.Log(report)
+	wantAll(t, report, patterns...)
 
 	n := harness.Decode[protocol.NodeDetail](t, r.Run("node", "show", c.name, "--json"))
 	if n.Address.String() != c.address || n.ProviderID != c.providerID || n.Zone != c.zone {
