@@ -25,6 +25,7 @@ func TestArm64Joins(t *testing.T) {
 
 	l, payload := p.Lab(), p.Path("worker.ign")
 	userData := p.Run("-f", l.ManifestPath(), "--state", l.Home(l.Rendezvous[0].Name), "render", "--role", "worker", "--platform", "qemu",
+		"--set", "roles.worker.network.nameservers=["+labGateway+"]",
 		"--set", `roles.worker.network.interfaces={port: {mac: "52:54:00:00:00:01", addresses: [198.18.0.250/24], routes: [{to: default, via: `+labGateway+`}]}}`)
 	harness.Must(t, os.WriteFile(payload, []byte(userData), 0o600))
 	tap.plug(start(t, qemu.Config{
