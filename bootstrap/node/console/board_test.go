@@ -57,7 +57,7 @@ func TestTheBoardFollowsTheMachine(t *testing.T) {
 }
 
 func TestALongErrorKeepsItsCause(t *testing.T) {
-	if got := ErrorLine("calling "+strings.Repeat("é", 5000)+" refused"); len([]rune(got)) > 14*80 || !strings.Contains(got, "calling") || !strings.HasSuffix(got, "refused\n") {
+	if got := ErrorLine("calling " + strings.Repeat("é", 5000) + " refused"); len([]rune(got)) > 14*80 || !strings.Contains(got, "calling") || !strings.HasSuffix(got, "refused\n") {
 		t.Error(got)
 	}
 	other := strings.Repeat("another task fails too ", 15)

@@ -79,10 +79,11 @@ func (r *rig) run(args ...string) string {
 	return strings.TrimSpace(string(must.Get(host.Command{Args: args}.Output(context.Background()))))
 }
 
-func (r *rig) attach(serial string, mib int64) Disk {
-	device := r.run("losetup", "--find", "--show", "--partscan", sparse(r.T, mib*osimage.MiB).Name())
+func (r *rig) attach(serial string) Disk {
+	const size = 64 * osimage.MiB
+	device := r.run("losetup", "--find", "--show", "--partscan", sparse(r.T, size).Name())
 	r.Cleanup(func() { r.run("losetup", "--detach", device) })
-	r.attached = append(r.attached, Disk{Name: filepath.Base(device), Size: mib * osimage.MiB, Sector: 512, Serial: serial})
+	r.attached = append(r.attached, Disk{Name: filepath.Base(device), Size: size, Sector: 512, Serial: serial})
 	return r.attached[len(r.attached)-1]
 }
 
@@ -126,8 +127,8 @@ func at(serial, mount string) spec { return spec{Match: match{Serial: serial}, M
 
 func TestADiskKeepsItsDataThroughRebootsAReinstallAndAWipe(t *testing.T) {
 	r := newRig(t)
-	r.attach("a", 64)
-	r.attach("b", 64)
+	r.attach("a")
+	r.attach("b")
 	r.manifest = map[string]spec{"etcd": at("a", "/var/lib/etcd"), "data": at("b", "/var/data")}
 	r.want(true)
 	r.write("/var/lib/etcd/member", "etcd's")
@@ -176,7 +177,7 @@ func TestSomebodysDataIsRefusedAndUntouched(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			r := newRig(t)
-			d, entry := r.attach("a", 64), at("a", "/var/data")
+			d, entry := r.attach("a"), at("a", "/var/data")
 			fill(r, d)
 			before := sum(d)
 			r.manifest = map[string]spec{"data": entry}
@@ -197,13 +198,13 @@ func TestSomebodysDataIsRefusedAndUntouched(t *testing.T) {
 
 func TestALostDiskIsNotReplaced(t *testing.T) {
 	r := newRig(t)
-	r.attach("a", 64)
+	r.attach("a")
 	entry := at("a", "/var/data")
 	r.manifest = map[string]spec{"data": entry}
 	r.want(true)
 	r.reboot()
 	r.attached = nil
-	r.attach("a", 64)
+	r.attach("a")
 	r.want(false, "is missing", "serial a")
 	r.wantCovered("/var/data")
 	entry.Ephemeral = true
@@ -219,8 +220,8 @@ func TestChangingARunningMachine(t *testing.T) {
 	r.want(true, "data matches 0", "etcd matches 0")
 	r.wantCovered("/var/data")
 
-	etcd := r.attach("a", 64)
-	r.attach("b", 64)
+	etcd := r.attach("a")
+	r.attach("b")
 	before := sum(etcd)
 	r.want(true, "etcd goes to /var/lib/etcd at the next boot")
 	r.write("/var/data/file", "the user's")
@@ -243,7 +244,7 @@ func TestChangingARunningMachine(t *testing.T) {
 
 func TestAnOldDiskNeverHidesEtcd(t *testing.T) {
 	r := newRig(t)
-	r.attach("a", 64)
+	r.attach("a")
 	r.manifest = map[string]spec{"etcd": at("a", "/var/lib/etcd")}
 	r.want(true)
 	r.reboot()
@@ -254,7 +255,7 @@ func TestAnOldDiskNeverHidesEtcd(t *testing.T) {
 
 func TestAMoveThatFailsLosesNothing(t *testing.T) {
 	r := newRig(t)
-	r.attach("a", 64)
+	r.attach("a")
 	r.write("/var/data/file", "the user's")
 	r.write("/var/data/large", strings.Repeat("x", 64*osimage.MiB))
 	r.manifest = map[string]spec{"data": at("a", "/var/data")}
@@ -270,7 +271,7 @@ func TestARawDiskIsOnlyFound(t *testing.T) {
 	r := newRig(t)
 	r.manifest = map[string]spec{"ceph": {Match: match{Serial: "a"}, Filesystem: "none"}}
 	r.want(true, "ceph matches 0")
-	d := r.attach("a", 64)
+	d := r.attach("a")
 	before := sum(d)
 	if r.want(true); sum(d) != before {
 		t.Error("the disk has changed")

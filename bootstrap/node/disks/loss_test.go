@@ -33,7 +33,7 @@ func TestADiskThatComesWhilePodsRunMayBeTheirs(t *testing.T) {
 			r.want(true)
 			r.manifest = map[string]spec{"data": at("vol*", "/var/data")}
 			r.want(true, "matches 0")
-			d := r.attach("vol1", 64)
+			d := r.attach("vol1")
 			r.wantUntouched(d, true, "may be a pod's volume")
 			// The agent restarts.
 			r.offers = nil
@@ -47,7 +47,7 @@ func TestADiskThatComesWhilePodsRunMayBeTheirs(t *testing.T) {
 func TestAPodsBlankBlockVolumeIsRefused(t *testing.T) {
 	r := newRig(t)
 	r.want(true)
-	d := r.attach("a", 64)
+	d := r.attach("a")
 	const lent = "/var/lib/kubelet/plugins/kubernetes.io/csi/volumeDevices/pvc/dev/pod"
 	r.write(lent, "")
 	r.bind(d.path(), lent)
@@ -57,8 +57,8 @@ func TestAPodsBlankBlockVolumeIsRefused(t *testing.T) {
 
 func TestADiskWithTwoPathsIsRefused(t *testing.T) {
 	r := newRig(t)
-	d := r.attach("a", 64)
-	r.attach("a", 64)
+	d := r.attach("a")
+	r.attach("a")
 	r.attached[0].WWN, r.attached[1].WWN = "0x5", "0x5"
 	r.manifest = map[string]spec{"data": {Match: match{Path: d.path()}, Mount: "/var/data"}}
 	r.wantUntouched(d, false, "several paths")
@@ -70,7 +70,7 @@ func TestADiskWithTwoPathsIsRefused(t *testing.T) {
 func TestALayerThatTheImageLacksIsNamedBeforeTheReboot(t *testing.T) {
 	r := newRig(t)
 	r.want(true)
-	d, entry := r.attach("a", 64), at("a", "/var/lib/etcd")
+	d, entry := r.attach("a"), at("a", "/var/lib/etcd")
 	entry.Filesystem = "xfs"
 	r.manifest = map[string]spec{"etcd": entry}
 	t.Setenv("PATH", "")
@@ -83,7 +83,7 @@ func TestADiskNeverHidesAnotherMount(t *testing.T) {
 	must.Do(os.MkdirAll(r.Root+"/var/data/below", 0o755))
 	r.bind(r.Root+"/theirs", "/var/data/below")
 	r.manifest = map[string]spec{"data": at("a", "/var/data")}
-	r.wantUntouched(r.attach("a", 64), false, "is mounted at "+r.Root+"/var/data/below")
+	r.wantUntouched(r.attach("a"), false, "is mounted at "+r.Root+"/var/data/below")
 	r.wantFile("/var/data/below/file", "the user's")
 }
 
@@ -93,7 +93,7 @@ func TestAnEmptyFolderThatAPodHasMovesAtTheNextBoot(t *testing.T) {
 	must.Do(os.MkdirAll(r.Root+"/var/bound", 0o755))
 	must.Do(os.Mkdir(r.Root+"/pod", 0o755))
 	r.bind(r.Root+"/var/bound", "/pod")
-	r.attach("a", 64)
+	r.attach("a")
 	r.manifest = map[string]spec{"data": at("a", "/var/bound")}
 	r.want(true, "at the next boot")
 	r.write("/pod/file", "the pod's")
@@ -104,7 +104,7 @@ func TestAnEmptyFolderThatAPodHasMovesAtTheNextBoot(t *testing.T) {
 
 // cutMove leaves a move of /var/data whose disk is whole, and whose files are still in the folder too.
 func (r *rig) cutMove() {
-	r.attach("a", 64)
+	r.attach("a")
 	r.write("/var/data/file", "moved")
 	record := must.Get(readRecord(r.Root + recordPath))
 	e := &entry{name: "data", DataDisk: at("a", "/var/data")}
@@ -148,7 +148,7 @@ func TestAMoveThatWasCutShortLeavesNoCopy(t *testing.T) {
 
 func TestFilesThatADiskHidesAreAnnouncedAndWiped(t *testing.T) {
 	r := newRig(t)
-	r.attach("a", 64)
+	r.attach("a")
 	r.manifest = map[string]spec{"data": at("a", "/var/data")}
 	r.want(true)
 	r.write("/var/data/file", "the disk's")

@@ -18,10 +18,10 @@ type offer struct {
 }
 
 // keep forgets the entries that have gone. An agent that has just started knows of no change, so it offers nothing.
-func (old offers) keep(entries []*entry) offers {
+func (all offers) keep(entries []*entry) offers {
 	kept := offers{}
 	for _, e := range entries {
-		if kept[e.name] = old[e.name]; old == nil {
+		if kept[e.name] = all[e.name]; all == nil {
 			kept[e.name] = offer{DataDisk: e.DataDisk}
 		}
 	}
