@@ -28,10 +28,11 @@ var (
 	unitName    = matching(`^[a-zA-Z0-9:_.\\-]+(@[a-zA-Z0-9:_.\\-]*)?\.(service|socket|timer|target|path|mount|automount|swap|slice)$`,
 		"a systemd unit's full name, such as chrony.service")
 	// A field of passwd and of sysusers.d, which has quoting and specifiers of its own.
-	accountPath = matching(`^(/[a-zA-Z0-9._+/-]*)?$`, "an absolute path of letters, digits, dots and dashes")
-	cleanPath   = rule{isCleanPath, "an absolute path without . or .. or a final slash"}
-	pattern     = rule{isPattern, "a valid pattern"}
-	pathPattern = rule{func(s string) bool { return isCleanPath(s) && isPattern(s) }, "a pattern for absolute paths"}
+	accountPath  = matching(`^(/[a-zA-Z0-9._+/-]*)?$`, "an absolute path of letters, digits, dots and dashes")
+	architecture = matching(`^(amd64|arm64)$`, "amd64 or arm64")
+	cleanPath    = rule{isCleanPath, "an absolute path without . or .. or a final slash"}
+	pattern      = rule{isPattern, "a valid pattern"}
+	pathPattern  = rule{func(s string) bool { return isCleanPath(s) && isPattern(s) }, "a pattern for absolute paths"}
 )
 
 func isCleanPath(s string) bool { return path.IsAbs(s) && path.Clean(s) == s && s != "/" }
@@ -62,6 +63,10 @@ func (l Layer) check() (problems []string) {
 	need("name", layerName, l.Name)
 	need("replaces", layerName, l.Replaces...)
 	need("packages", packageName, l.Packages...)
+	for _, arch := range keys(l.PackagesFor) {
+		need("packagesFor", architecture, arch)
+		need("packagesFor", packageName, l.PackagesFor[arch]...)
+	}
 	for _, name := range keys(l.Without) {
 		need("without", pattern, append([]string{name}, l.Without[name]...)...)
 	}

@@ -27,6 +27,8 @@ type Layer struct {
 
 	// Packages are Debian's. ${arch} in a name stands for amd64 or arm64.
 	Packages []string `yaml:"packages"`
+	// PackagesFor maps amd64 or arm64 to packages that only it has.
+	PackagesFor map[string][]string `yaml:"packagesFor"`
 	// Without maps a package to the dependencies and conflicts to ignore; both are patterns.
 	Without map[string][]string `yaml:"without"`
 	// Covers has patterns for the packages whose install scripts this layer stands in for.
@@ -73,6 +75,14 @@ func (m *Mode) UnmarshalYAML(node *yaml.Node) error {
 	n, err := strconv.ParseUint(strings.TrimPrefix(node.Value, "0o"), 8, 12)
 	*m = Mode(n)
 	return err
+}
+
+// PackagesOn returns the names of the layer's packages for an architecture.
+func (l Layer) PackagesOn(arch string) (names []string) {
+	for _, name := range slices.Concat(l.Packages, l.PackagesFor[arch]) {
+		names = append(names, strings.ReplaceAll(name, "${arch}", arch))
+	}
+	return names
 }
 
 // Origin is how entries and errors name the layer.

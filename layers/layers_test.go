@@ -162,6 +162,7 @@ func TestBadDeclarations(t *testing.T) {
 		head + "packages: [jq, ~]":                  "f:2:16: packages: expected one value",
 		head + "packages: [jq]\npackages: [yq]":     `f:3:1: "packages" appears twice`,
 		head + "packages: [Jq=1.7]":                 "is not the name of a Debian package",
+		head + "packagesFor: {x86_64: [jq]}":        "amd64 or arm64",
 		head + "packages: &a [jq]\ncovers: *a":      "cannot use aliases",
 		head + "modes: {/a: 0999}":                  "f:2:13: modes: expected an octal mode",
 		head + "modes: {/a: 17777}":                 "expected an octal mode",

@@ -28,15 +28,19 @@ func (img *Image) check(r *report, p keyPath) {
 			r.fail(p, "%s is not a Debian package's name; give one name an item, in lower case and with no version, which the lock pins", quote(pkg))
 		}
 	})
-	checkList(r, p.key("modules"), img.Modules, func(p keyPath, module string) {
-		if !moduleName.MatchString(module) {
-			r.fail(p, "%s is not a kernel module's name; write it like ip_vs, and put options in a file under /etc/modprobe.d", quote(module))
-		}
-	})
+	checkModules(r, p.key("modules"), img.Modules, "ip_vs, and put options in a file under /etc/modprobe.d")
 	img.checkSysctl(r, p.key("sysctl"))
 	img.checkFiles(r, p.key("files"))
 	img.checkAddons(r, p.key("addons"))
 	img.Disk.check(r, p.key("disk"))
+}
+
+func checkModules(r *report, p keyPath, modules []string, like string) {
+	checkList(r, p, modules, func(p keyPath, module string) {
+		if !moduleName.MatchString(module) {
+			r.fail(p, "%s is not a kernel module's name; write it like %s", quote(module), like)
+		}
+	})
 }
 
 func (img Image) checkKubernetes(r *report, p keyPath) {
@@ -128,6 +132,7 @@ func parseMode(text string) (uint64, error) {
 
 func (k Kernel) check(r *report, p keyPath) {
 	checkChoice(r, p.key("flavor"), k.Flavor, "a flavor of kernel", KernelCloud, KernelMetal)
+	checkModules(r, p.key("drivers"), k.Drivers, "qla2xxx")
 	for i, arg := range k.Args {
 		switch p := p.key("args").index(i); {
 		case arg == "" || strings.ContainsFunc(arg, func(c rune) bool { return c <= ' ' || c > '~' || c == '"' }):

@@ -100,7 +100,7 @@ func TestOnlyALikelyHomeIsNamed(t *testing.T) {
 		"image: {files: [{path: /etc/a, source: ./a}]}":     "use path, content or mode",
 		"image: {disk: {encryption: true}}":                 "use slot or size",
 		"image: {disk: {encryption: {provider: luks}}}":     "use slot or size",
-		"image: {kernel: {version: 6.12}}":                  "use flavor or args",
+		"image: {kernel: {version: 6.12}}":                  "use flavor, args or drivers",
 		"image: {files: [{path: /etc/a, name: a}]}":         "use path, content or mode",
 		"image: {version: 1.2.3}":                           "key; use kubernetes",
 		"nodes: {a: {address: 192.0.2.1}}":                  "key; use role",

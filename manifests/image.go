@@ -120,6 +120,8 @@ type Kernel struct {
 	Flavor KernelFlavor `json:"flavor"`
 	// Args are words to add to the kernel's command line.
 	Args []string `json:"args,omitempty"`
+	// Drivers are kernel modules to add to the initrd, for a boot disk that needs them.
+	Drivers []string `json:"drivers,omitempty"`
 }
 
 // KernelFlavor is one of Debian's builds of the kernel.

@@ -73,8 +73,9 @@ type Contents struct {
 	State int `json:"state,omitempty"`
 	// DataDisks is that Kiln's DataDisksVersion.
 	DataDisks int `json:"dataDisks,omitempty"`
-	// KernelArgs are here so that the root hash, which names an image, changes with them.
+	// KernelArgs and Drivers are here so that the root hash, which names an image, changes with them.
 	KernelArgs []string `json:"kernelArgs,omitempty"`
+	Drivers    []string `json:"drivers,omitempty"`
 }
 
 // Container is one container image in ImagesDir.

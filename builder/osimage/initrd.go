@@ -7,6 +7,12 @@ const DriversPath = "/drivers/index.json"
 // NetworkDriversPath is a second such list, which only an installer's initrd has.
 const NetworkDriversPath = "/drivers/network.json"
 
+// MicrocodeDir is where the kernel looks in an initrd for the processor's microcode.
+const MicrocodeDir = "/kernel"
+
+// FirmwareDir holds the files that the initrd's drivers ask for.
+const FirmwareDir = "/lib/firmware"
+
 // Driver is a kernel module in the initrd.
 type Driver struct {
 	Name string `json:"name"`
@@ -14,4 +20,6 @@ type Driver struct {
 	After []string `json:"after,omitempty"`
 	// Devices holds modalias patterns. A device that matches one loads the module.
 	Devices []string `json:"devices,omitempty"`
+	// Always loads it without waiting for such a device.
+	Always bool `json:"always,omitempty"`
 }

@@ -89,6 +89,11 @@ func (d *drivers) loadFor(modalias string) {
 
 // probe loads the drivers of all devices. A driver may bring further devices to light.
 func (d *drivers) probe() {
+	for _, m := range d.all {
+		if m.Always {
+			d.load(m.Name)
+		}
+	}
 	devices, _ := filepath.Glob("/sys/bus/*/devices/*")
 	disks, _ := filepath.Glob("/sys/block/*")
 	for _, device := range slices.Concat([]string{"/sys/devices/system/cpu"}, devices, disks) {
@@ -118,7 +123,7 @@ func (d *drivers) await(con console, what string, found func() bool) error {
 	start, told := time.Now(), false
 	for d.probe(); !found(); d.probe() {
 		if time.Since(start) > deviceTimeout {
-			return d.explain(fmt.Errorf("%s did not appear in %.0f s; the disks are: %s. If it is not among them, the kernel has no driver for it: physical machines need the metal kernel",
+			return d.explain(fmt.Errorf("%s did not appear in %.0f s; the disks are: %s. If it is not among them, the kernel has no driver for it: physical machines need the metal kernel, and image.kernel.drivers adds further drivers",
 				what, deviceTimeout.Seconds(), describe(listDisks())))
 		}
 		if time.Since(start) > 15*time.Second && !told {

@@ -104,7 +104,7 @@ func switchRoot() error {
 			return err
 		}
 	}
-	for _, path := range []string{"/init", filepath.Dir(osimage.DriversPath)} {
+	for _, path := range []string{"/init", filepath.Dir(osimage.DriversPath), osimage.MicrocodeDir, osimage.FirmwareDir} {
 		if err := os.RemoveAll(path); err != nil {
 			return err
 		}

@@ -53,7 +53,8 @@ func Root(ctx context.Context, c *cache.Cache, in source.Inputs, files source.Fi
 		return rootfs.Root{}, err
 	}
 	contents := osimage.Contents{Version: osimage.ContentsVersion, Kubernetes: in.Image.Kubernetes, Arch: in.Arch, Components: map[string]string{}}
-	contents.State, contents.DataDisks, contents.KernelArgs = osimage.StateVersion, osimage.DataDisksVersion, in.Image.Kernel.Args
+	contents.State, contents.DataDisks = osimage.StateVersion, osimage.DataDisksVersion
+	contents.KernelArgs, contents.Drivers = in.Image.Kernel.Args, in.Image.Kernel.Drivers
 	for name, obtained := range in.Components {
 		contents.Components[name] = obtained.Version
 	}
@@ -76,7 +77,7 @@ func Squash(ctx context.Context, c *cache.Cache, in source.Inputs, root rootfs.R
 
 // Disk makes the initrds, and lays out a disk around the squashed root. signer may be nil.
 func Disk(ctx context.Context, c *cache.Cache, in source.Inputs, root rootfs.Root, squashed *io.SectionReader, signer *secureboot.Signer) (disk.Disk, error) {
-	early, err := initrd.Build(ctx, root.Tree, c)
+	early, err := initrd.Build(ctx, root.Tree, c, in.Image.Kernel.Drivers...)
 	if err != nil {
 		return disk.Disk{}, err
 	}
@@ -88,15 +89,18 @@ func Disk(ctx context.Context, c *cache.Cache, in source.Inputs, root rootfs.Roo
 		Arch: in.Arch, Root: squashed, KernelArgs: in.Image.Kernel.Args, Signer: signer, Time: in.Time(),
 		Slot: int64(in.Image.Disk.Slot), Capacity: int64(in.Image.Disk.Size),
 	}
-	var errs [5]error
+	var errs [6]error
 	p.Kernel, errs[0] = root.Kernel.ReadAll()
 	p.Initrd, errs[1] = early.ReadAll()
 	p.Stub, errs[2] = root.Stub.ReadAll()
 	p.Loader, errs[3] = root.Loader.ReadAll()
 	p.Network, errs[4] = network.ReadAll()
+	var microcode []byte
+	microcode, errs[5] = initrd.Microcode(root.Intel, root.AMD)
 	if err := cmp.Or(errs[:]...); err != nil {
 		return disk.Disk{}, err
 	}
+	p.Initrd = slices.Concat(microcode, p.Initrd)
 	return disk.Assemble(ctx, p)
 }
 

@@ -2,10 +2,14 @@ package initrd
 
 import (
 	"fmt"
+	"maps"
+	"path"
 	"slices"
 	"strings"
 
+	"github.com/kiln/kiln/builder/internal/kmod"
 	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/layers/tree"
 )
 
 // required is what no node boots without, be it a module or built in.
@@ -30,13 +34,50 @@ var wanted = []string{
 }
 
 // choose returns the modules to take along, each after those that it needs.
-func (c catalogue) choose() ([]osimage.Driver, error) {
+func (c catalogue) choose(extra []string) ([]osimage.Driver, error) {
 	for _, name := range required {
 		if c.byName[name] == nil && !c.builtin[name] {
 			return nil, fmt.Errorf("the kernel has no module %s, and a node cannot boot without it", name)
 		}
 	}
-	return c.gather(required, wanted), nil
+	drivers := c.gather(required, wanted, extra)
+	for i, d := range drivers {
+		drivers[i].Always = slices.Contains(extra, d.Name)
+	}
+	return drivers, nil
+}
+
+// resolve returns the modules that modprobe would load for some names, which may be aliases.
+func (c catalogue) resolve(names []string) (modules []string) {
+	for _, name := range names {
+		if name = kmod.Name(name); c.byName[name] != nil {
+			modules = append(modules, name)
+			continue
+		}
+		for _, other := range slices.Sorted(maps.Keys(c.byName)) {
+			if slices.ContainsFunc(c.byName[other].aliases, func(alias string) bool { return strings.ReplaceAll(alias, "-", "_") == name }) {
+				modules = append(modules, other)
+			}
+		}
+	}
+	return modules
+}
+
+// firmware returns the files that drivers may ask for, as far as the root has them.
+func (c catalogue) firmware(root *tree.Tree, drivers []osimage.Driver) ([]tree.Entry, error) {
+	found := map[string]tree.Entry{}
+	for _, d := range drivers {
+		names, err := kmod.Firmware(c.byName[d.Name].content)
+		if err != nil {
+			return nil, fmt.Errorf("the kernel module %s: %w", d.Name, err)
+		}
+		for _, name := range names {
+			if e, ok := root.Follow(path.Join("/usr", osimage.FirmwareDir, name)); ok && e.Kind != tree.Dir {
+				found[name] = tree.Entry{Path: path.Join(osimage.FirmwareDir, name), Mode: 0o644, Content: e.Content}
+			}
+		}
+	}
+	return slices.Collect(maps.Values(found)), nil
 }
 
 // gather returns the named modules that the kernel has, each after those that it needs.

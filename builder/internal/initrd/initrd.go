@@ -21,9 +21,9 @@ import (
 const initPath = "/usr/bin/kiln-boot"
 
 // Build returns the compressed initrd for a root whose modules kmod has indexed.
-// It serves the installer too.
-func Build(ctx context.Context, root *tree.Tree, c *cache.Cache) (tree.Content, error) {
-	entries, err := contents(root)
+// It serves the installer too. extra names the manifest's own drivers.
+func Build(ctx context.Context, root *tree.Tree, c *cache.Cache, extra ...string) (tree.Content, error) {
+	entries, err := contents(root, extra...)
 	if err != nil {
 		return tree.Content{}, fmt.Errorf("making the initrd: %w", err)
 	}
@@ -49,7 +49,7 @@ func Write(w io.Writer, entries []tree.Entry) error {
 	return errors.Join(writeCpio(z, entries), z.Close())
 }
 
-func contents(root *tree.Tree) ([]tree.Entry, error) {
+func contents(root *tree.Tree, extra ...string) ([]tree.Entry, error) {
 	program, ok := root.Follow(initPath)
 	if !ok {
 		return nil, fmt.Errorf("the root has no %s", initPath)
@@ -58,14 +58,19 @@ func contents(root *tree.Tree) ([]tree.Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	drivers, err := modules.choose()
+	extra = modules.resolve(extra)
+	drivers, err := modules.choose(extra)
 	if err != nil {
 		return nil, err
 	}
-	return modules.lay(osimage.DriversPath, drivers,
+	firmware, err := modules.firmware(root, modules.gather(extra))
+	if err != nil {
+		return nil, err
+	}
+	return modules.lay(osimage.DriversPath, drivers, append(firmware,
 		tree.Entry{Path: "/init", Mode: 0o755, Content: program.Content},
 		// The kernel opens it as /init's standard streams.
-		tree.Entry{Path: "/dev/console", Kind: tree.CharDevice, Mode: 0o600, Major: 5, Minor: 1})
+		tree.Entry{Path: "/dev/console", Kind: tree.CharDevice, Mode: 0o600, Major: 5, Minor: 1})...)
 }
 
 // lay returns drivers, their list and further entries, parents first.

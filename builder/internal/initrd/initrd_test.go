@@ -3,6 +3,8 @@ package initrd
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -101,5 +103,42 @@ func TestRefusesARootThatCouldNotBoot(t *testing.T) {
 		if _, err := build(t, root); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("without %s: got %v, want %q", missing, err, want)
 		}
+	}
+}
+
+func TestFurtherDriversComeWithTheirFirmware(t *testing.T) {
+	module := func(info string) tree.Content {
+		object := filepath.Join(t.TempDir(), "module")
+		fixture.Run(t, "objcopy", "-I", "binary", "-O", "elf64-little", "--rename-section", ".data=.modinfo", fixture.File(t, []byte(info)), object)
+		return tree.Bytes(fixture.Read(t, object))
+	}
+	root := newRoot(t)
+	fixture.Must(t, root.Replace(tree.Entry{Path: dir + "sound.ko", Content: module("firmware=card/a.bin\x00firmware=absent.bin\x00")}))
+	fixture.Must(t, root.Replace(tree.Entry{Path: dir + "ext4.ko", Content: module("license=GPL\x00")}))
+	fixture.Must(t, root.Replace(tree.Entry{Path: dir + "crc-fast.ko", Content: module("license=GPL\x00")}))
+	for _, name := range []string{"card/a.bin", "card/b.bin"} {
+		fixture.Must(t, root.Add(tree.Entry{Path: "/usr/lib/firmware/" + name, Content: tree.Bytes([]byte(name))}))
+	}
+	// A module, an alias, and one that is built in.
+	entries, err := contents(root, "sound", "fs-ext4", "overlay")
+	fixture.Must(t, err)
+	var got []string
+	for _, e := range entries {
+		if strings.HasSuffix(e.Path, ".bin") || strings.HasSuffix(e.Path, "sound.ko") {
+			got = append(got, e.Path)
+		}
+		if e.Path == osimage.DriversPath {
+			var drivers []osimage.Driver
+			text, err := e.Content.ReadAll()
+			fixture.Must(t, errors.Join(err, json.Unmarshal(text, &drivers)))
+			for _, d := range drivers {
+				if d.Always {
+					got = append(got, d.Name)
+				}
+			}
+		}
+	}
+	if want := "ext4 sound /drivers/sound.ko /lib/firmware/card/a.bin"; strings.Join(got, " ") != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }

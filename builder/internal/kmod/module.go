@@ -21,6 +21,7 @@ type module struct {
 	// path is relative to the kernel's folder.
 	path              string
 	aliases, softdeps []string
+	firmware          []string
 	exports, imports  []string
 	// needs lists all that must be loaded first, the last to be loaded first.
 	needs []*module
@@ -51,6 +52,19 @@ func decompress(e tree.Entry) ([]byte, error) {
 	return data, err
 }
 
+// Firmware returns the names of the files that a module, decompressed, may ask for.
+func Firmware(content tree.Content) ([]string, error) {
+	data, err := content.ReadAll()
+	if err != nil {
+		return nil, err
+	}
+	m, err := readModule("", data)
+	if err != nil {
+		return nil, err
+	}
+	return m.firmware, nil
+}
+
 func readModule(file string, data []byte) (*module, error) {
 	f, err := elf.NewFile(bytes.NewReader(data))
 	if err != nil {
@@ -70,6 +84,8 @@ func readModule(file string, data []byte) (*module, error) {
 		switch key, value, _ := strings.Cut(field, "="); key {
 		case "alias":
 			m.aliases = append(m.aliases, strings.Clone(value))
+		case "firmware":
+			m.firmware = append(m.firmware, strings.Clone(value))
 		case "softdep":
 			m.softdeps = append(m.softdeps, strings.Clone(value))
 		}

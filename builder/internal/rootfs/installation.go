@@ -19,7 +19,7 @@ import (
 
 // ListsPackages reports whether an image asks for packages besides those of built-in layers.
 func ListsPackages(set layers.Set, image manifests.Image) bool {
-	return len(image.Packages) > 0 || slices.ContainsFunc(set, func(l layers.Layer) bool { return !l.BuiltIn && len(l.Packages) > 0 })
+	return len(image.Packages) > 0 || slices.ContainsFunc(set, func(l layers.Layer) bool { return !l.BuiltIn && len(l.Packages)+len(l.PackagesFor) > 0 })
 }
 
 // PinAccounts returns in.Accounts with those that the packages ask for. earlier are the packages

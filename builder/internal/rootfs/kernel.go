@@ -14,7 +14,16 @@ import (
 
 // addModules has the manifest's modules loaded at boot, if the kernel has them.
 func addModules(t *tree.Tree, release string, image manifests.Image) error {
-	if len(image.Modules) == 0 {
+	err := errors.Join(checkModules(t, release, image, "image.modules", image.Modules), checkModules(t, release, image, "image.kernel.drivers", image.Kernel.Drivers))
+	if err != nil || len(image.Modules) == 0 {
+		return err
+	}
+	return t.Add(file("/usr/lib/modules-load.d/kiln-image.conf", []byte(strings.Join(image.Modules, "\n")+"\n")))
+}
+
+// checkModules refuses each name under a key of the manifest that the kernel lacks.
+func checkModules(t *tree.Tree, release string, image manifests.Image, key string, names []string) error {
+	if len(names) == 0 {
 		return nil
 	}
 	known, err := moduleNames(t, "/usr/lib/modules/"+release)
@@ -22,7 +31,7 @@ func addModules(t *tree.Tree, release string, image manifests.Image) error {
 		return err
 	}
 	var problems []error
-	for _, name := range image.Modules {
+	for _, name := range names {
 		if known[strings.ReplaceAll(name, "-", "_")] {
 			continue
 		}
@@ -35,12 +44,9 @@ func addModules(t *tree.Tree, release string, image manifests.Image) error {
 				remedy, limit = fmt.Sprintf("did you mean %q?", other), distance
 			}
 		}
-		problems = append(problems, manifests.Inputf("image.modules: the kernel %s has no module %q; %s", release, name, remedy))
+		problems = append(problems, manifests.Inputf("%s: the kernel %s has no module %q; %s", key, release, name, remedy))
 	}
-	if len(problems) > 0 {
-		return errors.Join(problems...)
-	}
-	return t.Add(file("/usr/lib/modules-load.d/kiln-image.conf", []byte(strings.Join(image.Modules, "\n")+"\n")))
+	return errors.Join(problems...)
 }
 
 // moduleNames returns all that modprobe would accept: modules, built in or not, and their plain aliases.

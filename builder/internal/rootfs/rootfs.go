@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/kiln/kiln/builder/internal/kmod"
 	"github.com/kiln/kiln/builder/lock"
@@ -40,16 +39,16 @@ type Root struct {
 	// Release is the kernel's, as uname -r gives it.
 	Release              string
 	Kernel, Stub, Loader tree.Content
-	Warnings             []string
+	// Intel and AMD are the processors' microcode.
+	Intel, AMD []tree.Content
+	Warnings   []string
 }
 
 // Request returns the Debian packages that a root needs.
 func Request(set layers.Set, image manifests.Image, arch string) debian.Request {
 	r := debian.Request{Packages: slices.Clone(image.Packages), Without: map[string][]string{}}
 	for _, l := range set {
-		for _, name := range l.Packages {
-			r.Packages = append(r.Packages, strings.ReplaceAll(name, "${arch}", arch))
-		}
+		r.Packages = append(r.Packages, l.PackagesOn(arch)...)
 		for name, waived := range l.Without {
 			r.Without[name] = append(r.Without[name], waived...)
 		}
@@ -73,6 +72,7 @@ func Build(ctx context.Context, in Input) (Root, error) {
 		func() error { return debs.configure(nil) },
 		func() error { return addAccounts(t, in.Layers, debs.system.Accounts) },
 		func() error { return addFiles(t, in.Image.Files) },
+		root.takeMicrocode,
 		func() error { return openChrony(t) },
 		func() error { return addUnits(t, in.Layers) },
 		debs.enableUnits,

@@ -111,6 +111,7 @@ func TestRefusals(t *testing.T) {
 	}
 	expectRefusal(t, Input{Packages: []debian.Unpacked{pkg("other", strs{"/boot/vmlinuz-7": ""})}}, "one kernel")
 	expectRefusal(t, Input{Image: manifests.Image{Modules: []string{"br_netfiltr"}}}, `no module "br_netfiltr"; did you mean "br_netfilter"?`)
+	expectRefusal(t, Input{Image: manifests.Image{Kernel: manifests.Kernel{Drivers: []string{"qla2xxx"}}}}, `image.kernel.drivers: the kernel 6.1 has no module "qla2xxx"`)
 	expectRefusal(t, Input{Image: manifests.Image{Sysctl: strs{"a.b": "1\nc.d = 2"}}}, "one line")
 	expectRefusal(t, Input{Image: manifests.Image{CACertificates: []string{block("PRIVATE KEY", "AAAA")}}}, "holds a PRIVATE KEY")
 }
@@ -204,10 +205,10 @@ func TestMaskAgainstEnable(t *testing.T) {
 func TestRequest(t *testing.T) {
 	set := layers.Set{
 		{Packages: []string{"linux-${arch}", "jq"}, Without: map[string][]string{"*": {"a"}}},
-		{Without: map[string][]string{"*": {"b"}}},
+		{Without: map[string][]string{"*": {"b"}}, PackagesFor: map[string][]string{"amd64": {"x86"}, "arm64": {"tegra"}}},
 	}
 	r := Request(set, manifests.Image{Packages: []string{"jq", "curl"}}, "arm64")
-	if !slices.Equal(r.Packages, []string{"curl", "jq", "linux-arm64"}) || !slices.Equal(r.Without["*"], []string{"a", "b"}) {
+	if !slices.Equal(r.Packages, []string{"curl", "jq", "linux-arm64", "tegra"}) || !slices.Equal(r.Without["*"], []string{"a", "b"}) {
 		t.Errorf("%+v", r)
 	}
 }
