@@ -69,7 +69,7 @@ var checks = map[string]func(t *testing.T, file, raw string){
 		dir := t.TempDir()
 		out := fixture.Run(t, "xorriso", "-abort_on", "WARNING", "-osirrox", "on", "-indev", file, "-report_el_torito", "plain",
 			"-extract", "/DISK.ZST", dir+"/disk", "-extract", "/EFI.IMG", dir+"/esp")
-		if !strings.Contains(out, "UEFI  y") || !strings.Contains(out, "img path :   1  /EFI.IMG") || !strings.Contains(out, osimage.InstallerVolume) {
+		if !strings.Contains(out, "1  BIOS  y") || !strings.Contains(out, "2  UEFI  y") || !strings.Contains(out, "img path :   2  /EFI.IMG") || !strings.Contains(out, osimage.InstallerVolume) {
 			t.Error(out)
 		}
 		if out := fixture.Run(t, "sfdisk", "--verify", file); !strings.Contains(out, "No errors detected") {

@@ -17,7 +17,12 @@ import (
 type Table struct {
 	Disk       GUID
 	Partitions []Partition
+	// Code shares the first sector with the table, so whoever writes the table must keep it.
+	Code BootCode
 }
+
+// BootCode is what a BIOS runs.
+type BootCode [440]byte
 
 // Partition is one entry of a Table; its number is its index plus one.
 type Partition struct {
@@ -49,6 +54,7 @@ func (t Table) Encode(diskSize, sector int64) (head, tail []byte, err error) {
 	if err := table.Write(ends, diskSize); err != nil {
 		return nil, nil, fmt.Errorf("encoding the partition table: %w", err)
 	}
+	copy(ends.head, t.Code[:])
 	// go-diskfs' protective MBR lacks the CHS fields that UEFI prescribes, and its size wraps at 2 TiB.
 	copy(ends.head[446:], []byte{0, 0, 2, 0, 0xee, 0xff, 0xff, 0xff, 1, 0, 0, 0})
 	binary.LittleEndian.PutUint32(ends.head[458:], uint32(min(diskSize/sector-1, math.MaxUint32)))
@@ -83,6 +89,9 @@ func ReadTable(disk io.ReaderAt, diskSize, sector int64) (Table, error) {
 		return Table{}, ErrNoTable
 	}
 	t := Table{Disk: MustGUID(table.GUID)}
+	if _, err := disk.ReadAt(t.Code[:], 0); err != nil {
+		return Table{}, fmt.Errorf("reading the partition table: %w", err)
+	}
 	for _, p := range table.Partitions {
 		if p.Start > p.End || p.End >= uint64(math.MaxInt64/sector) {
 			return Table{}, ErrNoTable

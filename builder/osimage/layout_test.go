@@ -56,7 +56,7 @@ func TestCmdline(t *testing.T) {
 }
 
 func TestATableSurvivesTheLossOfOneCopy(t *testing.T) {
-	want := Table{Disk: GUID{1}, Partitions: []Partition{
+	want := Table{Disk: GUID{1}, Code: BootCode{1, 439: 2}, Partitions: []Partition{
 		{Type: TypeESP, GUID: GUID{2}, Label: LabelESP, Span: Span{MiB, MiB}, Attributes: 1 << 60},
 		{},
 		{Type: TypeState, GUID: GUID{3}, Label: "é", Span: Span{2 * MiB, MiB}},
@@ -70,7 +70,7 @@ func TestATableSurvivesTheLossOfOneCopy(t *testing.T) {
 		copy(disk, head)
 		copy(disk[len(disk)-len(tail):], tail)
 		read := func() (Table, error) { return ReadTable(bytes.NewReader(disk), int64(len(disk)), sector) }
-		for _, damage := range []int64{0, 2*sector + 40, sector + 40} {
+		for _, damage := range []int64{440, 2*sector + 40, sector + 40} {
 			disk[damage]++
 			if got, err := read(); err != nil || !reflect.DeepEqual(got, want) {
 				t.Errorf("damage at %d: %+v, %v", damage, got, err)

@@ -1,6 +1,6 @@
 //go:build vm
 
-// Package vm boots the real images under QEMU and UEFI.
+// Package vm boots the real images under QEMU, by UEFI and by BIOS.
 package vm
 
 import (

@@ -35,6 +35,7 @@ const screenReader = `image:
 func TestTheScreenSaysWhy(t *testing.T) {
 	boots.Enter(t)
 	t.Run("uefi", func(t *testing.T) { readScreen(t, qemu.Config{}) })
+	t.Run("bios", func(t *testing.T) { readScreen(t, qemu.Config{BIOS: true}) })
 }
 
 // readScreen starts a machine with no serial port, and user-data that was rendered with other keys than the rendezvous has.

@@ -22,6 +22,9 @@ import (
 	"github.com/kiln/kiln/test/registry"
 )
 
+// panicking makes an image whose kernel panics before it has an initrd.
+const panicking = "image.kernel.args=[initcall_blacklist=populate_rootfs]"
+
 // successor is a second image in a registry, which a test writes to the disk of a VM that is off, as the agent would.
 type successor struct {
 	one, two osimage.Boot
@@ -29,7 +32,7 @@ type successor struct {
 	from     slot.Sources
 }
 
-// newSuccessor takes the flags with which disk was built.
+// newSuccessor takes the flags with which disk was built, and any that are the successor's own.
 func newSuccessor(t *testing.T, p *harness.Project, disk string, flags ...string) successor {
 	need.Root(t)
 	flags = append(flags, "--set", "image.files=[{path: /etc/demo, content: two}]")
@@ -63,6 +66,22 @@ func attachLoop(t *testing.T, disk string) string {
 	return filepath.Base(loop)
 }
 
+// wantFailure checks what the first image says of the successor's trial.
+func (s successor) wantFailure(t *testing.T, loop, want string) {
+	t.Helper()
+	if got, err := slot.OnDisk(loop, s.one).Status(); err != nil || got.IdleState != protocol.IdleFailed || !strings.Contains(got.Failure, want) {
+		t.Errorf("the old image says %+v, %v; want the failure %q", got, err, want)
+	}
+}
+
+// endsIn follows the console until an image has started systemd, and pulls the plug.
+func endsIn(m *machine, want osimage.Boot) {
+	m.t.Helper()
+	m.expect("kiln: root " + want.RootHash.String()[:12])
+	m.expect(booted)
+	harness.Must(m.t, m.PowerOff())
+}
+
 // TestTrial has no cluster and no agent. Between boots, the test does the agent's part on the VM's disk.
 func TestTrial(t *testing.T) {
 	upgrades.Enter(t)
@@ -71,23 +90,10 @@ func TestTrial(t *testing.T) {
 	next := newSuccessor(t, p, disk)
 	harness.Must(t, os.Truncate(disk, 10*gib))
 	one, two, loop := next.one, next.two, attachLoop(t, disk)
-	old, updated := slot.OnDisk(loop, one), slot.OnDisk(loop, two)
 
 	// With only a shell, systemd never starts kiln-boot.
 	config := qemu.Config{Dir: t.TempDir(), KernelArgs: onlyShell, Drives: []qemu.Drive{{Path: disk}}}
 	try := func(patience time.Duration) { next.try(t, loop, patience) }
-	// endsIn follows the console until an image has started systemd, and pulls the plug.
-	endsIn := func(m *machine, want osimage.Boot) {
-		m.expect("kiln: root " + want.RootHash.String()[:12])
-		m.expect(booted)
-		harness.Must(t, m.PowerOff())
-	}
-	wantFailure := func(want string) {
-		t.Helper()
-		if s, err := old.Status(); err != nil || s.IdleState != protocol.IdleFailed || !strings.Contains(s.Failure, want) {
-			t.Errorf("the old image says %+v, %v; want the failure %q", s, err, want)
-		}
-	}
 	endsIn(start(t, config), one)
 
 	try(time.Hour)
@@ -95,18 +101,18 @@ func TestTrial(t *testing.T) {
 	m := start(t, config)
 	m.expect("going back to the old image")
 	endsIn(m, one)
-	wantFailure("does not match its hash")
+	next.wantFailure(t, loop, "does not match its hash")
 
 	try(40 * time.Second)
 	m = start(t, config)
 	m.expect("kiln: root " + two.RootHash.String()[:12])
 	m.expect("not Ready within 40s; going back")
 	endsIn(m, one)
-	wantFailure("not Ready within 40s: systemd had started, and kiln-boot had not")
+	next.wantFailure(t, loop, "not Ready within 40s: systemd had started, and kiln-boot had not")
 
 	try(time.Hour)
 	endsIn(start(t, config), two)
-	harness.Must(t, updated.Keep())
+	harness.Must(t, slot.OnDisk(loop, two).Keep())
 	m = start(t, config)
 	endsIn(m, two)
 	if strings.Contains(m.printed(), "on trial") {

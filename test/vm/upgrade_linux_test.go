@@ -65,28 +65,38 @@ type fleet struct {
 // TestUpgrade's subtests share a VM, and each can run alone.
 func TestUpgrade(t *testing.T) {
 	upgrades.Enter(t)
-	f := newFleet(t)
-	// The VM belongs to the whole test, and its console reports to the subtest.
-	run := func(name string, test func(*testing.T, *harness.Project)) {
-		if !t.Failed() {
-			t.Run(name, func(sub *testing.T) {
-				f.vm.t = sub
-				test(sub, f.p.For(sub))
-			})
-		}
-	}
-	run("power is lost while the slot is written", func(sub *testing.T, p *harness.Project) { f.losePower(sub, p, func() { f.powerOn(t) }) })
-	run("switches slots and keeps the state", f.switchSlots)
-	run("the image cannot boot", func(t *testing.T, p *harness.Project) {
-		f.rollBack(t, p, "did not get as far as its disk", "Kernel panic - not syncing", f.files("panics"), "image.kernel.args=[initcall_blacklist=populate_rootfs]")
-	})
-	run("its kubelet cannot start", func(t *testing.T, p *harness.Project) {
+	f := newFleet(t, false)
+	f.run(t, "power is lost while the slot is written", func(sub *testing.T, p *harness.Project) { f.losePower(sub, p, func() { f.powerOn(t) }) })
+	f.run(t, "switches slots and keeps the state", f.switchSlots)
+	f.run(t, "the image cannot boot", f.panics)
+	f.run(t, "its kubelet cannot start", func(t *testing.T, p *harness.Project) {
 		broken := object{"path": "/usr/lib/systemd/system/kubelet.service.d/99-broken.conf", "content": "[Service]\nExecStartPre=/usr/bin/false\n"}
 		f.rollBack(t, p, "starting the kubelet", "going back to the old one", f.files("no-kubelet", broken))
 	})
 }
 
-func newFleet(t *testing.T) *fleet {
+func TestUpgradeByBIOS(t *testing.T) {
+	upgrades.Enter(t)
+	f := newFleet(t, true)
+	f.run(t, "switches slots and keeps the state", f.switchSlots)
+	f.run(t, "the image cannot boot", f.panics)
+}
+
+// run has the console of the VM, which belongs to the whole test, report to a subtest.
+func (f *fleet) run(t *testing.T, name string, test func(*testing.T, *harness.Project)) {
+	if !t.Failed() {
+		t.Run(name, func(sub *testing.T) {
+			f.vm.t = sub
+			test(sub, f.p.For(sub))
+		})
+	}
+}
+
+func (f *fleet) panics(t *testing.T, p *harness.Project) {
+	f.rollBack(t, p, "did not get as far as its disk", "Kernel panic - not syncing", f.files("panics"), panicking)
+}
+
+func newFleet(t *testing.T, byBIOS bool) *fleet {
 	f := &fleet{registry: registry.Start(t, net.ParseIP(labGateway)), version: "one"}
 	var public string
 	f.private, public = registry.Key(t)
@@ -108,7 +118,7 @@ func newFleet(t *testing.T) *fleet {
 		"--set", `roles.worker.network.interfaces={port: {mac: "52:54:00:00:00:01", addresses: [198.18.0.250/24], routes: [{to: default, via: `+labGateway+`}]}}`)
 	harness.Must(t, os.WriteFile(payload, []byte(userData), 0o600))
 	f.config = qemu.Config{
-		Dir: t.TempDir(), MAC: net.HardwareAddr{0x52, 0x54, 0, 0, 0, 1}, Drives: []qemu.Drive{{Path: disk}},
+		BIOS: byBIOS, Dir: t.TempDir(), MAC: net.HardwareAddr{0x52, 0x54, 0, 0, 0, 1}, Drives: []qemu.Drive{{Path: disk}},
 		FirmwareFiles: map[string]string{protocol.FirmwareKey: payload}, KernelArgs: []string{"systemd.hostname=" + vmName},
 	}
 	f.powerOn(t)
@@ -253,7 +263,7 @@ func (f *fleet) rollBack(t *testing.T, p *harness.Project, reason, onConsole str
 	f.vm.expect("reboot: Restarting system")
 	p.Run("lab", "stop", "rendezvous")
 	f.vm.expect(onConsole)
-	f.vm.expect(`BdsDxe: starting`)
+	f.vm.expect(`BdsDxe: starting|kiln: starting /EFI`)
 	p.Run("lab", "start", "rendezvous")
 	f.awaitNode(t, before)
 

@@ -82,6 +82,8 @@ const (
 	USB
 	CDROM
 	SCSI
+	// LSI is an old SCSI controller, whose driver no initrd has unasked.
+	LSI
 )
 
 type platform struct {
@@ -209,6 +211,9 @@ func (d Drive) arguments(index int) []string {
 		device = fmt.Sprintf("ide-cd,bus=ide.%d", index)
 	case SCSI:
 		args = append(args, "-device", fmt.Sprintf("virtio-scsi-pci,id=scsi%d", index))
+		device = fmt.Sprintf("scsi-hd,bus=scsi%d.0", index)
+	case LSI:
+		args = append(args, "-device", fmt.Sprintf("lsi53c895a,id=scsi%d", index))
 		device = fmt.Sprintf("scsi-hd,bus=scsi%d.0", index)
 	case USB:
 		args = append(args, "-device", fmt.Sprintf("qemu-xhci,id=usb%d", index))

@@ -30,7 +30,8 @@ func (d disk) checkRoom(slot int64) error {
 
 // plan returns the table that the disk should have.
 func (d bootDisk) plan(slot int64) (osimage.Table, error) {
-	t := osimage.Table{Disk: d.table.Disk, Partitions: slices.Clone(d.table.Partitions)}
+	t := d.table
+	t.Partitions = slices.Clone(t.Partitions)
 	// The disk's last bytes hold the table's copy.
 	end := (d.size - 64<<10) / osimage.MiB * osimage.MiB
 	if i := stateIndex(t); i >= 0 {
@@ -53,7 +54,7 @@ func (d bootDisk) plan(slot int64) (osimage.Table, error) {
 		return t, err
 	}
 	parts[2].Span = at.RootA
-	return osimage.Table{Disk: osimage.GUID(uuid.New()), Partitions: append(parts,
+	return osimage.Table{Disk: osimage.GUID(uuid.New()), Code: t.Code, Partitions: append(parts,
 		osimage.Partition{Type: parts[1].Type, GUID: osimage.GUID(uuid.New()), Label: osimage.LabelVerityB, Span: at.VerityB},
 		osimage.Partition{Type: parts[2].Type, GUID: osimage.GUID(uuid.New()), Label: osimage.LabelRootB, Span: at.RootB},
 		osimage.Partition{Type: osimage.TypeState, GUID: osimage.GUID(uuid.New()), Label: osimage.LabelState, Span: osimage.Span{Start: at.StateStart, Size: end - at.StateStart}},

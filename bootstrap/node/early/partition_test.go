@@ -81,7 +81,7 @@ func newDisk(t *testing.T) *testDisk {
 	d, at := blankDisk(t, 20*gibs), osimage.NewPlan(testSlot)
 	root, verity := osimage.SlotTypes("amd64")
 	at.RootA.Size = 300 * osimage.MiB
-	d.setTable(t, at.RootA.End()+osimage.MiB, osimage.Table{Disk: osimage.GUID{9}, Partitions: []osimage.Partition{
+	d.setTable(t, at.RootA.End()+osimage.MiB, osimage.Table{Disk: osimage.GUID{9}, Code: osimage.BootCode{1, 439: 2}, Partitions: []osimage.Partition{
 		{Type: osimage.TypeESP, GUID: osimage.GUID{1}, Label: osimage.LabelESP, Span: at.ESP},
 		{Type: verity, GUID: osimage.GUID{2}, Label: osimage.LabelVerityA, Span: at.VerityA},
 		{Type: root, GUID: osimage.GUID{3}, Label: osimage.LabelRootA, Span: at.RootA},
@@ -246,5 +246,15 @@ func TestStateDoesNotGrowIntoAUsersPartition(t *testing.T) {
 	must(t, d.boot(t))
 	if got := d.find(t).table; !reflect.DeepEqual(got, table) {
 		t.Fatalf("got  %v\nwant %v", got, table)
+	}
+}
+
+func TestBootsKeepTheCodeForBIOS(t *testing.T) {
+	d := newDisk(t)
+	for _, size := range []int64{20 * gibs, 30 * gibs} {
+		must(t, errors.Join(d.Truncate(size), d.boot(t)))
+		if code := d.find(t).table.Code; code != (osimage.BootCode{1, 439: 2}) {
+			t.Fatalf("the first sector starts with %x", code)
+		}
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/kiln/kiln/builder/oci/artifact"
 	"github.com/kiln/kiln/builder/oci/cosign"
 	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/builder/osimage/bios"
 	"github.com/kiln/kiln/builder/osimage/esp"
 	"github.com/kiln/kiln/builder/osimage/fat"
 	"github.com/kiln/kiln/builder/secureboot"
@@ -60,14 +61,18 @@ type testImage struct {
 	fetched int64
 }
 
-func newImage(t testing.TB, root []byte, signer *secureboot.Signer) *testImage {
+func newImage(t testing.TB, root []byte, signer *secureboot.Signer, edits ...func(*builddisk.Parts)) *testImage {
 	stub, err := os.ReadFile("/usr/lib/systemd/boot/efi/linuxx64.efi.stub")
 	if err != nil {
 		need.Missing(t, "systemd-boot-efi")
 	}
-	d, err := builddisk.Assemble(t.Context(), builddisk.Parts{
+	parts := builddisk.Parts{
 		Arch: "amd64", Root: section(root), Kernel: stub, Initrd: []byte("initrd"), Stub: stub, Loader: stub, Signer: signer, Slot: slotSize, Capacity: 4 * osimage.GiB,
-	})
+	}
+	for _, edit := range edits {
+		edit(&parts)
+	}
+	d, err := builddisk.Assemble(t.Context(), parts)
 	must(t, err)
 	esp, err := d.BootFiles()
 	must(t, err)
@@ -222,6 +227,9 @@ func (d *drive) bootable(t *testing.T, images ...*testImage) {
 	must(t, err)
 	kept := false
 	for _, f := range files {
+		if f.Name == bios.TriedFile {
+			continue
+		}
 		e, ours := osimage.ParseEntry(f.Name)
 		i := slices.IndexFunc(images, func(im *testImage) bool { return im.RootHash.Prefix() == e.Root })
 		if !ours || i < 0 {

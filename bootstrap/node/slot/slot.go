@@ -2,7 +2,7 @@
 // slot that the node does not run from, gives it one try, and keeps it or goes back.
 //
 // Where things stand is in the names of the kernel images on the ESP, which
-// systemd-boot reads and counts in. Power may fail between any two writes.
+// systemd-boot reads and counts in. GRUB counts in a file beside them. Power may fail between any two writes.
 package slot
 
 import (
@@ -20,6 +20,7 @@ import (
 	"github.com/kiln/kiln/bootstrap/internal/host"
 	"github.com/kiln/kiln/bootstrap/protocol"
 	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/builder/osimage/bios"
 )
 
 // Machine is safe for concurrent use, and each of its methods may be repeated.
@@ -113,8 +114,12 @@ var idleStates = map[osimage.Standing]protocol.IdleState{
 
 // kernelsIn returns the latest first.
 func kernelsIn(f folder) (list []kernel) {
+	tried := triedIn(f)
 	for _, name := range f.Names() {
 		if e, ours := osimage.ParseEntry(name); ours {
+			if e.Standing == osimage.Armed && e.Generation <= tried {
+				e.Standing = osimage.Tried
+			}
 			list = append(list, kernel{e, name})
 		}
 	}
@@ -122,8 +127,15 @@ func kernelsIn(f folder) (list []kernel) {
 	return list
 }
 
-// nextGeneration outranks every kernel image.
-func (v view) nextGeneration() (n int) {
+// triedIn returns the last generation that GRUB has tried.
+func triedIn(f folder) int {
+	text, _ := f.Read(bios.TriedFile) // Without the file, GRUB tries none.
+	return bios.Tried(text)
+}
+
+// nextGeneration outranks every kernel image, and every one that GRUB has tried.
+func (v view) nextGeneration() int {
+	n := triedIn(v.kernels())
 	for _, k := range slices.Concat(v.own, v.others) {
 		n = max(n, k.Generation)
 	}

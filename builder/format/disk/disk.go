@@ -12,6 +12,7 @@ import (
 	"github.com/kiln/kiln/builder/internal/sparse"
 	"github.com/kiln/kiln/builder/internal/verity"
 	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/builder/osimage/bios"
 	"github.com/kiln/kiln/builder/osimage/fat"
 	"github.com/kiln/kiln/builder/secureboot"
 	"github.com/kiln/kiln/manifests"
@@ -28,6 +29,8 @@ type Parts struct {
 	Network []byte
 	// Stub and Loader are systemd's kernel stub and systemd-boot.
 	Stub, Loader []byte
+	// BIOS is empty for a disk that only UEFI starts.
+	BIOS bios.Loader
 	// KernelArgs follow Kiln's own on the command line.
 	KernelArgs []string
 	// Signer, if not nil, signs the loader and the kernel image for Secure Boot.
@@ -81,6 +84,7 @@ func Assemble(ctx context.Context, p Parts) (Disk, error) {
 	}}
 	// The last MiB holds the table's copy, and keeps the size whole for Azure.
 	d.Image.Size = root.End() + osimage.MiB
+	table.Code = d.PutBIOS(&d.Image)
 	head, tail, err := table.Encode(d.Image.Size, osimage.SectorSize)
 	if err != nil {
 		return Disk{}, err
@@ -93,8 +97,18 @@ func Assemble(ctx context.Context, p Parts) (Disk, error) {
 	return d, nil
 }
 
+// PutBIOS puts GRUB's core on a medium whose first partition is an ESP, and returns the code for its table.
+func (d Disk) PutBIOS(medium *sparse.Image) osimage.BootCode {
+	if len(d.Parts.BIOS) == 0 {
+		return osimage.BootCode{}
+	}
+	code, core := d.Parts.BIOS.At(bios.FirstBank)
+	medium.PutBytes(bios.FirstBank, core)
+	return code
+}
+
 func (p Parts) check() error {
-	if _, known := removablePath[p.Arch]; !known {
+	if osimage.LoaderPath(p.Arch) == "" {
 		return manifests.Inputf("no disk can be built for %q; the architectures are amd64 and arm64", p.Arch)
 	}
 	if p.Slot <= 0 || p.Slot%osimage.MiB != 0 {

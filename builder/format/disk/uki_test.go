@@ -38,6 +38,25 @@ func TestSectionsAreWholeAndApart(t *testing.T) {
 	}
 }
 
+// A pushed image carries the signature of its installer, which a later release must make byte for byte.
+func TestAnInstallerWithoutGRUBHasOnlySystemdsSections(t *testing.T) {
+	d := disk.Disk{Parts: fixture.Parts(t)}
+	d.Parts.BIOS = nil
+	files, err := d.InstallerFiles(nil)
+	fixture.Must(t, err)
+	stub, err := pe.NewFile(bytes.NewReader(d.Parts.Stub))
+	fixture.Must(t, err)
+	f, err := pe.NewFile(bytes.NewReader(files[osimage.UKIPath(1, d.Boot.RootHash)]))
+	fixture.Must(t, err)
+	var added []string
+	for _, s := range f.Sections[len(stub.Sections):] {
+		added = append(added, s.Name)
+	}
+	if got := strings.Join(added, " "); got != ".osrel .cmdline .initrd .linux" || len(files) != 3 {
+		t.Errorf("it has the sections %s, among %d files", got, len(files))
+	}
+}
+
 func TestKernelImageRefusals(t *testing.T) {
 	for want, spoil := range map[string]func(*disk.Parts){
 		"stub: not a 64-bit":   func(p *disk.Parts) { p.Stub = p.Stub[:len(p.Stub)/2] },

@@ -1,5 +1,5 @@
 // Package iso writes the installer: an ISO 9660 volume that holds the disk,
-// compressed, and boots through UEFI from a CD or from a USB stick.
+// compressed, and boots by UEFI or BIOS from a CD or from a USB stick.
 package iso
 
 import (
@@ -59,17 +59,24 @@ func finish(ctx context.Context, w io.WriterAt, d disk.Disk, payload osimage.Spa
 		return err
 	}
 
-	// From a CD, firmware finds the ESP by El Torito; from a stick, by this table.
+	// From a CD, UEFI finds the ESP by El Torito. From a stick it goes by this table, as GRUB always does.
 	rest := sparse.Image{Size: esp.End() + osimage.MiB}
 	table := osimage.Table{Disk: d.Boot.RootHash.Derive("installer"), Partitions: []osimage.Partition{
 		{Type: osimage.TypeESP, GUID: espGUID, Label: "kiln-installer", Span: esp},
 	}}
+	table.Code = d.PutBIOS(&rest)
+	var grub osimage.Span
+	if len(d.Parts.BIOS) > 0 {
+		var code []byte
+		code, grub = d.Parts.BIOS.CD(primarySector)
+		rest.PutBytes(grub.Start, code)
+	}
 	head, tail, err := table.Encode(rest.Size, osimage.SectorSize)
 	if err != nil {
 		return err
 	}
 	rest.PutBytes(0, head)
-	rest.PutBytes(primarySector*sector, descriptors(rest.Size, payload, esp, d.Parts.Time))
+	rest.PutBytes(primarySector*sector, descriptors(rest.Size, grub, payload, esp, d.Parts.Time))
 	rest.PutImage(esp.Start, volume)
 	rest.PutBytes(rest.Size-int64(len(tail)), tail)
 	return rest.CopyTo(ctx, w)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kiln/kiln/builder/internal/record"
 	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/builder/osimage/bios"
 )
 
 var le, be = binary.LittleEndian, binary.BigEndian
@@ -16,6 +17,7 @@ var le, be = binary.LittleEndian, binary.BigEndian
 const (
 	payloadName = osimage.InstallerFile + ";1"
 	espName     = "EFI.IMG;1"
+	grubName    = "BIOS.IMG;1"
 
 	sector = 2048
 	// recordSize is that of a directory record without its name.
@@ -34,7 +36,7 @@ const (
 )
 
 // descriptors returns the sectors from primarySector to rootSector.
-func descriptors(size int64, payload, esp osimage.Span, stamp time.Time) []byte {
+func descriptors(size int64, grub, payload, esp osimage.Span, stamp time.Time) []byte {
 	if stamp = stamp.UTC(); stamp.Year() < 1970 {
 		stamp = time.Unix(0, 0).UTC()
 	}
@@ -42,9 +44,11 @@ func descriptors(size int64, payload, esp osimage.Span, stamp time.Time) []byte 
 	root := osimage.Span{Start: rootSector * sector, Size: sector}
 	self := dirRecord("\x00", root, directory, stamp)
 
-	var disk []byte
-	if payload.Size > 0 {
-		disk = dirRecord(payloadName, payload, 0, stamp)
+	file := func(name string, at osimage.Span) []byte {
+		if at.Size == 0 {
+			return nil
+		}
+		return dirRecord(name, at, 0, stamp)
 	}
 
 	boot := make([]byte, 71)
@@ -54,10 +58,10 @@ func descriptors(size int64, payload, esp osimage.Span, stamp time.Time) []byte 
 		primary(size, self, stamp),
 		le.AppendUint32(boot, catalogSector),
 		[]byte("\xffCD001\x01"),
-		catalog(esp),
+		catalog(grub, esp),
 		pathTable(le),
 		pathTable(be),
-		slices.Concat(self, dirRecord("\x01", root, directory, stamp), disk, dirRecord(espName, esp, 0, stamp)),
+		slices.Concat(self, dirRecord("\x01", root, directory, stamp), file(grubName, grub), file(payloadName, payload), file(espName, esp)),
 	} {
 		out = append(out, record.Pad(b, sector)...)
 	}
@@ -79,15 +83,28 @@ func primary(size int64, root []byte, stamp time.Time) []byte {
 	return b
 }
 
-func catalog(esp osimage.Span) []byte {
-	const platformEFI, bootable = 0xef, 0x88
-	b := make([]byte, 64)
-	b[0], b[1], b[30], b[31] = 1, platformEFI, 0x55, 0xaa
-	le.PutUint16(b[28:], -(le.Uint16(b) + le.Uint16(b[30:]))) // The words sum to zero.
-	// The image is too large for the 16-bit count. At 0, UEFI takes the rest of the medium.
-	b[32] = bootable
-	le.PutUint32(b[40:], uint32(esp.Start/sector))
-	return b
+// catalog lists the BIOS' entry first, since a BIOS looks no further.
+func catalog(grub, esp osimage.Span) []byte {
+	const platformPC, platformEFI, bootable, lastSection = 0, 0xef, 0x88, 0x91
+	validation := func(platform byte) []byte {
+		b := make([]byte, 32)
+		b[0], b[1], b[30], b[31] = 1, platform, 0x55, 0xaa
+		le.PutUint16(b[28:], -(le.Uint16(b) + le.Uint16(b[30:]))) // The words sum to zero.
+		return b
+	}
+	entry := func(start, size int64) []byte {
+		b := make([]byte, 32)
+		b[0] = bootable
+		le.PutUint16(b[6:], uint16(size/osimage.SectorSize))
+		le.PutUint32(b[8:], uint32(start/sector))
+		return b
+	}
+	// The ESP is too large for the 16-bit count. At 0, UEFI takes the rest of the medium.
+	uefi := entry(esp.Start, 0)
+	if grub.Size == 0 {
+		return slices.Concat(validation(platformEFI), uefi)
+	}
+	return slices.Concat(validation(platformPC), entry(grub.Start, bios.CDSize), record.Pad([]byte{lastSection, platformEFI, 1}, 32), uefi)
 }
 
 func pathTable(order binary.AppendByteOrder) []byte {

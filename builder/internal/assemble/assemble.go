@@ -89,7 +89,7 @@ func Disk(ctx context.Context, c *cache.Cache, in source.Inputs, root rootfs.Roo
 		Arch: in.Arch, Root: squashed, KernelArgs: in.Image.Kernel.Args, Signer: signer, Time: in.Time(),
 		Slot: int64(in.Image.Disk.Slot), Capacity: int64(in.Image.Disk.Size),
 	}
-	var errs [6]error
+	var errs [7]error
 	p.Kernel, errs[0] = root.Kernel.ReadAll()
 	p.Initrd, errs[1] = early.ReadAll()
 	p.Stub, errs[2] = root.Stub.ReadAll()
@@ -97,6 +97,9 @@ func Disk(ctx context.Context, c *cache.Cache, in source.Inputs, root rootfs.Roo
 	p.Network, errs[4] = network.ReadAll()
 	var microcode []byte
 	microcode, errs[5] = initrd.Microcode(root.Intel, root.AMD)
+	if len(root.GRUB) > 0 {
+		p.BIOS, errs[6] = root.GRUB.Loader(ctx, c)
+	}
 	if err := cmp.Or(errs[:]...); err != nil {
 		return disk.Disk{}, err
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/kiln/kiln/builder/oci"
 	"github.com/kiln/kiln/builder/oci/artifact"
 	"github.com/kiln/kiln/builder/osimage"
+	"github.com/kiln/kiln/builder/osimage/bios"
 	"github.com/kiln/kiln/builder/osimage/pe"
 	"github.com/kiln/kiln/builder/secureboot"
 	"github.com/kiln/kiln/manifests"
@@ -108,7 +109,7 @@ func BootOnly(c artifact.Config, files map[string][]byte) (disk.Disk, error) {
 	}
 	d := disk.Disk{Boot: c.Boot(), Parts: disk.Parts{
 		Arch: c.Arch, KernelArgs: c.KernelArgs, Slot: c.Slot, Capacity: c.Disk.Capacity, Time: c.Time,
-		Kernel: kernel.Section(".linux"), Initrd: kernel.Section(".initrd"),
+		Kernel: kernel.Section(".linux"), Initrd: kernel.Section(".initrd"), BIOS: kernel.Section(bios.LoaderSection),
 		Stub: files[artifact.Stub], Loader: files[artifact.Loader], Network: files[artifact.Network],
 	}}
 	if c.SecureBoot != nil {

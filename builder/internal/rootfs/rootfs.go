@@ -8,6 +8,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/kiln/kiln/builder/internal/grub"
 	"github.com/kiln/kiln/builder/internal/kmod"
 	"github.com/kiln/kiln/builder/lock"
 	"github.com/kiln/kiln/builder/source/cache"
@@ -39,6 +40,8 @@ type Root struct {
 	// Release is the kernel's, as uname -r gives it.
 	Release              string
 	Kernel, Stub, Loader tree.Content
+	// GRUB is empty for an image that only UEFI starts.
+	GRUB grub.Files
 	// Intel and AMD are the processors' microcode.
 	Intel, AMD []tree.Content
 	Warnings   []string

@@ -99,13 +99,22 @@ func (f File) NX() bool { return f.u16(atFlags)&flagNX != 0 }
 
 // Section returns a section's bytes without their padding, or nil.
 func (f File) Section(name string) []byte {
+	s, ok := f.Span(name)
+	if !ok {
+		return nil
+	}
+	return f.data[s.Start:s.End()]
+}
+
+// Span returns where in the file those bytes are.
+func (f File) Span(name string) (osimage.Span, bool) {
 	for i := range f.u16(atSectionCount) {
 		h := f.data[f.sectionHeader(i):]
 		if strings.TrimRight(string(h[:8]), "\x00") == name {
-			return f.data[le.Uint32(h[20:]):][:min(le.Uint32(h[8:]), le.Uint32(h[16:]))]
+			return osimage.Span{Start: int64(le.Uint32(h[20:])), Size: int64(min(le.Uint32(h[8:]), le.Uint32(h[16:])))}, true
 		}
 	}
-	return nil
+	return osimage.Span{}, false
 }
 
 // stripped copies the file without symbols and signatures, with room to grow.

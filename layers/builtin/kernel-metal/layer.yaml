@@ -1,9 +1,11 @@
 apiVersion: kiln/v1
-description: Debian's kernel for physical machines, the processors' microcode, and the boot loader
+description: Debian's kernel for physical machines, the processors' microcode, and the boot loaders
 packages: ["linux-image-${arch}", systemd-boot-efi, firmware-linux-free]
 packagesFor:
-  amd64: [intel-microcode, amd64-microcode]
+  amd64: [grub-pc-bin, intel-microcode, amd64-microcode]
 without:
+  # Kiln runs none of GRUB's programs.
+  grub-pc-bin: ["*"]
   # Kiln writes the initrd itself.
   linux-image-*: [initramfs-tools, linux-base]
   intel-microcode: [iucode-tool]
