@@ -17,7 +17,8 @@ import (
 // TestArm64Joins gives a control plane in a container an arm64 worker, so the cluster also has both architectures.
 func TestArm64Joins(t *testing.T) {
 	upgrades.Enter(t)
-	p := harness.New(t, plain+"roles: {worker: {count: 0}}\n")
+	// The control plane has a name server, so CoreDNS forwards, and needs one on every node.
+	p := harness.New(t, plain+"roles: {worker: {count: 0, network: {nameservers: ["+labGateway+"]}}}\n")
 	disk := build(t, p, "raw", "--arch", "arm64")
 	harness.Must(t, os.Truncate(disk, 12*gib))
 	p.Up()
@@ -25,7 +26,6 @@ func TestArm64Joins(t *testing.T) {
 
 	l, payload := p.Lab(), p.Path("worker.ign")
 	userData := p.Run("-f", l.ManifestPath(), "--state", l.Home(l.Rendezvous[0].Name), "render", "--role", "worker", "--platform", "qemu",
-		"--set", "roles.worker.network.nameservers=["+labGateway+"]",
 		"--set", `roles.worker.network.interfaces={port: {mac: "52:54:00:00:00:01", addresses: [198.18.0.250/24], routes: [{to: default, via: `+labGateway+`}]}}`)
 	harness.Must(t, os.WriteFile(payload, []byte(userData), 0o600))
 	tap.plug(start(t, qemu.Config{
@@ -40,5 +40,5 @@ func TestArm64Joins(t *testing.T) {
 		}
 		return err
 	})
-	t.Log(p.Run("check", "--timeout", "10m"))
+	t.Log(p.Run("check", "--timeout", "5m"))
 }
