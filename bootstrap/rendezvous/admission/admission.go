@@ -155,14 +155,15 @@ func (a *Admission) admit(now time.Time, name string, app Application) error {
 	case spec.Manifest.Rendezvous.Admission.Approval == manifests.ApprovalManual:
 		return protocol.Errorf(protocol.CodePending, "rendezvous.admission.approval is manual; admit it with kiln node approve %s", name)
 	}
-	if seat.succeeds {
+	switch {
+	case seat.succeeds:
 		a.journal.Note("replaced", name, "key %s is dead, and the machine was made anew", membership.ShortKey(seat.leaving.Key))
 		a.evict(seat.leaving)
 		a.Succeeded(seat.leaving)
-	} else if seat.leaving != nil {
+	case seat.leaving != nil:
 		a.journal.Note("replaced", seat.leaving.Name, "it went before its commit, and %s takes its place", name)
 		a.evict(seat.leaving)
-	} else if seat.vacated {
+	case seat.vacated:
 		a.stored.Vacant[seat.place]--
 		a.journal.SaveCluster()
 	}
