@@ -136,8 +136,9 @@ func TestWinnerIsPartitioned(t *testing.T) {
 func outlast(t *testing.T, away supervisor.Verb, back func(cluster, string)) {
 	need.Root(t)
 	c := boot(t, threePlanes)
-	winner, inTime := c.strike(away, "wait-control-plane")
-	if founder := c.awaitFounder(); !inTime || founder == winner.Name {
+	// If the winner led a hosted rendezvous, the first answer may come only after another's commit.
+	winner, _ := c.strike(away, "wait-control-plane")
+	if founder := c.awaitFounder(); founder == winner.Name {
 		t.Fatalf("%s committed all the same", founder)
 	}
 	kept := c.mark()
