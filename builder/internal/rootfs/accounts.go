@@ -63,7 +63,7 @@ func addAccounts(t *tree.Tree, set layers.Set, db *passwd.DB) error {
 			return err
 		}
 	}
-	return cmp.Or(addSysusers(t, db), setAttributes(t, set, db.Users, db.Groups))
+	return setAttributes(t, set, db.Users, db.Groups)
 }
 
 // addSysusers is for a node whose own copy of /etc/passwd hides a newer

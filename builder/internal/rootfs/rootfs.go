@@ -75,6 +75,8 @@ func Build(ctx context.Context, in Input) (Root, error) {
 		func() error { return debs.configure(nil) },
 		func() error { return addAccounts(t, in.Layers, debs.system.Accounts) },
 		func() error { return addFiles(t, in.Image.Files) },
+		// The manifest's files may declare accounts too.
+		func() error { return addSysusers(t, debs.system.Accounts) },
 		root.takeMicrocode,
 		func() error { return openChrony(t) },
 		func() error { return addUnits(t, in.Layers) },
