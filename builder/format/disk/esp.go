@@ -33,8 +33,7 @@ func (d Disk) InstallerFiles(more []byte, args ...string) (map[string][]byte, er
 	return d.espFiles(d.Cmdline(args...), false)
 }
 
-// BootFiles returns the content of the disk's ESP. Its kernel image carries the
-// boot loaders, since that is all of the ESP that an upgrade brings to a node.
+// BootFiles returns the content of the disk's ESP. Its kernel image carries a copy of GRUB.
 func (d Disk) BootFiles() (map[string][]byte, error) { return d.espFiles(d.Cmdline(), true) }
 
 func (d Disk) espFiles(cmdline string, carryLoaders bool) (map[string][]byte, error) {

@@ -17,7 +17,7 @@ const sector = osimage.SectorSize
 
 // The sections of a kernel image that are for BIOS.
 const (
-	// LoaderSection holds a Loader, for a node to install.
+	// LoaderSection holds a Loader, from which a pulled image gets its installers.
 	LoaderSection = ".grub"
 	// ScriptSection covers the ScriptSize bytes at ScriptStart of the file, since GRUB cannot
 	// read a table of sections. Installed loaders look there, so the place never changes.
@@ -32,7 +32,7 @@ const Arg = "kiln.firmware=bios"
 // Started reports whether a kernel command line came from GRUB.
 func Started(cmdline string) bool { return slices.Contains(strings.Fields(cmdline), Arg) }
 
-// GRUB's core lies in one of two banks, so that the other can be written.
+// GRUB's core lies in the first of two banks. The second is kept free for a later one.
 const (
 	FirstBank = 128 << 10
 	bankSize  = 448 << 10
